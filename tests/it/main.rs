@@ -20,6 +20,7 @@ mod runner;
 mod sasl;
 mod settings;
 mod storage;
+mod stored_formats;
 mod streams;
 mod telemetry;
 mod tls;

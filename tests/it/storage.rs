@@ -1,64 +1,15 @@
-//! Our client on what the storage layer leaves behind: a directory of format 1, and compacted logs.
+//! Our client on what compaction leaves behind.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, time::Duration};
 
 use ottla::{Consumer, OwnedRecord, Record};
 use ottla_broker::Broker;
 use ottla_protocol::batch::{BatchBuilder, BatchHeader, NewRecord};
 use ottla_storage::{DataDirectory, LogConfig};
-use ottla_tests::{Target, take, text};
-
-fn copy_tree(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        if entry.path().is_dir() {
-            copy_tree(&entry.path(), &to.join(entry.file_name()));
-        } else {
-            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
-        }
-    }
-}
+use ottla_tests::{Target, take};
 
 fn offsets(records: &[OwnedRecord]) -> Vec<i64> {
     records.iter().map(OwnedRecord::offset).collect()
-}
-
-/// The fixture was written once, by kcat and Kafka's console tools through `ottla broker`. Never write it again: a
-/// change of format gets a fixture of its own.
-#[tokio::test]
-async fn a_directory_of_format_1_opens_after_a_clean_stop_and_after_a_crash() {
-    for is_clean in [true, false] {
-        let directory = tempfile::tempdir().unwrap();
-        copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1"), directory.path());
-        if !is_clean {
-            fs::remove_file(directory.path().join("node-1/.kafka_cleanshutdown")).unwrap();
-        }
-        // The fixture grows older, and nothing in it may expire while the test looks.
-        let broker = Broker::builder().data_dir(directory.path()).set("offsets.retention.minutes", i32::MAX);
-        let broker = broker.set("log.cleaner.enable", false).start().await.unwrap();
-        Target::run(check_format_1(Target::on(broker).await)).await;
-    }
-}
-
-async fn check_format_1(mut target: Target) {
-    (target.topic, target.group) = ("orders".into(), "billing".into());
-    let orders = take(&mut target.reader([0, 1]).build().await.unwrap(), 10).await;
-    assert_eq!(offsets(&orders), Vec::from_iter(2..12), "the first two were deleted");
-    for order in &orders {
-        assert_eq!(text(order.value()), format!("order {}", order.offset()));
-        assert!(order.headers().map(|header| (header.key(), text(header.value()))).eq([("source", "shop")]));
-    }
-    assert_eq!([target.committed(0).await, target.committed(1).await], [Some(7), Some(0)]);
-    // The fixture knows producer 0. If that id were handed out again, this would be refused as out of sequence.
-    let producer = target.producer(&[]).await;
-    assert_eq!(producer.send(target.record().partition(0).value("new")).await.unwrap().offset(), 12);
-
-    target.topic = "prices".into();
-    let prices = take(&mut target.reader([0]).build().await.unwrap(), 4).await;
-    let prices = prices.iter().map(|price| (price.offset(), text(price.key()), price.value()));
-    let expected = [(2, "apple", Some(&b"3"[..])), (3, "plum", Some(b"4")), (4, "pear", None), (5, "plum", Some(b"5"))];
-    assert_eq!(prices.collect::<Vec<_>>(), expected);
-    assert!(producer.send(target.record().value("no key")).await.is_err(), "the topic is still compacted");
 }
 
 /// Each fetch brings one batch, so a consumer that does not move past that one gets it for ever.

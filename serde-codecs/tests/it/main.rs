@@ -10,4 +10,5 @@ mod settings;
 mod typed;
 mod typed_streams;
 mod typed_transactions;
+mod usage;
 mod world;

@@ -1,0 +1,119 @@
+//! Data directories that earlier releases wrote. Never write a fixture again: a change of format gets one of its own.
+
+use std::{fs, path::Path};
+
+use ottla::{
+    Client, ErrorKind, OwnedRecord, Record, Sasl,
+    admin::{Acl, AclFilter, AclOperation, AclResource, GroupType, Resource},
+};
+use ottla_broker::{Broker, BrokerBuilder};
+use ottla_tests::{Target, take, text};
+
+fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        if entry.path().is_dir() {
+            copy_tree(&entry.path(), &to.join(entry.file_name()));
+        } else {
+            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}
+
+/// Starts a broker on a copy of a fixture, as after a clean stop and as after a crash.
+async fn open(fixture: &str, nodes: usize, builder: BrokerBuilder, check: impl AsyncFn(Broker)) {
+    for is_clean in [true, false] {
+        let directory = tempfile::tempdir().unwrap();
+        copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(fixture), directory.path());
+        for node in (1..=nodes).filter(|_| !is_clean) {
+            fs::remove_file(directory.path().join(format!("node-{node}/.kafka_cleanshutdown"))).unwrap();
+        }
+        // The fixture grows older, and nothing in it may expire while the test looks.
+        let builder = builder.clone().set("offsets.retention.minutes", i32::MAX).set("log.cleaner.enable", false);
+        Target::run(check(builder.nodes(nodes).data_dir(directory.path()).start().await.unwrap())).await;
+    }
+}
+
+/// It was written by kcat and Kafka's console tools, through `ottla broker`.
+#[tokio::test]
+async fn one_node_in_format_1_opens() {
+    open("format-1", 1, Broker::builder(), async |broker| check_one_node(Target::on(broker).await).await).await;
+}
+
+async fn check_one_node(mut target: Target) {
+    (target.topic, target.group) = ("orders".into(), "billing".into());
+    let orders = take(&mut target.reader([0, 1]).build().await.unwrap(), 10).await;
+    assert_eq!(
+        Vec::from_iter(orders.iter().map(OwnedRecord::offset)),
+        Vec::from_iter(2..12),
+        "the first two were deleted"
+    );
+    for order in &orders {
+        assert_eq!(text(order.value()), format!("order {}", order.offset()));
+        assert!(order.headers().map(|header| (header.key(), text(header.value()))).eq([("source", "shop")]));
+    }
+    assert_eq!([target.committed(0).await, target.committed(1).await], [Some(7), Some(0)]);
+    // The fixture knows producer 0. If that id were handed out again, this would be refused as out of sequence.
+    let producer = target.producer(&[]).await;
+    assert_eq!(producer.send(target.record().partition(0).value("new")).await.unwrap().offset(), 12);
+
+    target.topic = "prices".into();
+    let prices = take(&mut target.reader([0]).build().await.unwrap(), 4).await;
+    let prices = prices.iter().map(|price| (price.offset(), text(price.key()), price.value()));
+    let expected = [(2, "apple", Some(&b"3"[..])), (3, "plum", Some(b"4")), (4, "pear", None), (5, "plum", Some(b"5"))];
+    assert_eq!(prices.collect::<Vec<_>>(), expected);
+    assert!(producer.send(target.record().value("no key")).await.is_err(), "the topic is still compacted");
+}
+
+/// It was stopped with a transaction open, and with a member in each of two groups.
+#[tokio::test]
+async fn a_secured_cluster_in_format_1_opens() {
+    let builder = Broker::builder().user("admin", "secret").super_user("User:admin");
+    open("format-1-cluster", 3, builder, async |broker| {
+        let builder = Client::builder().set_all(broker.client_settings().unwrap()).endpoint(broker.endpoint());
+        let client = builder.connect().await.unwrap();
+        check_controller(&broker, &client).await;
+        check_groups(&broker, &client).await;
+        check_transactions(&broker, &client).await;
+    })
+    .await;
+}
+
+async fn check_controller(broker: &Broker, client: &Client) {
+    let admin = client.admin();
+    assert!(broker.partition(("gone", 0)).is_err(), "that topic was deleted");
+    assert_eq!(broker.partition(("inbox", 1)).unwrap().replicas(), [1, 2], "it was moved there");
+    assert_eq!(broker.partition(("ledger", 0)).unwrap().leader(), Some(3));
+    let settings = admin.describe_settings(Resource::Broker(2)).await.unwrap();
+    assert!(settings.iter().any(|it| (it.name(), it.value()) == ("message.max.bytes", Some("2000000"))));
+
+    let may_read = Acl::allow("User:ada", AclOperation::Read, AclResource::topic("led").prefixed());
+    assert_eq!(admin.list_acls(AclFilter::all()).await.unwrap(), [may_read]);
+    let ada = Client::builder().endpoint(broker.endpoint()).sasl(Sasl::scram_sha_512("ada", "teapot"));
+    let producer = ada.connect().await.unwrap().producer().build().await.unwrap();
+    assert_eq!(producer.send(Record::to("ledger")).await.unwrap_err().kind(), ErrorKind::Authorization);
+}
+
+async fn check_groups(broker: &Broker, client: &Client) {
+    for (id, group_type, instance_id) in
+        [("archiver", GroupType::Classic, Some("archiver-1")), ("copier", GroupType::Consumer, None)]
+    {
+        let group = client.admin().describe_group(id).await.unwrap();
+        let members = Vec::from_iter(group.members().iter().map(|it| (it.instance_id(), it.assignment().len())));
+        assert_eq!((group.group_type(), members), (group_type, vec![(instance_id, 2)]));
+        assert_eq!(broker.group_offsets(id).await.unwrap(), [(("inbox", 0).into(), 1)].into());
+    }
+}
+
+async fn check_transactions(broker: &Broker, client: &Client) {
+    // This aborts the open transaction, unless its timeout already has.
+    let mut producer = client.producer().transactional_id("teller").build_transactional().await.unwrap();
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(Record::to("ledger").value("new")).await.unwrap();
+    transaction.commit().await.unwrap();
+
+    let values = |records: Vec<OwnedRecord>| Vec::from_iter(records.iter().map(|it| text(it.value()).to_owned()));
+    assert_eq!(values(broker.wait_for_records("ledger", 3).await.unwrap()), ["first", "second", "new"]);
+    assert_eq!(values(broker.all_records("ledger").await.unwrap()), ["first", "aborted", "second", "open", "new"]);
+    assert_eq!(broker.group_offsets("copier").await.unwrap(), [(("inbox", 0).into(), 1)].into(), "it was to commit 2");
+}

@@ -3,7 +3,7 @@
 //! `buffer.memory` is charged for a batch's whole allocation, so a batch starts near the size that its predecessor
 //! reached and doubles from there.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use ottla_protocol::batch::{BatchBuilder, NewHeaders, NewRecord};
 use tokio::time::Instant;
@@ -42,7 +42,7 @@ impl OpenBatch {
         self.is_big_enough
             || completion.is_flushed()
             || (config.linger.is_none() && broker_is_idle && completion.is_awaited())
-            || alarm.reached(self.created + config.longest_linger(), now)
+            || alarm.reached(end_of_linger(self.created, config), now)
     }
 
     #[inline(always)]
@@ -151,7 +151,7 @@ impl PartitionQueue {
         let mut ticket = filling.ledger.open(filling.topic);
         filling.ledger.charge(&mut ticket, capacity);
         let created = filling.since.unwrap_or_else(Instant::now);
-        let due = created + filling.config.longest_linger();
+        let due = end_of_linger(created, filling.config);
         if !filling.alarm.rings_by(due) {
             filling.alarm.set(due);
             filling.ledger.sender.notify_one();
@@ -159,6 +159,11 @@ impl PartitionQueue {
         self.batches.push_back(OpenBatch::new(BatchBuilder::with_capacity(capacity), ticket, created));
         Some(())
     }
+}
+
+/// Tokio's timers round up to a whole millisecond. Left at that, every batch would wait longer than `linger.ms`.
+fn end_of_linger(created: Instant, config: &ProducerConfig) -> Instant {
+    created + config.longest_linger().saturating_sub(Duration::from_micros(999))
 }
 
 /// How much to allocate for a batch that holds `held` bytes of the buffer and has `needed` of them in use.

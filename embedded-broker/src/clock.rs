@@ -28,6 +28,8 @@ struct Steps {
     made_up_ms: u64,
     /// The sum of its steps back.
     taken_back_ms: u64,
+    /// What it showed when it was last compared with the system's.
+    compared_at_ms: i64,
 }
 
 impl Clock {
@@ -58,14 +60,21 @@ impl Clock {
     /// For deadlines. It never goes back, or every timer would stall for as long as the system's clock was wrong.
     pub(crate) fn now_ms(&self) -> i64 {
         let mut steps = self.steps.lock();
-        self.follow_system(&mut steps);
-        self.wall.now_ms().saturating_add_unsigned(steps.taken_back_ms)
+        self.read(&mut steps).saturating_add_unsigned(steps.taken_back_ms)
     }
 
     /// For the timestamps of records, and what is compared with them.
     pub(crate) fn time_of_day_ms(&self) -> i64 {
-        self.follow_system(&mut self.steps.lock());
-        self.wall.now_ms()
+        self.read(&mut self.steps.lock())
+    }
+
+    /// Comparing with the system reads two more clocks, so it is done once in a millisecond.
+    fn read(&self, steps: &mut Steps) -> i64 {
+        if self.wall.now_ms() != steps.compared_at_ms {
+            self.follow_system(steps);
+            steps.compared_at_ms = self.wall.now_ms();
+        }
+        steps.compared_at_ms
     }
 
     /// Tokio's clock stands still while a laptop sleeps. Left behind by an hour, we would refuse every record that
@@ -118,6 +127,7 @@ mod tests {
         let before_ms = clock.now_ms();
         clock.origin.0 -= Duration::from_secs(2 * 3600 + 30);
         for _ in 0..2 {
+            tokio::time::advance(Duration::from_millis(1)).await;
             assert_eq!((clock.now_ms() - before_ms) / 60_000, 120);
         }
     }
@@ -127,6 +137,7 @@ mod tests {
         let (mut clock, year) = (Clock::new(), Duration::from_secs(365 * 86_400));
         let before_ms = clock.time_of_day_ms();
         clock.origin.0 -= year;
+        tokio::time::advance(Duration::from_millis(1)).await;
         let deadline_ms = clock.after(5000);
         assert!(clock.time_of_day_ms() - before_ms > 364 * 86_400_000);
         clock.origin.0 += year;

@@ -91,7 +91,11 @@ impl AnyBroker {
 
     /// Makes one attempt at `request`.
     pub(crate) async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {
-        let address = self.reachable().await?;
+        let last_good = self.addresses.lock().last_good.clone();
+        let address = match last_good.filter(|address| self.pool.open_to(address).is_some()) {
+            Some(address) => address,
+            None => Box::pin(self.reachable()).await?,
+        };
         let response = self.pool.call(&address, request, CallOptions::default()).await;
         let mut addresses = self.addresses.lock();
         if response.is_err() {

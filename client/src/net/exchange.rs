@@ -147,7 +147,7 @@ async fn exchange(
     loop {
         if pending.held.is_some() && pending.calls.is_empty() && !pending.unflushed {
             if session.is_due(|| pending.next_read(peer)) {
-                session.renew(&mut halves, peer).await?;
+                Box::pin(session.renew(&mut halves, peer)).await?;
             }
             // Even if the new session is due already, so that every renewal lets a request through.
             if let Some(call) = pending.held.take() {

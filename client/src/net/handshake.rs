@@ -1,12 +1,12 @@
 //! Opening a connection: dialling, TLS, learning the versions that the broker speaks, and logging in.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ottla_protocol::{
     ApiKey, ErrorCode,
     frame::{self, Request},
-    messages::api_versions::ApiVersionsRequest,
+    messages::api_versions::{ApiVersion, ApiVersionsRequest},
 };
 use ottla_transport::{ByteStream, FrameError, FrameReader};
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
@@ -29,9 +29,9 @@ pub(super) struct Halves {
 }
 
 /// What a broker speaks.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct Versions {
-    ranges: BTreeMap<ApiKey, RangeInclusive<i16>>,
+    ranges: Arc<[ApiVersion]>,
     /// The cluster's `transaction.version`, or 0 if it has none.
     pub(super) transactions: i16,
 }
@@ -39,9 +39,9 @@ pub(super) struct Versions {
 impl Versions {
     /// The highest version of `R` that both sides speak, up to `cap`.
     pub(super) fn choose<R: Request>(&self, cap: i16) -> Option<i16> {
-        let theirs = self.ranges.get(&R::KEY)?;
-        let version = cap.min(*theirs.end()).min(*R::VERSIONS.end());
-        (theirs.contains(&version) && R::VERSIONS.contains(&version)).then_some(version)
+        let theirs = self.ranges.iter().find(|api| api.api_key == R::KEY)?;
+        let version = cap.min(theirs.max_version).min(*R::VERSIONS.end());
+        (version >= theirs.min_version && R::VERSIONS.contains(&version)).then_some(version)
     }
 }
 
@@ -98,7 +98,8 @@ async fn shake_hands(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut S
     let (config, mut lease) = (&peer.config, None);
     if let Some(tunnel) = &config.security.tunnel {
         *stage = Stage::Tls;
-        stream = tunnel.open(&peer.address.host, stream).await?;
+        // Boxed, as the login is, so that a plain connection does not carry their state.
+        stream = Box::pin(tunnel.open(&peer.address.host, stream)).await?;
     }
     *stage = Stage::Versions;
     let (reader, writer) = tokio::io::split(stream);
@@ -111,7 +112,7 @@ async fn shake_hands(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut S
     };
     let versions = halves.learn_versions(&config.client_id, hung_up).await?;
     if let Some(sasl) = &config.security.sasl {
-        lease = Dialogue::new(&mut halves, &versions, &config.client_id).log_in(sasl, stage).await?;
+        lease = Box::pin(Dialogue::new(&mut halves, &versions, &config.client_id).log_in(sasl, stage)).await?;
     }
     halves.frames.set_limit(config.max_response_bytes);
     Ok(Opened { halves, versions, lease })
@@ -137,9 +138,9 @@ impl Halves {
         if !response.error_code.is_ok() {
             return Err(Error::refused(ApiKey::API_VERSIONS, response.error_code, None));
         }
-        let ranges = response.api_keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version));
         let feature = response.finalized_features.iter().find(|feature| feature.name == "transaction.version");
-        Ok(Versions { ranges: ranges.collect(), transactions: feature.map_or(0, |feature| feature.max_version_level) })
+        let transactions = feature.map_or(0, |feature| feature.max_version_level);
+        Ok(Versions { ranges: response.api_keys.into(), transactions })
     }
 
     /// One request with nothing else in flight. `hung_up` says what it would mean if no answer came.

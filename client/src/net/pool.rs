@@ -56,6 +56,19 @@ impl Pool {
 
     /// The open connection to `address`, or the result of one attempt to make it.
     pub(crate) async fn connect(&self, address: &Address) -> Result<Arc<Connection>> {
+        match self.open_to(address) {
+            Some(connection) => Ok(connection),
+            // Boxed, so that the future of every request does not have the size of a handshake.
+            None => Box::pin(self.attempt(address)).await,
+        }
+    }
+
+    /// The connection to `address`, if it is open.
+    pub(crate) fn open_to(&self, address: &Address) -> Option<Arc<Connection>> {
+        self.0.links.lock().get(address)?.try_lock().ok()?.open().cloned()
+    }
+
+    async fn attempt(&self, address: &Address) -> Result<Arc<Connection>> {
         let link = self.link(address);
         let mut link = link.lock().await;
         if let Some(connection) = link.open() {

@@ -105,7 +105,7 @@ pub fn encode_request<R: Request>(
     client_id: &str,
 ) -> Result<Chunks, EncodeError> {
     // The client id keeps its old form in flexible versions, so that any broker can read it.
-    let mut writer = Writer::new(version, false);
+    let mut writer = Writer::frame(version, false);
     R::KEY.encode(&mut writer);
     version.encode(&mut writer);
     correlation_id.encode(&mut writer);
@@ -137,7 +137,7 @@ pub fn encode_response<R: Request>(
     version: i16,
     correlation_id: i32,
 ) -> Result<Chunks, EncodeError> {
-    let mut writer = Writer::new(version, version >= R::FLEXIBLE_FROM);
+    let mut writer = Writer::frame(version, version >= R::FLEXIBLE_FROM);
     correlation_id.encode(&mut writer);
     if response_header_has_tags::<R>(version) {
         writer.put_tag_count(0);

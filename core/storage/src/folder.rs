@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    path::{Path, PathBuf},
+    ffi::OsString,
+    path::{MAIN_SEPARATOR_STR, Path, PathBuf},
     sync::Arc,
 };
 
@@ -11,6 +12,10 @@ use crate::{
     error::Expected,
     fs::{File, FileSystem},
 };
+
+/// An offset in a name is padded to this width.
+const OFFSET_ZEROS: &str = "00000000000000000000";
+const MAX_NAME_BYTES: usize = 40;
 
 /// The files that are named after an offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,13 +107,24 @@ impl Folder {
     pub(crate) fn path(&self, name: Name) -> PathBuf {
         match name {
             Name::Numbered(offset, kind, stage) => {
-                self.directory.join(format!("{offset:020}.{}{}", kind.extension(), stage.suffix()))
+                let digits = offset.to_string();
+                let zeros = &OFFSET_ZEROS[digits.len()..];
+                self.file(&[zeros, &digits, ".", kind.extension(), stage.suffix()])
             }
-            Name::LeaderEpochs => self.directory.join("leader-epoch-checkpoint"),
-            Name::PartitionMetadata => self.directory.join("partition.metadata"),
+            Name::LeaderEpochs => self.file(&["leader-epoch-checkpoint"]),
+            Name::PartitionMetadata => self.file(&["partition.metadata"]),
             Name::Directory => self.directory.clone(),
             Name::Parent => self.directory.parent().unwrap_or(&self.directory).to_owned(),
         }
+    }
+
+    /// The file whose name is these parts together.
+    fn file(&self, parts: &[&str]) -> PathBuf {
+        let mut path = OsString::with_capacity(self.directory.as_os_str().len() + MAX_NAME_BYTES);
+        path.push(&self.directory);
+        path.push(MAIN_SEPARATOR_STR);
+        parts.iter().for_each(|part| path.push(part));
+        path.into()
     }
 
     /// The files that are named after an offset, in order. Any other file is left out, and so left alone.

@@ -29,11 +29,12 @@ pub(crate) struct Topic {
     pub(crate) name: String,
     /// Only those set on the topic itself.
     pub(crate) settings: Values,
-    pub(crate) partitions: Vec<Partition>,
+    /// Those that are alike may be one, which makes a large topic cheap to create and to change.
+    pub(crate) partitions: Vec<Arc<Partition>>,
 }
 
 impl Topic {
-    pub(crate) fn partition(&self, index: i32) -> Result<&Partition, ErrorCode> {
+    pub(crate) fn partition(&self, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         let partition = usize::try_from(index).ok().and_then(|index| self.partitions.get(index));
         partition.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
@@ -57,6 +58,9 @@ pub(crate) struct Image {
     removed_topics: BTreeSet<Uuid>,
     broker_settings: BTreeMap<i32, Values>,
     pub(super) producer_ids_end: i64,
+    /// Over all topics.
+    pub(super) partition_count: usize,
+    pub(super) replica_count: usize,
     pub(crate) nodes: BTreeSet<i32>,
     pub(crate) access: AccessImage,
 }
@@ -111,6 +115,7 @@ impl Image {
             Record::RemoveTopic(record) => {
                 let Some(topic) = self.by_id.remove(&record.id) else { return Change::Nothing };
                 self.by_name.remove(&topic.name);
+                self.uncount(&topic);
                 self.removed_topics.insert(topic.id);
                 Change::TopicRemoved(topic)
             }
@@ -145,7 +150,7 @@ impl Image {
             let Some(topic) = self.by_id.get(&topic_id).filter(|topic| topic.partition(index).is_ok()) else {
                 continue;
             };
-            topics.entry(topic_id).or_insert_with(|| Topic::clone(topic)).partitions[index as usize] = partition;
+            topics.entry(topic_id).or_insert_with(|| Topic::clone(topic)).partitions[index as usize] = partition.into();
             changed.push((topic_id, index));
         }
         topics.into_values().for_each(|topic| drop(self.put(topic)));
@@ -155,14 +160,23 @@ impl Image {
     fn put(&mut self, topic: Topic) -> Arc<Topic> {
         let topic = Arc::new(topic);
         self.by_name.insert(topic.name.clone(), topic.clone());
-        self.by_id.insert(topic.id, topic.clone());
+        if let Some(replaced) = self.by_id.insert(topic.id, topic.clone()) {
+            self.uncount(&replaced);
+        }
+        self.partition_count += topic.partitions.len();
+        self.replica_count += topic.partitions.len() * topic.replication_factor();
         topic
+    }
+
+    fn uncount(&mut self, topic: &Topic) {
+        self.partition_count -= topic.partitions.len();
+        self.replica_count -= topic.partitions.len() * topic.replication_factor();
     }
 
     fn renew_leader_epochs(&mut self, leader: i32) {
         for mut topic in self.topics().map(|topic| Topic::clone(topic)).collect::<Vec<_>>() {
             for partition in topic.partitions.iter_mut().filter(|partition| partition.leader == leader) {
-                partition.leader_epoch = partition.leader_epoch.saturating_add(1);
+                Arc::make_mut(partition).leader_epoch = partition.leader_epoch.saturating_add(1);
             }
             self.put(topic);
         }

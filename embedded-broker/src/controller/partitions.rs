@@ -42,10 +42,10 @@ impl Writer<'_> {
             for topic in image.topics() {
                 let rules = self.controller.rules(&image, topic);
                 for (index, present) in (0..).zip(&topic.partitions) {
-                    let mut partition = present.clone();
+                    let mut partition = Partition::clone(present);
                     change(topic, index, &mut partition, rules);
                     partition.review(running, rules);
-                    if partition != *present {
+                    if partition != **present {
                         changes.push(PartitionChange { topic_id: topic.id, index, partition });
                     }
                 }
@@ -75,7 +75,7 @@ impl Controller {
         for Proposal { topic_id, index, in_sync } in propose() {
             let image = self.image();
             let topic = image.find("", Some(topic_id))?;
-            let (mut partition, rules) = (topic.partition(index)?.clone(), self.rules(&image, topic));
+            let (mut partition, rules) = (Partition::clone(topic.partition(index)?), self.rules(&image, topic));
             tracing::info!("the in-sync replicas of {}-{index} become {in_sync:?}", topic.name);
             partition.set_in_sync(in_sync, rules);
             partition.review(&running, rules);
@@ -96,7 +96,7 @@ impl Controller {
             let unknown = |code| Refusal::new(code, format!("there is no partition {name}"));
             let topic = self.image().find(name.topic(), None).map_err(unknown)?.clone();
             let (index, rules) = (name.partition(), self.rules(&self.image(), &topic));
-            let mut partition = topic.partition(index).map_err(unknown)?.clone();
+            let mut partition = Partition::clone(topic.partition(index).map_err(unknown)?);
             if !seen.insert(name.clone()) {
                 return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "the request names this partition twice"));
             }

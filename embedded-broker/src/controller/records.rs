@@ -1,5 +1,7 @@
 //! The records of the controller's log. A key is the record's type, and a value starts with its version.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use ottla_protocol::{
     Uuid, messages,
@@ -23,7 +25,7 @@ messages! {
         id: Uuid,
         name: String,
         settings: Vec<SettingRecord>,
-        partitions: Vec<Partition>,
+        partitions: Vec<Arc<Partition>>,
     }
 
     pub(crate) struct Partition {

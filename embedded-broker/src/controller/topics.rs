@@ -44,8 +44,7 @@ impl Controller {
             let image = self.image();
             check_name(&image, &new.name)?;
             // Each topic starts where the others left off, so that those with one partition are spread too.
-            let first = image.topics().map(|topic| topic.partitions.len()).sum();
-            let partitions = self.place(&image, new.placement, first)?;
+            let partitions = self.place(&image, new.placement, image.partition_count)?;
             if !is_internal(&new.name) {
                 check_room(&image, &partitions)?;
             }
@@ -114,13 +113,14 @@ impl Controller {
     }
 
     /// Places new partitions, of which the first is led from this place in the ring.
-    fn place(&self, image: &Image, placement: Placement, first: usize) -> Result<Vec<Partition>, Refusal> {
+    fn place(&self, image: &Image, placement: Placement, first: usize) -> Result<Vec<Arc<Partition>>, Refusal> {
         let running = self.running_ids();
-        let lists = match placement {
+        // The lists repeat until there are enough.
+        let (count, lists) = match placement {
             Placement::Manual(lists) => {
                 check_count(lists.len())?;
                 lists.iter().try_for_each(|replicas| check_replicas(image, replicas, lists[0].len()))?;
-                lists
+                (lists.len(), lists)
             }
             Placement::Spread { partitions, replication_factor } => {
                 let count = usize::try_from(partitions).unwrap_or(0);
@@ -138,15 +138,16 @@ impl Controller {
                     let (before, from) = up.split_at(index % up.len().max(1));
                     from.iter().chain(before).chain(&down).copied().take(copies).collect()
                 };
-                (first..first + count).map(replicas).collect()
+                (count, (first..first + count.min(up.len().max(1))).map(replicas).collect())
             }
         };
         let partition = |replicas: Vec<i32>| {
             let in_sync: Vec<i32> = replicas.iter().copied().filter(|id| running.contains(id)).collect();
             let leader = *in_sync.first().ok_or_else(|| bad_assignment(format!("none of {replicas:?} is running")))?;
-            Ok(Partition { leader, in_sync, replicas, ..Default::default() })
+            Ok(Arc::new(Partition { leader, in_sync, replicas, ..Default::default() }))
         };
-        lists.into_iter().map(partition).collect()
+        let distinct: Vec<_> = lists.into_iter().map(partition).collect::<Result<_, Refusal>>()?;
+        Ok(distinct.iter().cycle().take(count).cloned().collect())
     }
 }
 
@@ -185,8 +186,8 @@ fn check_count(partitions: usize) -> Result<(), Refusal> {
     }
 }
 
-fn check_room(image: &Image, new: &[Partition]) -> Result<(), Refusal> {
-    let present: usize = image.topics().map(|topic| topic.partitions.len() * topic.replication_factor()).sum();
+fn check_room(image: &Image, new: &[Arc<Partition>]) -> Result<(), Refusal> {
+    let present = image.replica_count;
     let added: usize = new.iter().map(|partition| partition.replicas.len()).sum();
     if present + added <= MAX_REPLICAS {
         return Ok(());

@@ -108,10 +108,10 @@ impl FaultSeam {
         self.version_caps.lock().insert(api, max_version);
     }
 
-    /// What is left of the versions at which an API could be served.
-    pub(crate) fn capped(&self, api: ApiKey, versions: RangeInclusive<i16>) -> RangeInclusive<i16> {
-        let cap = self.version_caps.lock().get(&api).copied().unwrap_or(i16::MAX);
-        *versions.start()..=cap.min(*versions.end())
+    /// Gives what is left of the versions at which an API could be served.
+    pub(crate) fn capped(&self) -> impl Fn(ApiKey, &RangeInclusive<i16>) -> RangeInclusive<i16> + use<> {
+        let caps = self.version_caps.lock().clone();
+        move |api, versions| *versions.start()..=*caps.get(&api).unwrap_or(&i16::MAX).min(versions.end())
     }
 
     pub(crate) fn hold_follower(&self, node_id: i32) {

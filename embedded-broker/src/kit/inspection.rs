@@ -16,7 +16,7 @@ use crate::{
 /// Where a partition is and how far it goes, from [`Broker::partition`].
 #[derive(Debug, Clone)]
 pub struct PartitionState {
-    partition: Partition,
+    partition: Arc<Partition>,
     /// Of the replicas that run.
     positions: BTreeMap<i32, Position>,
 }
@@ -87,7 +87,7 @@ pub(super) fn leaders(controller: &Controller, topic: &str) -> Result<Vec<Arc<Re
     let leaders = found.partitions.iter().zip(0..).map(|(partition, index)| match controller.leader_of(topic, index) {
         Ok((_, replica)) => Ok(replica),
         Err(code) => {
-            let Partition { replicas, in_sync, .. } = partition;
+            let Partition { replicas, in_sync, .. } = &**partition;
             let reason = format!("its replicas are on the nodes {replicas:?}, and {in_sync:?} were last in sync");
             Err(Refusal::new(code, format!("{topic}-{index} has no leader: {reason}")))
         }

@@ -2,7 +2,7 @@
 //!
 //! Whatever is wrong with a connection closes that connection alone.
 
-use std::{collections::VecDeque, io, net::IpAddr};
+use std::{collections::VecDeque, io, net::IpAddr, pin::Pin};
 
 use bytes::Bytes;
 use ottla_protocol::{
@@ -14,8 +14,8 @@ use tokio::io::AsyncWriteExt;
 
 use super::{Route, Server};
 use crate::{
-    node::Validator,
-    requests::{self, Answer, Call},
+    clock::Clock,
+    requests::{self, Answer, Call, Scratch},
     security::Session,
 };
 
@@ -49,8 +49,8 @@ async fn open(stream: impl ByteStream, peer: &Peer, server: &Server) -> Result<(
     };
     let max_request_bytes = node.settings().max_request_bytes;
     let frames = Frames { reader: FrameReader::new(stream, max_request_bytes), ahead: VecDeque::new() };
-    let (session, validator) = (Session::new(gate.clone(), certified, deadline_ms), Validator::new(max_request_bytes));
-    Connection { frames, peer, server, session, validator }.answer_all(max_request_bytes).await
+    let (session, scratch) = (Session::new(gate.clone(), certified, deadline_ms), Scratch::new(max_request_bytes));
+    Connection { frames, peer, server, session, scratch }.answer_all(max_request_bytes).await
 }
 
 struct Connection<'a> {
@@ -58,29 +58,26 @@ struct Connection<'a> {
     peer: &'a Peer,
     server: &'a Server,
     session: Session,
-    validator: Validator,
+    scratch: Scratch,
 }
 
 impl Connection<'_> {
     async fn answer_all(mut self, max_request_bytes: usize) -> Result<(), String> {
         let clock = &self.server.node.environment.clock;
         let max_idle_ms = self.server.node.settings().max_idle_ms;
+        let mut idleness = Idleness::new(clock, max_idle_ms);
         loop {
             let limits = self.session.limits();
             self.frames.reader.set_limit(limits.map_or(max_request_bytes, |(bytes, _)| bytes));
-            let patience = || async move {
-                let (idle_at_ms, deadline_ms) = (clock.after(max_idle_ms), limits.map_or(i64::MAX, |(_, at_ms)| at_ms));
-                clock.sleep_until(idle_at_ms.min(deadline_ms)).await;
-                if deadline_ms < idle_at_ms { Err(TOO_SLOW.to_owned()) } else { Ok(()) }
-            };
+            let deadline_ms = limits.map_or(i64::MAX, |(_, at_ms)| at_ms);
             // A peer that never stops sending would never let the timer be looked at.
-            if limits.is_some_and(|(_, deadline_ms)| deadline_ms <= clock.now_ms()) {
+            if limits.is_some() && deadline_ms <= clock.now_ms() {
                 return Err(TOO_SLOW.to_owned());
             }
             let frame = tokio::select! {
                 biased;
                 frame = self.frames.next() => frame,
-                outcome = patience() => return outcome,
+                outcome = idleness.or_deadline(deadline_ms) => return outcome,
             };
             let frame = match frame {
                 Ok(Some(frame)) => frame,
@@ -94,7 +91,7 @@ impl Connection<'_> {
                 Answer::Frame(frame) => tokio::select! {
                     biased;
                     written = self.frames.write(frame) => if written.is_err() { return Ok(()) },
-                    outcome = patience() => return outcome,
+                    outcome = idleness.or_deadline(deadline_ms) => return outcome,
                 },
             }
             self.session.check()?;
@@ -102,9 +99,9 @@ impl Connection<'_> {
     }
 
     async fn answer(&mut self, frame: Bytes) -> Result<Answer, String> {
-        let Self { frames, peer, server: Server { node, faults, security, .. }, session, validator } = self;
+        let Self { frames, peer, server: Server { node, faults, security, .. }, session, scratch } = self;
         if session.expects_bare_message() {
-            let (answer, _) = session.step(&frame, node).await.map_err(|refusal| refusal.to_string())?;
+            let (answer, _) = Box::pin(session.step(&frame, node)).await.map_err(|refusal| refusal.to_string())?;
             // Bytes are written with their length first, which makes them a frame.
             let mut writer = Writer::new(0, false);
             Bytes::from(answer).encode(&mut writer);
@@ -112,12 +109,42 @@ impl Connection<'_> {
         }
         let (header, body) = RequestHeader::decode(frame).map_err(|error| error.to_string())?;
         session.admit(header.api_key, node)?;
-        let call = Call { node, peer, header: &header, validator, security, session };
+        let call = Call { node, peer, header: &header, scratch, security, session };
         tokio::select! {
             biased;
             answer = requests::answer(call, body, faults) => answer,
             // Any other request runs to its end, so that a write is never left half done.
             () = frames.ended(), if requests::may_park(header.api_key) => Ok(Answer::Close),
+        }
+    }
+}
+
+/// Times a connection's waits for its peer. One timer serves them all, since setting one costs more than a small request.
+struct Idleness<'a> {
+    clock: &'a Clock,
+    max_idle_ms: i64,
+    /// It rings when the present wait has been too long, or earlier.
+    timer: Pin<Box<dyn Future<Output = ()> + Send + 'a>>,
+}
+
+impl<'a> Idleness<'a> {
+    fn new(clock: &'a Clock, max_idle_ms: i64) -> Self {
+        Self { clock, max_idle_ms, timer: Box::pin(clock.sleep_until(clock.after(max_idle_ms))) }
+    }
+
+    /// Ends after `connections.max.idle.ms`, or with an error at the deadline of a handshake.
+    async fn or_deadline(&mut self, deadline_ms: i64) -> Result<(), String> {
+        let idle_at_ms = self.clock.after(self.max_idle_ms);
+        if deadline_ms < idle_at_ms {
+            self.clock.sleep_until(deadline_ms).await;
+            return Err(TOO_SLOW.to_owned());
+        }
+        loop {
+            self.timer.as_mut().await;
+            self.timer = Box::pin(self.clock.sleep_until(idle_at_ms));
+            if self.clock.now_ms() >= idle_at_ms {
+                return Ok(());
+            }
         }
     }
 }

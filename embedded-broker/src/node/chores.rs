@@ -43,14 +43,14 @@ impl Node {
         let propose = || {
             let behind_since_ms =
                 self.environment.clock.now_ms().saturating_sub(self.settings().replication.max_lag_ms);
-            self.replicas.read().values().filter_map(|replica| replica.proposal(behind_since_ms)).collect()
+            self.replicas.read().iter().filter_map(|replica| replica.proposal(behind_since_ms)).collect()
         };
         self.controller.alter_in_sync(propose).await
     }
 
     /// The replicas that ever had a record. The others need no upkeep, and may not even have a log yet.
     pub(crate) fn used_replicas(&self) -> Vec<Arc<Replica>> {
-        self.replicas.read().values().filter(|replica| replica.position().log_end > 0).cloned().collect()
+        self.replicas.read().iter().filter(|replica| replica.position().log_end > 0).cloned().collect()
     }
 }
 

@@ -44,20 +44,19 @@ impl Node {
         let settings = Arc::new(TopicSettings::new(&self.settings().layers, &topic.settings));
         let name: Arc<str> = topic.name.as_str().into();
         let mut replicas = self.replicas.write();
-        for (index, partition) in (0..).zip(&topic.partitions) {
-            let key = (topic.id, index);
-            if let Some(replica) = replicas.get(&key) {
+        for ((index, partition), place) in (0..).zip(&topic.partitions).zip(replicas.places(topic)) {
+            if let Some(replica) = place {
                 replica.configure(settings.clone());
                 self.follow_partition(replica, partition);
             } else if partition.replicas.contains(&self.id) {
                 let replica = Replica::new(self, TopicPartition::new(name.clone(), index), topic.id, settings.clone());
-                self.follow_partition(replicas.entry(key).or_insert(Arc::new(replica)), partition);
+                self.follow_partition(place.insert(Arc::new(replica)), partition);
             }
         }
     }
 
-    fn follow_partition(self: &Arc<Self>, replica: &Arc<Replica>, partition: &Partition) {
-        let &Partition { leader, leader_epoch, .. } = partition;
+    fn follow_partition(self: &Arc<Self>, replica: &Arc<Replica>, partition: &Arc<Partition>) {
+        let Partition { leader, leader_epoch, .. } = **partition;
         if !partition.replicas.contains(&self.id) {
             replica.retire();
         } else if self.is_active() && replica.assign(self.id, partition) && ![self.id, NO_LEADER].contains(&leader) {
@@ -79,7 +78,7 @@ impl Node {
         for replica in replicas {
             if replica.is_retired() {
                 replica.delete().await;
-                self.replicas.write().remove(&(replica.topic_id, replica.partition.partition()));
+                self.replicas.write().remove(&replica);
                 self.has_deleted_logs.notify_one();
             } else if replica.position().log_end > 0 {
                 // A log that fails here has said why, and its next use tries again.
@@ -89,6 +88,9 @@ impl Node {
                 // In memory nobody can look for a log before it is used, and most of `__consumer_offsets` never is.
                 can_open = replica.refresh().await.is_ok();
             }
+        }
+        if let Change::TopicRemoved(topic) = change {
+            self.replicas.write().remove_topic(topic.id);
         }
     }
 

@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 use super::Node;
 use crate::controller::Partition;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Leadership {
     followers: Vec<Follower>,
-    /// The controller's word, with the leader in it.
-    in_sync: Vec<i32>,
+    /// The controller's word.
+    partition: Arc<Partition>,
     has_enough_in_sync: bool,
     /// Where the log ended when the epoch began, once the log has been asked.
     pub(super) start_offset: Option<i64>,
@@ -34,14 +34,19 @@ struct Behind {
 }
 
 impl Leadership {
+    /// For a new epoch. [`assign`](Self::assign) must follow.
+    pub(super) fn new(partition: Arc<Partition>) -> Self {
+        Self { followers: Vec::new(), partition, has_enough_in_sync: false, start_offset: None }
+    }
+
     /// Takes on what the controller says, within one epoch.
-    pub(super) fn assign(&mut self, partition: &Partition, min_in_sync: usize) {
-        self.in_sync.clone_from(&partition.in_sync);
+    pub(super) fn assign(&mut self, partition: &Arc<Partition>, min_in_sync: usize) {
+        self.partition = partition.clone();
         self.has_enough_in_sync = partition.has_enough_in_sync(min_in_sync);
         self.followers.retain(|follower| partition.replicas.contains(&follower.node_id));
         for &node_id in partition.replicas.iter().filter(|&&id| id != partition.leader) {
             match self.followers.iter_mut().find(|follower| follower.node_id == node_id) {
-                Some(follower) if self.in_sync.contains(&node_id) => follower.joining = None,
+                Some(follower) if self.partition.in_sync.contains(&node_id) => follower.joining = None,
                 Some(_) => {}
                 None => self.followers.push(Follower { node_id, end_offset: 0, joining: None, behind: None }),
             }
@@ -61,7 +66,7 @@ impl Leadership {
             } else if follower.behind.is_none_or(|behind| follower.end_offset >= behind.goal_offset) {
                 follower.behind = Some(Behind { goal_offset: end_offset, since_ms: now_ms() });
             }
-            if follower.joining.is_some() || self.in_sync.contains(&follower.node_id) {
+            if follower.joining.is_some() || self.partition.in_sync.contains(&follower.node_id) {
                 replicated = replicated.min(follower.end_offset);
             }
         }
@@ -71,7 +76,7 @@ impl Leadership {
     /// Whether a report of this end would change anything.
     pub(super) fn lacks_report(&self, node_id: i32, end_offset: i64) -> bool {
         self.followers.iter().any(|follower| {
-            let is_counted = follower.joining.is_some() || self.in_sync.contains(&node_id);
+            let is_counted = follower.joining.is_some() || self.partition.in_sync.contains(&node_id);
             follower.node_id == node_id && (follower.end_offset != end_offset || !is_counted)
         })
     }
@@ -83,8 +88,8 @@ impl Leadership {
         };
         follower.end_offset = end_offset;
         // A new leader's high watermark may be below what the last one acknowledged, and its start offset is not.
-        let joins =
-            !self.in_sync.contains(&node.id) && end_offset >= high_watermark.max(self.start_offset.unwrap_or(0));
+        let joins = !self.partition.in_sync.contains(&node.id)
+            && end_offset >= high_watermark.max(self.start_offset.unwrap_or(0));
         if joins {
             (follower.joining, follower.behind) = (Some(Arc::downgrade(node)), None);
         }
@@ -93,7 +98,7 @@ impl Leadership {
 
     /// The in-sync set as it should be, if that differs or a follower that was joining is gone.
     pub(super) fn proposal(&mut self, behind_since_ms: i64) -> Option<Vec<i32>> {
-        let (mut in_sync, mut is_due) = (self.in_sync.clone(), false);
+        let (mut in_sync, mut is_due) = (self.partition.in_sync.clone(), false);
         for follower in &mut self.followers {
             if let Some(joining) = &follower.joining {
                 is_due = true;
@@ -105,6 +110,6 @@ impl Leadership {
                 in_sync.retain(|&id| id != follower.node_id);
             }
         }
-        (is_due || in_sync != self.in_sync).then_some(in_sync)
+        (is_due || in_sync != self.partition.in_sync).then_some(in_sync)
     }
 }

@@ -6,17 +6,16 @@ mod following;
 mod leader;
 mod leadership;
 mod lookup;
+mod reading;
 mod replica;
+mod replicas;
 mod sessions;
 mod upkeep;
 mod validation;
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
 };
 
 use ottla_protocol::{ErrorCode, Uuid};
@@ -24,7 +23,7 @@ use ottla_storage::{DataDirectory, NodeDirectory};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-pub(crate) use lookup::ReadLimit;
+pub(crate) use reading::{Portion, ReadBuffer, ReadLimit};
 pub(crate) use replica::{Position, Replica};
 pub(crate) use validation::{MAX_RECORD_ERRORS, Rejected, Validator, check_envelope};
 
@@ -54,8 +53,7 @@ pub(crate) struct Node {
     is_active: AtomicBool,
     settings: RwLock<Arc<NodeSettings>>,
     settings_changed: Notify,
-    /// By topic id and partition.
-    replicas: RwLock<BTreeMap<(Uuid, i32), Arc<Replica>>>,
+    replicas: RwLock<replicas::Replicas>,
     /// There are logs marked as deleted, whose files are yet to be removed.
     has_deleted_logs: Notify,
     /// A follower has caught up with a partition that this node leads.
@@ -182,7 +180,7 @@ impl Node {
     }
 
     pub(crate) fn replica(&self, topic_id: Uuid, partition: i32) -> Option<Arc<Replica>> {
-        self.replicas.read().get(&(topic_id, partition)).cloned()
+        self.replicas.read().get(topic_id, partition).cloned()
     }
 
     /// A partition's replica on this node. `id` takes the place of `topic` where a request has one.
@@ -212,14 +210,14 @@ impl Node {
     }
 
     pub(crate) fn all_replicas(&self) -> Vec<Arc<Replica>> {
-        self.replicas.read().values().cloned().collect()
+        self.replicas.read().iter().cloned().collect()
     }
 
     fn led_replicas(&self) -> Vec<Arc<Replica>> {
-        self.replicas.read().values().filter(|replica| replica.leading_epoch().is_ok()).cloned().collect()
+        self.replicas.read().iter().filter(|replica| replica.leading_epoch().is_ok()).cloned().collect()
     }
 
     fn replicas_of(&self, topic: &Topic) -> Vec<Arc<Replica>> {
-        self.replicas.read().range((topic.id, 0)..=(topic.id, i32::MAX)).map(|(_, replica)| replica.clone()).collect()
+        self.replicas.read().of(topic.id).cloned().collect()
     }
 }

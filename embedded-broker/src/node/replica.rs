@@ -101,11 +101,11 @@ impl Replica {
     }
 
     /// Takes on what the controller says, and returns whether that is a new epoch. The log learns of it in its next job.
-    pub(super) fn assign(&self, node_id: i32, partition: &Partition) -> bool {
+    pub(super) fn assign(&self, node_id: i32, partition: &Arc<Partition>) -> bool {
         let state = &mut *self.state.lock();
         let is_new_epoch = state.position.leader_epoch.replace(partition.leader_epoch) != Some(partition.leader_epoch);
         if is_new_epoch {
-            state.leadership = (partition.leader == node_id).then(Leadership::default);
+            state.leadership = (partition.leader == node_id).then(|| Leadership::new(partition.clone()));
             self.epoch_changed.notify_waiters();
         }
         if let Some(leadership) = &mut state.leadership {
@@ -222,14 +222,23 @@ impl Replica {
         job: impl FnOnce(&mut Log, i64) -> ottla_storage::Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
         let (replica, now_ms) = (self.clone(), self.environment.clock.time_of_day_ms());
-        let job = move || {
-            let mut slot = replica.log.lock();
-            let log = replica.ready(&mut slot, epoch, now_ms)?;
-            let outcome = job(log, now_ms);
-            replica.publish(log);
-            outcome.map_err(Refusal::from)
-        };
-        self.environment.run(job).await.inspect_err(|refusal| {
+        self.environment.run(move || replica.within_job(epoch, now_ms, job)).await
+    }
+
+    /// It blocks on the disk, so it belongs in a storage job.
+    pub(super) fn within_job<T>(
+        &self,
+        epoch: Option<i32>,
+        now_ms: i64,
+        work: impl FnOnce(&mut Log, i64) -> ottla_storage::Result<T>,
+    ) -> Result<T, Refusal> {
+        let mut slot = self.log.lock();
+        let outcome = self.ready(&mut slot, epoch, now_ms).and_then(|log| {
+            let outcome = work(log, now_ms);
+            self.publish(log);
+            Ok(outcome?)
+        });
+        outcome.inspect_err(|refusal| {
             if [ErrorCode::KAFKA_STORAGE_ERROR, ErrorCode::CORRUPT_MESSAGE].contains(&refusal.code) {
                 tracing::error!("{}: {refusal}", self.partition);
             }

@@ -13,8 +13,8 @@ use crate::transactions::Protocol;
 const TRANSACTION_VERSION: &str = "transaction.version";
 
 fn advertised(call: &Call<'_>) -> impl Iterator<Item = ApiVersion> {
-    let served =
-        SERVED.iter().map(|(api_key, versions)| (*api_key, call.node.faults.capped(*api_key, versions.clone())));
+    let capped = call.node.faults.capped();
+    let served = SERVED.iter().map(move |(api_key, versions)| (*api_key, capped(*api_key, versions)));
     served.filter(|(_, versions)| !versions.is_empty()).map(|(api_key, versions)| ApiVersion {
         api_key,
         // As Kafka does: librdkafka before 2.11.1 compresses only if Produce 0 is advertised (KAFKA-18659).

@@ -107,7 +107,7 @@ pub(super) fn topic_entries(layers: &Layers, own: &Values) -> impl Iterator<Item
     listed.map(|row| {
         let (value, origin) = layers.topic_value(row, own);
         Entry {
-            value,
+            value: value.map(Into::into),
             config_source: origin as i8,
             ..entry(row.setting.name, row.setting, layers.topic_sources(row, own))
         }

@@ -15,7 +15,7 @@ use ottla_protocol::{
 use tokio::sync::Notify;
 
 use super::{Call, Serve};
-use crate::node::{Position, ReadLimit, Replica};
+use crate::node::{Portion, Position, ReadBuffer, ReadLimit, Replica};
 
 const FOLLOWERS_SERVE_FROM: i16 = 11;
 const TOPIC_IDS_FROM: i16 = 13;
@@ -42,9 +42,11 @@ impl Serve for FetchRequest {
         let deadline_ms = clock.after(self.max_wait_ms.into());
         let changed = Arc::new(Notify::new());
         loop {
+            let mut buffer = std::mem::take(&mut call.scratch.read_buffer);
             let mut pass = Pass::new(call, &self);
-            let response = pass.read_all().await;
+            let response = pass.read_all(&mut buffer).await;
             if pass.missing_bytes() == 0 || clock.now_ms() >= deadline_ms {
+                call.scratch.read_buffer = buffer;
                 return finish(call, self.session_id, response);
             }
             drop(response);
@@ -127,21 +129,42 @@ impl<'a> Pass<'a> {
         }
     }
 
-    async fn read_all(&mut self) -> FetchResponse {
-        let mut response = FetchResponse::default();
+    async fn read_all(&mut self, buffer: &mut ReadBuffer) -> FetchResponse {
+        let (mut response, mut portions, mut places) = (FetchResponse::default(), Vec::new(), Vec::new());
         for topic in &self.request.topics {
             let id = self.call.id_from(TOPIC_IDS_FROM, topic.topic_id);
             let mut partitions = Vec::with_capacity(topic.partitions.len());
             for wanted in &topic.partitions {
-                let data = self.read(&topic.topic, id, wanted).await;
-                self.urgent |= data.is_err();
-                partitions.push(data.unwrap_or_else(|error| failed(wanted, error)));
+                let examined = self.examine(&topic.topic, id, wanted).await;
+                self.urgent |= examined.is_err();
+                let (data, portion) = examined.unwrap_or_else(|error| (failed(wanted, error), None));
+                if let Some(portion) = portion {
+                    places.push((response.responses.len(), partitions.len(), portion.offsets.end));
+                    portions.push(portion);
+                }
+                partitions.push(data);
             }
             response.responses.push(FetchableTopicResponse {
                 topic: topic.topic.clone(),
                 topic_id: topic.topic_id,
                 partitions,
             });
+        }
+        let list_aborted = self.request.isolation_level == READ_COMMITTED;
+        // The first batch of a response is sent whatever its size, or the consumer could never pass it (KIP-74).
+        let limit = ReadLimit { max_bytes: self.max_bytes, at_least_one: true, list_aborted };
+        let reads = self.call.node.read_all(portions, limit, buffer).await;
+        for ((topic, partition, end_offset), read) in places.into_iter().zip(reads) {
+            let data = &mut response.responses[topic].partitions[partition];
+            self.urgent |= !read.as_ref().is_ok_and(|read| read.next_offset >= end_offset);
+            match read {
+                Ok(read) => {
+                    self.read_bytes += read.batches.len();
+                    data.records = Some(read.batches);
+                    data.aborted_transactions = list_aborted.then_some(read.aborted);
+                }
+                Err(refusal) => *data = failed(&self.request.topics[topic].partitions[partition], refusal.code),
+            }
         }
         response
     }
@@ -184,16 +207,17 @@ impl<'a> Pass<'a> {
         candidates.max().map(|(_, id)| id)
     }
 
-    async fn read(
+    /// A partition's answer without its records, and what there is to read for it.
+    async fn examine(
         &mut self,
         name: &str,
         id: Option<Uuid>,
         wanted: &FetchPartition,
-    ) -> Result<PartitionData, ErrorCode> {
+    ) -> Result<(PartitionData, Option<Portion>), ErrorCode> {
         let (replica, position) = self.replica(name, id, wanted)?;
         let offset = wanted.fetch_offset;
         let committed = self.request.isolation_level == READ_COMMITTED;
-        let mut data = PartitionData {
+        let data = PartitionData {
             high_watermark: position.high_watermark,
             last_stable_offset: position.last_stable,
             log_start_offset: position.log_start,
@@ -202,28 +226,19 @@ impl<'a> Pass<'a> {
         };
         if let Some(preferred_read_replica) = self.nearer_replica(&replica, offset) {
             self.urgent = true;
-            return Ok(PartitionData { preferred_read_replica, ..data });
+            return Ok((PartitionData { preferred_read_replica, ..data }, None));
         }
         if let Some(diverging) = divergence(&replica, wanted).await?.filter(|_| offset >= position.log_start) {
             self.urgent = true;
-            return Ok(PartitionData { diverging_epoch: diverging, ..data });
+            return Ok((PartitionData { diverging_epoch: diverging, ..data }, None));
         }
         if !(position.log_start..=position.log_end).contains(&offset) {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
-        let end = position.visible_end(committed);
-        if offset < end {
-            let max_bytes = size(wanted.partition_max_bytes).min(self.max_bytes.saturating_sub(self.read_bytes));
-            // The first batch of a response is sent whatever its size, or the consumer could never pass it (KIP-74).
-            let limit = ReadLimit { max_bytes, at_least_one: self.read_bytes == 0, list_aborted: committed };
-            let read = replica.read(offset..end, limit).await?;
-            self.read_bytes += read.batches.len();
-            self.urgent |= read.next_offset < end;
-            data.records = Some(read.batches);
-            data.aborted_transactions = committed.then_some(read.aborted);
-        }
+        let (offsets, max_bytes) = (offset..position.visible_end(committed), size(wanted.partition_max_bytes));
+        let portion = (!offsets.is_empty()).then(|| Portion { replica: replica.clone(), offsets, max_bytes });
         self.drained.push((replica, position));
-        Ok(data)
+        Ok((data, portion))
     }
 }
 

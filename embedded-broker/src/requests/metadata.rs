@@ -61,7 +61,7 @@ impl Serve for MetadataRequest {
 /// The answer at the newest version, for the APIs that tell the same in another shape.
 pub(super) async fn answer(request: MetadataRequest, call: &mut Call<'_>) -> MetadataResponse {
     let header = &RequestHeader { api_version: *MetadataRequest::VERSIONS.end(), ..call.header.clone() };
-    super::guards::serve(request, &mut Call { header, validator: call.validator, session: call.session, ..*call }).await
+    super::guards::serve(request, &mut Call { header, scratch: call.scratch, session: call.session, ..*call }).await
 }
 
 fn cluster(call: &Call<'_>) -> MetadataResponse {

@@ -68,7 +68,7 @@ use ottla_protocol::{
 use crate::{
     faults::{FaultSeam, Outcome, SeenRequest},
     network::Peer,
-    node::{Node, Validator},
+    node::{Node, ReadBuffer, Validator},
     security::{Security, Session},
 };
 
@@ -77,9 +77,21 @@ pub(crate) struct Call<'a> {
     pub(crate) node: &'a Arc<Node>,
     pub(crate) peer: &'a Peer,
     pub(crate) header: &'a RequestHeader,
-    pub(crate) validator: &'a mut Validator,
+    pub(crate) scratch: &'a mut Scratch,
     pub(crate) security: &'a Security,
     pub(crate) session: &'a mut Session,
+}
+
+/// What a connection's requests use again, since making it anew costs more than they do.
+pub(crate) struct Scratch {
+    validator: Validator,
+    read_buffer: ReadBuffer,
+}
+
+impl Scratch {
+    pub(crate) fn new(max_request_bytes: usize) -> Self {
+        Self { validator: Validator::new(max_request_bytes), read_buffer: ReadBuffer::default() }
+    }
 }
 
 impl Call<'_> {
@@ -229,7 +241,7 @@ served! {
 
 async fn answer_as<R: guards::Guard>(mut call: Call<'_>, body: Bytes, faults: &FaultSeam) -> Result<Answer, String> {
     let &RequestHeader { api_key, api_version, correlation_id, .. } = call.header;
-    let versions = faults.capped(api_key, R::VERSIONS);
+    let versions = faults.capped()(api_key, &R::VERSIONS);
     if !versions.contains(&api_version) {
         return match api_key {
             ApiKey::API_VERSIONS => {
@@ -266,7 +278,9 @@ fn seen<R: Serve>(request: &R, call: &Call<'_>) -> SeenRequest {
     // No topic has a longer name, and the history is to hold many requests.
     let by_name = |name: &str| (1..=249).contains(&name.len()).then(|| name.to_owned());
     let name = |(name, id)| image.find("", Some(id)).map_or_else(|_| by_name(name), |topic| Some(topic.name.clone()));
-    let topics = BTreeSet::from_iter(request.topics().filter_map(name)).into_iter().collect();
+    let mut topics: Vec<_> = request.topics().filter_map(name).collect();
+    topics.sort_unstable();
+    topics.dedup();
     let RequestHeader { api_key: api, api_version: version, client_id, .. } = call.header.clone();
     SeenRequest { api, version, node_id: call.node.id, client_id, topics }
 }

@@ -175,8 +175,11 @@ async fn append(
         replica.check_in_sync_replicas(epoch).map_err(|error| refused(error.into()))?;
     }
     let settings = replica.settings();
-    let batch =
-        call.validator.check(batch, &settings, call.node.environment.clock.time_of_day_ms()).map_err(refused)?;
+    let batch = call
+        .scratch
+        .validator
+        .check(batch, &settings, call.node.environment.clock.time_of_day_ms())
+        .map_err(refused)?;
     let appended =
         replica.append(epoch, batch, Origin::Client, within).await.map_err(|refusal| refused(refusal.into()))?;
     // Kafka answers a retry with the first copy's largest timestamp, whoever set it.

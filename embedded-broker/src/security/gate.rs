@@ -43,9 +43,13 @@ impl Gate {
         authority: &Authority,
     ) -> Result<Self, String> {
         let tls = protocol.tls.then(|| Acceptor::new(settings, wishes.client_certificates, authority)).transpose()?;
-        let rules = protocol.tls.then(|| settings.get("ssl.principal.mapping.rules")).flatten().unwrap_or("DEFAULT");
-        let subject_rules =
-            Rules::parse(rules).map_err(|reason| format!("ssl.principal.mapping.rules={rules}: {reason}"))?;
+        let subject_rules = match protocol.tls.then(|| settings.get("ssl.principal.mapping.rules").unwrap_or("DEFAULT"))
+        {
+            Some(rules) => {
+                Rules::parse(rules).map_err(|reason| format!("ssl.principal.mapping.rules={rules}: {reason}"))?
+            }
+            None => Rules::default(),
+        };
         Ok(Self { tls, subject_rules, sasl: protocol.sasl.then(|| Logins::new(settings, wishes)).transpose()? })
     }
 
@@ -67,7 +71,7 @@ impl Gate {
     /// Does the TLS handshake, if there is one. Gives the user that the client's certificate names too.
     pub(crate) async fn open(&self, stream: impl ByteStream) -> Result<(Box<dyn ByteStream>, Option<String>), String> {
         let Some(tls) = &self.tls else { return Ok((Box::new(stream), None)) };
-        let (stream, subject) = tls.accept(Box::new(stream)).await?;
+        let (stream, subject) = Box::pin(tls.accept(Box::new(stream))).await?;
         let user = subject.filter(|_| self.sasl.is_none()).map(|subject| {
             self.subject_rules.apply(&subject).ok_or(format!("no rule of ssl.principal.mapping.rules fits {subject}"))
         });

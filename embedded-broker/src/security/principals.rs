@@ -2,7 +2,7 @@
 
 use regex_lite::Regex;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Rules(Vec<Rule>);
 
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 //!
 //! A topic's own value comes first. Then the finer unit wins, and within a unit the narrower scope.
 
-use std::{fmt::Debug, str::FromStr};
+use std::{borrow::Cow, fmt::Debug, str::FromStr};
 
 use super::{
     Values,
@@ -83,15 +83,18 @@ impl Layers {
     }
 
     /// The value of a topic setting in its own unit, and where it comes from.
-    pub(crate) fn topic_value(&self, row: &TopicSetting, own: &Values) -> (Option<String>, Origin) {
-        let Some(source) = self.topic_sources(row, own).next() else {
-            return (row.setting.default.map(str::to_owned), Origin::Default);
+    pub(crate) fn topic_value<'a>(&'a self, row: &'a TopicSetting, own: &'a Values) -> (Option<Cow<'a, str>>, Origin) {
+        // Most brokers in tests have no settings, and resolve dozens of these as they start.
+        let is_unset = [&self.node, &self.cluster, &self.start].iter().all(|layer| layer.is_empty())
+            && !own.contains_key(row.setting.name);
+        let Some(source) = (!is_unset).then(|| self.topic_sources(row, own).next()).flatten() else {
+            return (row.setting.default.map(Cow::Borrowed), Origin::Default);
         };
         let unit_ms = row.coarser.iter().find(|(name, _)| *name == source.name).map(|&(_, unit_ms)| unit_ms);
         let value = match (unit_ms, source.value.parse::<i64>()) {
             // -1 hours is no limit, just as -1 milliseconds is.
-            (Some(unit_ms), Ok(count)) if count >= 0 => count.saturating_mul(unit_ms).to_string(),
-            _ => source.value.to_owned(),
+            (Some(unit_ms), Ok(count)) if count >= 0 => count.saturating_mul(unit_ms).to_string().into(),
+            _ => source.value.into(),
         };
         (Some(value), source.origin)
     }
@@ -107,8 +110,11 @@ impl Layers {
 
     /// A broker setting's value, if it has one.
     pub(crate) fn optional<T: FromStr>(&self, name: &str) -> Option<T> {
-        let default = table::broker_setting(name)?.default;
-        self.broker_sources(name, default).next()?.value.parse().ok()
+        self.broker_sources(name, None)
+            .next()
+            .map_or_else(|| table::default_of(name), |set| Some(set.value))?
+            .parse()
+            .ok()
     }
 
     /// The value of a broker setting that has a default.

@@ -193,9 +193,15 @@ pub(crate) fn broker_settings() -> impl Iterator<Item = Setting> {
 }
 
 pub(crate) fn broker_setting(name: &str) -> Option<Setting> {
-    // Every start looks dozens of these up, so the plain table is tried before the others are put together.
-    let plain = BROKER_SETTINGS.iter().find(|setting| setting.name == name).copied();
-    plain.or_else(|| broker_settings().find(|setting| setting.name == name)).or_else(|| for_one_listener(name))
+    broker_settings().find(|setting| setting.name == name).or_else(|| for_one_listener(name))
+}
+
+/// Every start looks dozens of these up, so the plain table is searched before the others are put together.
+pub(super) fn default_of(name: &str) -> Option<&'static str> {
+    match BROKER_SETTINGS.iter().find(|setting| setting.name == name) {
+        Some(plain) => plain.default,
+        None => broker_setting(name)?.default,
+    }
 }
 
 /// `listener.name.<listener>.[<mechanism>.]<setting>` narrows a network or security setting to one listener.

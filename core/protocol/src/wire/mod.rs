@@ -3,6 +3,7 @@
 //! A [`Writer`] or [`Reader`] knows the message's version and whether that version is flexible (KIP-482), so a
 //! message is declared once for all of its versions.
 
+mod chunks;
 mod macros;
 mod primitives;
 mod reader;
@@ -10,8 +11,9 @@ mod reader;
 pub(crate) mod sample;
 mod writer;
 
+pub use chunks::Chunks;
 pub use reader::{DecodeError, Reader};
-pub use writer::{Chunks, EncodeError, Writer};
+pub use writer::{EncodeError, Writer};
 
 use bytes::Bytes;
 

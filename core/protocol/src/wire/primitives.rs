@@ -1,5 +1,7 @@
 //! [`Wire`] for numbers, strings, bytes and arrays.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::{DecodeError, Reader, Wire, Writer};
@@ -73,6 +75,17 @@ length_prefixed! {
     impl for String, short true, write_string, Reader::string;
     impl for Bytes, short false, Writer::put_shared, Reader::bytes;
     impl<T> for Vec<T>, short false, write_array, read_array;
+}
+
+impl<T: Wire> Wire for Arc<T> {
+    fn encode(&self, writer: &mut Writer) {
+        T::encode(self, writer);
+    }
+
+    fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
+        reader.spend(size_of::<T>())?;
+        T::decode(reader).map(Self::new)
+    }
 }
 
 fn write_string(writer: &mut Writer, text: &str) {

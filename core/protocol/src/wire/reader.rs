@@ -40,6 +40,8 @@ impl std::error::Error for DecodeError {}
 
 const TRUNCATED: DecodeError = DecodeError::new("the message ends early");
 
+type ReadTagged<'a> = dyn FnMut(u32, &mut Reader) -> Result<(), DecodeError> + 'a;
+
 /// Decodes one version of a message. Byte fields share the input instead of copying it.
 #[derive(Debug)]
 pub struct Reader {
@@ -92,7 +94,8 @@ impl Reader {
 
     pub(crate) fn string(&mut self, length: usize) -> Result<String, DecodeError> {
         // Java replaces what is not UTF-8, and a stray byte in a client id should not cost a connection.
-        let text = String::from_utf8_lossy(self.input.get(..length).ok_or(TRUNCATED)?).into_owned();
+        let bytes = self.input.get(..length).ok_or(TRUNCATED)?;
+        let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned);
         self.input.advance(length);
         Ok(text)
     }
@@ -132,13 +135,21 @@ impl Reader {
 
     /// Calls `read` with each tagged field of a struct. What it leaves unread is skipped.
     #[doc(hidden)]
+    #[inline]
     pub fn tagged_fields(
         &mut self,
         mut read: impl FnMut(u32, &mut Reader) -> Result<(), DecodeError>,
     ) -> Result<(), DecodeError> {
-        if !self.flexible {
-            return Ok(());
+        match (self.flexible, self.input.first()) {
+            (false, _) => Ok(()),
+            (true, Some(0)) => self.array::<1>().map(drop),
+            (true, _) => self.some_tagged_fields(&mut read),
         }
+    }
+
+    /// Most structs have none, so one copy of this serves them all.
+    #[cold]
+    fn some_tagged_fields(&mut self, read: &mut ReadTagged<'_>) -> Result<(), DecodeError> {
         for _ in 0..self.unsigned_varint()? {
             let tag = self.unsigned_varint()?;
             let size = self.unsigned_varint()?;

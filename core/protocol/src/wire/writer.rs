@@ -1,10 +1,10 @@
-//! Encoding into a list of chunks, so that record batches reach the socket without a copy.
+//! Encoding into [`Chunks`], so that record batches reach the socket without a copy.
 
-use std::{collections::VecDeque, io::IoSlice};
+use bytes::{Buf, Bytes};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use super::{Chunks, Wire};
 
-use super::Wire;
+const PREFIX_BYTES: usize = 4;
 
 /// Below this size, copying a payload costs less than one more slice in a vectored write.
 const SPLICE_BYTES: usize = 2048;
@@ -21,7 +21,6 @@ pub struct EncodeError {
 #[derive(Debug)]
 pub struct Writer {
     chunks: Chunks,
-    open: BytesMut,
     version: i16,
     flexible: bool,
     /// Kept for [`finish`](Self::finish), so that encoding itself has no error path.
@@ -31,7 +30,14 @@ pub struct Writer {
 impl Writer {
     /// Starts an empty message.
     pub fn new(version: i16, flexible: bool) -> Self {
-        Self { chunks: Chunks::default(), open: BytesMut::with_capacity(256), version, flexible, error: None }
+        Self { chunks: Chunks::with_capacity(512), version, flexible, error: None }
+    }
+
+    /// Starts a message with room for the length that [`finish_frame`](Self::finish_frame) fills in.
+    pub(crate) fn frame(version: i16, flexible: bool) -> Self {
+        let mut writer = Self::new(version, flexible);
+        writer.put(&[0; PREFIX_BYTES]);
+        writer
     }
 
     /// The version being written.
@@ -50,23 +56,20 @@ impl Writer {
 
     #[inline]
     pub(crate) fn put(&mut self, bytes: &[u8]) {
-        self.open.extend_from_slice(bytes);
+        self.chunks.own.extend_from_slice(bytes);
     }
 
     pub(crate) fn put_shared(&mut self, bytes: &Bytes) {
-        if bytes.len() < SPLICE_BYTES {
-            return self.put(bytes);
-        }
-        self.chunks.push_back(self.open.split().freeze());
-        self.chunks.push_back(bytes.clone());
+        if bytes.len() < SPLICE_BYTES { self.put(bytes) } else { self.chunks.splice(bytes.clone()) }
     }
 
+    #[inline]
     pub(crate) fn put_unsigned_varint(&mut self, mut value: u32) {
         while value >= 0x80 {
-            self.open.put_u8(value as u8 | 0x80);
+            self.put(&[value as u8 | 0x80]);
             value >>= 7;
         }
-        self.open.put_u8(value as u8);
+        self.put(&[value as u8]);
     }
 
     /// Writes a length, or null. Strings have a `short` one.
@@ -79,13 +82,14 @@ impl Writer {
         };
         match (self.flexible, short) {
             (true, _) => self.put_unsigned_varint((length + 1) as u32),
-            (false, true) => self.open.put_i16(length as i16),
-            (false, false) => self.open.put_i32(length),
+            (false, true) => self.put(&(length as i16).to_be_bytes()),
+            (false, false) => self.put(&length.to_be_bytes()),
         }
     }
 
     /// Opens a struct's tagged fields.
     #[doc(hidden)]
+    #[inline]
     pub fn put_tag_count(&mut self, count: u32) {
         self.put_unsigned_varint(count);
     }
@@ -99,81 +103,23 @@ impl Writer {
             Ok(field) => {
                 self.put_unsigned_varint(tag);
                 self.put_unsigned_varint(field.remaining() as u32);
-                self.open.put(field);
+                self.chunks.append(field);
             }
             Err(error) => self.error = Some(error),
         }
     }
 
     /// The encoded bytes.
-    pub fn finish(mut self) -> Result<Chunks, EncodeError> {
-        self.chunks.push_back(self.open.freeze());
+    pub fn finish(self) -> Result<Chunks, EncodeError> {
         self.error.map_or(Ok(self.chunks), Err)
     }
 
-    /// The encoded bytes, after a four-byte length.
+    /// The bytes of a [`frame`](Self::frame), which start with their length.
     pub(crate) fn finish_frame(self) -> Result<Chunks, EncodeError> {
         let mut chunks = self.finish()?;
-        let length = chunks.remaining;
+        let length = chunks.remaining() - PREFIX_BYTES;
         let prefix = i32::try_from(length).map_err(|_| EncodeError { length, limit: i32::MAX as usize })?;
-        chunks.chunks.push_front(Bytes::copy_from_slice(&prefix.to_be_bytes()));
-        chunks.remaining += 4;
+        chunks.own[..PREFIX_BYTES].copy_from_slice(&prefix.to_be_bytes());
         Ok(chunks)
-    }
-}
-
-/// Encoded bytes in pieces. As a [`Buf`] it suits a vectored write.
-#[derive(Debug, Clone, Default)]
-pub struct Chunks {
-    /// None of them is empty.
-    chunks: VecDeque<Bytes>,
-    remaining: usize,
-}
-
-impl Chunks {
-    fn push_back(&mut self, chunk: Bytes) {
-        if !chunk.is_empty() {
-            self.remaining += chunk.len();
-            self.chunks.push_back(chunk);
-        }
-    }
-
-    /// Adds `other` at the end, without a copy.
-    pub fn append(&mut self, mut other: Self) {
-        self.remaining += other.remaining;
-        self.chunks.append(&mut other.chunks);
-    }
-
-    /// Joins the pieces.
-    pub fn into_bytes(mut self) -> Bytes {
-        match self.chunks.len() {
-            0 | 1 => self.chunks.pop_front().unwrap_or_default(),
-            _ => self.copy_to_bytes(self.remaining),
-        }
-    }
-}
-
-impl Buf for Chunks {
-    fn remaining(&self) -> usize {
-        self.remaining
-    }
-
-    fn chunk(&self) -> &[u8] {
-        self.chunks.front().map_or(&[], |chunk| chunk)
-    }
-
-    fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        slices.iter_mut().zip(&self.chunks).map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count()
-    }
-
-    fn advance(&mut self, mut count: usize) {
-        self.remaining -= count;
-        while let Some(front) = self.chunks.front_mut() {
-            if count < front.len() {
-                return front.advance(count);
-            }
-            count -= front.len();
-            self.chunks.pop_front();
-        }
     }
 }

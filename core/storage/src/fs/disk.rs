@@ -120,7 +120,7 @@ impl File for DiskFile {
 
     /// Unlike `read_at`, this needs no memory to be zeroed first.
     fn read_onto(&self, position: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
-        out.reserve_exact(length);
+        out.reserve(length);
         self.with("read", |file| {
             file.seek(SeekFrom::Start(position))?;
             let count = io::Read::read_to_end(&mut io::Read::take(file, length as u64), out)?;

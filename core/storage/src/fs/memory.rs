@@ -155,7 +155,7 @@ impl File for MemoryFile {
     }
 
     fn read_onto(&self, position: u64, length: usize, out: &mut Vec<u8>) -> Result<()> {
-        out.reserve_exact(length);
+        out.reserve(length);
         let read = self.content.lock().visit(position as usize, length, |piece| out.extend_from_slice(piece));
         read.ok_or_else(|| Error::io("read", &self.path, ErrorKind::UnexpectedEof))
     }
@@ -228,6 +228,13 @@ impl FileSystem for MemoryFileSystem {
     }
 
     fn sync(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn replace(&self, path: &Path, content: &[u8], _: bool) -> Result<()> {
+        let ((entries, name), mut file) = (self.parent("replace", path)?, Content::default());
+        file.append(content);
+        entries.lock().insert(name.to_owned(), Node::File(Arc::new(Mutex::new(file))));
         Ok(())
     }
 

@@ -42,6 +42,16 @@ pub trait FileSystem: Debug + Send + Sync {
     fn sync(&self, path: &Path) -> Result<()>;
     /// Takes the lock with this name until the result is dropped, or gives `None` if someone has it.
     fn lock(&self, path: &Path) -> Result<Option<Box<dyn Debug + Send + Sync>>>;
+
+    /// Sets a file's content so that a killed process leaves the old or the new. With `sync`, so does a power loss.
+    fn replace(&self, path: &Path, content: &[u8], sync: bool) -> Result<()> {
+        let temporary = with_suffix(path, TEMPORARY_SUFFIX);
+        self.create(&temporary)?.append([content, &[]])?;
+        if sync {
+            self.sync(&temporary)?;
+        }
+        self.rename(&temporary, path)
+    }
 }
 
 /// One file. Holding it does not hold a file descriptor.
@@ -76,16 +86,6 @@ impl dyn FileSystem + '_ {
     /// Sets the whole content of a file, in place.
     pub fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
         self.create(path)?.append([content, &[]])
-    }
-
-    /// Sets a file's content so that a killed process leaves the old or the new. With `sync`, so does a power loss.
-    pub(crate) fn replace(&self, path: &Path, content: &[u8], sync: bool) -> Result<()> {
-        let temporary = with_suffix(path, TEMPORARY_SUFFIX);
-        self.write(&temporary, content)?;
-        if sync {
-            self.sync(&temporary)?;
-        }
-        self.rename(&temporary, path)
     }
 }
 

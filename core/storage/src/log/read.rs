@@ -1,5 +1,7 @@
 //! Reading batches, and looking offsets up by time.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use ottla_protocol::{
     batch::{Batch, BatchError},
@@ -57,19 +59,35 @@ impl Log {
     ///
     /// Fails if `offset` is below the log's start or above its end.
     pub fn read(&self, offset: i64, end_offset: i64, max_bytes: usize, at_least_one: bool) -> Result<Fetched> {
+        let mut batches = Vec::new();
+        let next_offset = self.read_onto(offset..end_offset, max_bytes, at_least_one, &mut batches)?;
+        Ok(Fetched { batches: batches.into(), next_offset })
+    }
+
+    /// Like [`read`](Self::read), but it adds the batches to `out`, and gives the offset after them.
+    pub fn read_onto(
+        &self,
+        offsets: Range<i64>,
+        max_bytes: usize,
+        at_least_one: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<i64> {
         self.check_readable()?;
+        let Range { start: offset, end: end_offset } = offsets;
         let (start, end) = (self.start_offset(), self.end_offset());
         if !(start..=end).contains(&offset) {
             return Err(Error::OffsetOutOfRange { offset, start, end });
         }
-        let (mut batches, mut next_offset) = (Vec::new(), offset);
+        let (kept, mut next_offset) = (out.len(), offset);
         for segment in self.segments_from(offset) {
             if next_offset >= end_offset {
                 break;
             }
-            match segment.read((next_offset, end_offset), max_bytes, at_least_one && batches.is_empty(), &mut batches) {
+            let is_first = out.len() == kept;
+            match segment.read((next_offset, end_offset), kept.saturating_add(max_bytes), at_least_one && is_first, out)
+            {
                 Ok(read) => next_offset = read.unwrap_or(next_offset),
-                Err(error) if batches.is_empty() => return Err(error),
+                Err(error) if is_first => return Err(error),
                 // The next read starts at the trouble, and reports it.
                 Err(_) => break,
             }
@@ -77,7 +95,7 @@ impl Log {
                 break;
             }
         }
-        Ok(Fetched { batches: batches.into(), next_offset })
+        Ok(next_offset)
     }
 
     /// The aborted transactions that have a record or their marker in `offset..end_offset`, in the order of their

@@ -24,7 +24,8 @@ pub(super) async fn serve<R: Guard>(request: R, call: &mut Call<'_>) -> R::Respo
     match &security.authorizer {
         Some(authorizer) => {
             let access = authorizer.access(&node.controller, call.session.principal(), peer.host);
-            request.guard(call, &access).await
+            // Boxed, or the state of a request would have room for both ways.
+            Box::pin(request.guard(call, &access)).await
         }
         None => request.serve(call).await,
     }

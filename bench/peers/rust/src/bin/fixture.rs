@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use krafka::testing::FakeBroker;
 use ottla::{Client, OffsetReset, Record};
 use ottla_broker::Broker;
 
@@ -35,9 +36,9 @@ async fn ottla(nodes: usize) -> Result<(Duration, Broker)> {
     Ok((took, broker))
 }
 
-async fn krafka() -> Result<Duration> {
+async fn krafka(in_memory: bool) -> Result<Duration> {
     let began = Instant::now();
-    let broker = krafka::testing::FakeBroker::start_in_memory(1);
+    let broker = if in_memory { FakeBroker::start_in_memory(1) } else { FakeBroker::start().await? };
     broker.create_topic("orders", 1);
     let client = broker.kafka().connect().await?;
     let producer = client.producer().linger(Duration::ZERO).build().await?;
@@ -65,16 +66,17 @@ fn resident_mb() -> Result<f64> {
 }
 
 fn main() -> Result<()> {
-    let mut times = [const { Vec::new() }; 3];
+    let mut times = [const { Vec::new() }; 4];
     for _ in 0..ROUNDS {
-        times[0].push(in_a_test(krafka())?);
+        times[0].push(in_a_test(krafka(false))?);
         times[1].push(in_a_test(ottla(1))?.0);
-        times[2].push(in_a_test(ottla(3))?.0);
+        times[2].push(in_a_test(krafka(true))?);
+        times[3].push(in_a_test(ottla(3))?.0);
     }
-    let medians = times.map(|mut times| *times.select_nth_unstable(ROUNDS / 2).1);
-    for (name, median) in ["krafka's FakeBroker", "Ottla, 1 node", "Ottla, 3 nodes"].into_iter().zip(medians) {
-        let share = median.as_secs_f64() / medians[0].as_secs_f64();
-        println!("fixture on {name:<20} {:6.3} ms  {share:.2} of krafka's", median.as_secs_f64() * 1000.0);
+    let ms = times.map(|mut times| times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() * 1000.0);
+    let names = ["FakeBroker::start", "Ottla, 1 node", "FakeBroker::start_in_memory", "Ottla, 3 nodes"];
+    for (name, median) in names.into_iter().zip(ms) {
+        println!("{name:<28} {median:6.3} ms, {:.2} and {:.2} of krafka's two", median / ms[0], median / ms[2]);
     }
     // The smaller first, since memory that is freed stays resident.
     for nodes in [1, 3] {

@@ -151,7 +151,12 @@ impl Bench {
         }
         let mut topics = BTreeMap::new();
         for round in 0..=self.options.runs {
-            for (Contender { name, client, broker, job }, (worker, runs)) in case.contenders.iter().zip(&mut entrants) {
+            let mut turns: Vec<_> = case.contenders.iter().zip(&mut entrants).collect();
+            // Kafka's JIT goes on warming, which would always favour the last.
+            if round % 2 == 1 {
+                turns.reverse();
+            }
+            for (Contender { name, client, broker, job }, (worker, runs)) in turns {
                 let (site, place) = (&sites[broker], (*broker, job.partitions));
                 if let Entry::Vacant(entry) = topics.entry(place) {
                     entry.insert(self.topic(job, site).await?);

@@ -3,7 +3,8 @@
 //! `cargo run --release --manifest-path bench/peers/rust/Cargo.toml --features with-ottla --bin fixture`
 //!
 //! A fixture starts a broker in memory, makes a topic, sends a record, and reads it in a group, each side with its own
-//! client at its defaults, except that krafka does not linger. They take turns and the medians are shown, so that other load on the machine falls on all.
+//! client at its defaults, except that krafka does not linger. Its broker is timed both over TCP and in memory. They
+//! take turns and the medians are shown, so that other load on the machine falls on all.
 
 use std::{
     error::Error,

@@ -35,7 +35,7 @@ async fn every_format_through_a_registry() -> Result<(), BoxError> {
 
     let builder = client.consumer().group("g").subscribe(["tips"]).auto_offset_reset(OffsetReset::Earliest);
     let records = codecs.consumer(builder.build().await?).poll().await?;
-    let record = records.iter().next().ok_or("no record")?.map_err(|bad| bad.cause().clone())?;
+    let record = records.iter().next().ok_or("no record")?.as_ref().map_err(|bad| bad.cause().clone())?;
     assert_eq!((record.key(), record.value()), (Some(&TIP), Some(&TIP)));
 
     assert_eq!(registry.subjects().await?, ["json-value", "tips-key", "tips-value"]);

@@ -66,6 +66,8 @@ async fn a_partition_that_is_revoked_in_an_outage_moves_with_its_message() {
     tokio::time::sleep(Duration::from_secs(5)).await;
     let mut other = member().build().await.unwrap().into_stream();
     tokio::select! {
+        // The next assignment may be ready too, but never alone.
+        biased;
         _ = ending.join_all() => {}
         next = partitions.recv() => panic!("{next:?}"),
     }

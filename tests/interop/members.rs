@@ -37,6 +37,8 @@ pub(crate) struct Seen {
     /// Each member that has not left, with its partitions.
     pub(crate) holdings: BTreeMap<String, BTreeSet<i32>>,
     pub(crate) read: Vec<i64>,
+    /// Every report in order, to explain a failure.
+    pub(crate) lines: Vec<String>,
 }
 
 pub(crate) struct Members {
@@ -123,6 +125,7 @@ impl Members {
                 [name, "left"] => drop(self.seen.holdings.remove(name)),
                 _ => panic!("{line}"),
             }
+            self.seen.lines.push(line);
         }
     }
 

@@ -61,7 +61,14 @@ async fn round_trip(target: &Target, members: &mut Members, first: i64) {
     }
     let new = |read: &[i64]| Vec::from_iter(read.iter().copied().filter(|number| *number >= first));
     members.until(|seen| new(&seen.read).len() >= PARTITIONS).await;
-    assert_eq!(BTreeSet::from_iter(new(&members.seen.read)).len(), PARTITIONS);
+    assert_eq!(BTreeSet::from_iter(new(&members.seen.read)).len(), PARTITIONS, "{:#?}", members.seen.lines);
+}
+
+/// Commits offset 0 everywhere, so that no member has to look up where to start. If librdkafka 2.16 loses a partition
+/// during that lookup and soon gets it back, it repeats the lookup, rewinds past the commit and reads records twice.
+async fn commit_the_start(target: &Target, group: &str) {
+    let starts = (0..PARTITIONS as i32).map(|partition| ((target.topic.as_str(), partition), 0));
+    target.client.admin().set_group_offsets(group, starts).await.all().unwrap();
 }
 
 async fn each_client_leads_the_others_under_each_assignor(target: &Target, mut members: Members) {
@@ -69,8 +76,9 @@ async fn each_client_leads_the_others_under_each_assignor(target: &Target, mut m
     let (mut kinds, mut first) = ([Kind::Ottla, Kind::Java, Kind::Librdkafka], 0);
     for assignor in ["range", "roundrobin", "cooperative-sticky"] {
         for _ in 0..kinds.len() {
-            // The first to join leads for as long as it stays.
             let (group, mut held) = (format!("{}-{assignor}-{:?}", target.group, kinds[0]), Vec::new());
+            commit_the_start(target, &group).await;
+            // The first to join leads for as long as it stays.
             for kind in kinds {
                 members.join(kind, &target.topic, &format!("group.id={group} {}", strategy(kind, assignor))).await;
                 members.until_balanced(PARTITIONS).await;

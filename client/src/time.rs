@@ -1,8 +1,8 @@
 //! Deadlines and backoff.
 
-use std::time::Duration;
+use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep};
 
 /// As good as for ever, and small enough to add to any instant.
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
@@ -43,6 +43,22 @@ impl Alarm {
             Some(at) => tokio::time::sleep_until(at).await,
             None => std::future::pending().await,
         }
+    }
+}
+
+/// Rings the alarms of a loop. Most turns want the time that the last one did, and then no timer is set or cancelled.
+#[derive(Debug, Default)]
+pub(crate) struct Bell(Option<Pin<Box<Sleep>>>);
+
+impl Bell {
+    /// As [`Alarm::ring`].
+    pub(crate) fn ring(&mut self, alarm: Alarm) -> impl Future<Output = ()> {
+        match (&mut self.0, alarm.0) {
+            (Some(timer), Some(at)) if timer.deadline() == at => {}
+            (Some(timer), Some(at)) => timer.as_mut().reset(at),
+            (timer, at) => *timer = at.map(|at| Box::pin(tokio::time::sleep_until(at))),
+        }
+        poll_fn(|cx| self.0.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(cx)))
     }
 }
 

@@ -1,7 +1,10 @@
 //! The one clock that every timer and timestamp of a broker reads.
 
 use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
     sync::Arc,
+    task::{Context, Poll, ready},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -108,12 +111,47 @@ impl Clock {
         loop {
             let advanced = self.advanced.notified();
             let Ok(left_ms @ 1..) = u64::try_from(deadline_ms.saturating_sub(self.now_ms())) else { return };
-            let _ = tokio::time::timeout(Duration::from_millis(left_ms), advanced).await;
+            let (mut advanced, mut sleep) = (pin!(advanced), pin!(tokio::time::sleep(Duration::from_millis(left_ms))));
+            poll_fn(|cx| if advanced.as_mut().poll(cx).is_ready() { Poll::Ready(()) } else { sleep.as_mut().poll(cx) })
+                .await;
         }
     }
 
     pub(crate) async fn sleep(&self, duration_ms: i64) {
         self.sleep_until(self.after(duration_ms)).await;
+    }
+}
+
+/// For a loop that waits often and seldom to the end. Setting a timer costs more than a small request, so this one is
+/// set again only for an earlier deadline, or after it has rung.
+pub(crate) struct Timer<'a> {
+    clock: &'a Clock,
+    /// When it rings.
+    set: Option<(i64, Pin<Box<dyn Future<Output = ()> + Send + 'a>>)>,
+}
+
+impl<'a> Timer<'a> {
+    pub(crate) fn new(clock: &'a Clock) -> Self {
+        Self { clock, set: None }
+    }
+
+    /// As [`Clock::sleep_until`]. It is cancel-safe.
+    pub(crate) fn until(&mut self, deadline_ms: i64) -> impl Future<Output = ()> {
+        poll_fn(move |cx| self.poll_until(deadline_ms, cx))
+    }
+
+    fn poll_until(&mut self, deadline_ms: i64, cx: &mut Context<'_>) -> Poll<()> {
+        loop {
+            self.set.take_if(|(at_ms, _)| deadline_ms < *at_ms);
+            let (at_ms, sleep) =
+                self.set.get_or_insert_with(|| (deadline_ms, Box::pin(self.clock.sleep_until(deadline_ms))));
+            ready!(sleep.as_mut().poll(cx));
+            let is_due = *at_ms == deadline_ms;
+            self.set = None;
+            if is_due {
+                return Poll::Ready(());
+            }
+        }
     }
 }
 

@@ -74,13 +74,13 @@ impl Snapshot {
 
     /// The snapshot that follows this one.
     pub(super) fn next(&self, round: u64, responses: &[MetadataResponse]) -> Self {
-        let brokers = responses.iter().flat_map(brokers_of).collect();
-        let described = responses.iter().flat_map(|response| &response.topics);
-        let topics = described.filter_map(|topic| {
-            let name = topic.name.as_deref()?;
-            Some((name.into(), merge(self.topic(name), topic, &brokers)))
-        });
-        Self { round, revision: self.revision + 1, topics: topics.collect(), brokers }
+        let mut next = Self { round, revision: self.revision + 1, ..Self::default() };
+        responses.iter().for_each(|response| next.brokers.extend(brokers_of(response)));
+        for topic in responses.iter().flat_map(|response| &response.topics) {
+            let Some(name) = topic.name.as_deref() else { continue };
+            next.topics.insert(name.into(), merge(self.topic(name), topic, &next.brokers));
+        }
+        next
     }
 
     /// This snapshot with the hints that are newer than it, unless none is.

@@ -12,14 +12,12 @@ use bytes::Bytes;
 use ottla_protocol::frame::{self, Request, Response};
 use ottla_transport::{Address, Connector};
 use parking_lot::Mutex;
-use tokio::{
-    sync::{mpsc, oneshot},
-    time::Instant,
-};
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
-    exchange::{self, Call},
+    exchange::Exchange,
     handshake::{self, Opened, Versions},
+    inbox::{Call, Outbox},
     session::Session,
 };
 use crate::{Error, ErrorKind, Result, settings::NetworkConfig, task::OwnedTask};
@@ -60,8 +58,7 @@ pub(super) struct Peer {
 /// An open connection. Its task owns the socket, and ends when this is dropped or anything goes wrong.
 #[derive(Debug)]
 pub(crate) struct Connection {
-    /// Callers bound this queue: each awaits its calls or has an in-flight limit, and every call has a deadline.
-    calls: mpsc::UnboundedSender<Call>,
+    calls: Outbox,
     peer: Arc<Peer>,
     versions: Versions,
     last_correlation_id: AtomicI32,
@@ -76,10 +73,10 @@ impl Connection {
     ) -> Result<Self> {
         let (address, throttled_until) = (address.clone(), Mutex::new(Instant::now()));
         let peer = Arc::new(Peer { address, connector: connector.clone(), config: config.clone(), throttled_until });
-        let Opened { halves, versions, lease } = handshake::open(&peer).await?;
+        let Opened { socket, versions, lease } = handshake::open(&peer).await?;
         let session = Session::new(versions.clone(), lease, &peer);
-        let (calls, incoming) = mpsc::unbounded_channel();
-        let task = OwnedTask::spawn(exchange::run(halves, session, incoming, peer.clone()));
+        let (calls, inbox) = Outbox::with_inbox();
+        let task = OwnedTask::spawn(Exchange::new(socket, session, inbox, peer.clone()).run());
         Ok(Self { calls, peer, versions, last_correlation_id: AtomicI32::new(0), _task: task })
     }
 
@@ -153,8 +150,7 @@ impl Connection {
             parks_for: options.parks_for,
             reply,
         };
-        self.calls.send(call).map_err(|_| self.peer.closed())?;
-        Ok((version, receiver))
+        if self.calls.send(call) { Ok((version, receiver)) } else { Err(self.peer.closed()) }
     }
 }
 

@@ -3,32 +3,33 @@
 //! Only it writes, so a caller that goes away cannot tear a frame. Any failure closes the connection and answers
 //! every call, telling each whether its request had been written in full.
 
-use std::{collections::VecDeque, io, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    io,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
 
 use bytes::{Buf, Bytes};
 use ottla_protocol::{ApiKey, frame, wire::Chunks};
-use ottla_transport::FrameError;
+use ottla_transport::{FrameError, poll_write_some};
 use tokio::{
-    io::{AsyncWrite, AsyncWriteExt},
-    sync::{mpsc, oneshot},
-    time::Instant,
+    io::AsyncWrite,
+    time::{Instant, Sleep},
 };
 
-use super::{connection::Peer, handshake::Halves, session::Session};
+use super::{
+    connection::Peer,
+    handshake::Socket,
+    inbox::{Call, Inbox},
+    session::Session,
+};
 use crate::{Error, ErrorKind, Result, telemetry::Count};
 
-pub(super) struct Call {
-    pub(super) key: ApiKey,
-    /// `None` if no response will come.
-    pub(super) correlation_id: Option<i32>,
-    pub(super) frame: Chunks,
-    pub(super) queued: Instant,
-    pub(super) parks_for: Duration,
-    pub(super) reply: oneshot::Sender<Result<Option<Bytes>>>,
-}
-
 /// The calls that were accepted and not yet answered, and their unwritten bytes.
-#[derive(Default)]
 struct Pending {
     /// Each with the position in the outgoing stream at which its frame ends.
     calls: VecDeque<(Call, u64)>,
@@ -38,9 +39,16 @@ struct Pending {
     /// The call that waits for the others to finish and the session to be renewed. No more are taken meanwhile.
     held: Option<Call>,
     has_had_reply: bool,
+    /// When a call last ended, or else when the connection opened.
+    last_used: Instant,
 }
 
 impl Pending {
+    fn new() -> Self {
+        let (calls, output, accepted_bytes, unflushed, held, has_had_reply) = Default::default();
+        Self { calls, output, accepted_bytes, unflushed, held, has_had_reply, last_used: Instant::now() }
+    }
+
     fn accept(&mut self, mut call: Call) {
         self.accepted_bytes += call.frame.remaining() as u64;
         self.output.append(std::mem::take(&mut call.frame));
@@ -52,26 +60,27 @@ impl Pending {
         self.accepted_bytes - self.output.remaining() as u64
     }
 
-    /// Makes one step towards having everything written. It is cancel-safe.
-    async fn write(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        if self.output.has_remaining() && writer.write_buf(&mut self.output).await? == 0 {
-            return Err(io::ErrorKind::WriteZero.into());
+    /// Makes one step towards having everything written.
+    fn poll_write(&mut self, writer: &mut (impl AsyncWrite + Unpin), cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.output.has_remaining() {
+            ready!(poll_write_some(writer, &mut self.output, cx))?;
         }
         if !self.output.has_remaining() {
-            writer.flush().await?;
+            ready!(Pin::new(writer).poll_flush(cx))?;
             self.unflushed = false;
         }
         let written = self.written_bytes();
         while self.calls.front().is_some_and(|(call, end)| call.correlation_id.is_none() && *end <= written) {
-            self.answer_first(None);
+            self.answer_first(None, Instant::now());
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
-    fn answer_first(&mut self, frame: Option<Bytes>) {
+    fn answer_first(&mut self, frame: Option<Bytes>, now: Instant) {
         if let Some((call, _)) = self.calls.pop_front() {
             let _ = call.reply.send(Ok(frame));
         }
+        self.last_used = now;
     }
 
     fn receive(&mut self, frame: Bytes, peer: &Peer) -> Result<()> {
@@ -79,10 +88,11 @@ impl Pending {
         if expected.is_none() || expected != frame::response_correlation_id(&frame) {
             return Err(Error::new(ErrorKind::Connection, format!("{} sent a reply to no request", peer.address)));
         }
+        let now = Instant::now();
         if let Some((call, _)) = self.calls.front() {
-            peer.config.meter.answered(call.key, call.queued.elapsed());
+            peer.config.meter.answered(call.key, now - call.queued);
         }
-        self.answer_first(Some(frame));
+        self.answer_first(Some(frame), now);
         self.has_had_reply = true;
         Ok(())
     }
@@ -99,6 +109,13 @@ impl Pending {
         Instant::now().max(*peer.throttled_until.lock()) + parked
     }
 
+    /// The error for a deadline that has passed: that of a call, or else that of an idle connection.
+    fn timed_out(&self, peer: &Peer) -> Error {
+        let Some((call, _)) = self.calls.front() else { return peer.closed() };
+        let message = format!("{} did not answer a {} request within request.timeout.ms", peer.address, call.key);
+        Error::new(ErrorKind::Timeout, message)
+    }
+
     /// The error for a broker that has closed the connection.
     fn hung_up(&self, peer: &Peer) -> Error {
         // A listener with SASL answers ApiVersions, and then hangs up on whoever does not log in.
@@ -113,81 +130,93 @@ impl Pending {
     }
 }
 
-pub(super) async fn run(
-    halves: Halves,
+pub(super) struct Exchange {
+    socket: Socket,
     session: Session,
-    mut incoming: mpsc::UnboundedReceiver<Call>,
+    inbox: Inbox,
+    pending: Pending,
     peer: Arc<Peer>,
-) {
-    let mut pending = Pending::default();
-    let error =
-        exchange(halves, session, &mut incoming, &mut pending, &peer).await.err().unwrap_or_else(|| peer.closed());
-    tracing::debug!(%error, "a connection ended");
-    let written = pending.written_bytes();
-    // Closed first, so that whoever is told of the failure sees that the connection is of no further use.
-    incoming.close();
-    while let Some(call) = pending.held.take().or_else(|| incoming.try_recv().ok()) {
-        pending.accept(call);
-    }
-    peer.config.meter.add(Count::RequestFailures, pending.calls.len() as u64);
-    for (call, end) in pending.calls {
-        let _ = call.reply.send(Err(error.clone().possibly_written(end <= written)));
-    }
 }
 
-async fn exchange(
-    mut halves: Halves,
-    mut session: Session,
-    incoming: &mut mpsc::UnboundedReceiver<Call>,
-    pending: &mut Pending,
-    peer: &Peer,
-) -> Result<()> {
-    let mut last_used = Instant::now();
-    let mut timer = pin!(tokio::time::sleep_until(last_used + peer.config.max_idle));
-    loop {
-        if pending.held.is_some() && pending.calls.is_empty() && !pending.unflushed {
-            if session.is_due(|| pending.next_read(peer)) {
-                Box::pin(session.renew(&mut halves, peer)).await?;
+impl Exchange {
+    pub(super) fn new(socket: Socket, session: Session, inbox: Inbox, peer: Arc<Peer>) -> Self {
+        Self { socket, session, inbox, pending: Pending::new(), peer }
+    }
+
+    pub(super) async fn run(mut self) {
+        let config = &self.peer.config;
+        let mut timer =
+            pin!(tokio::time::sleep_until(self.pending.last_used + config.max_idle.min(config.request_timeout)));
+        let error = loop {
+            if let Err(error) = poll_fn(|cx| self.poll_until_renewal(timer.as_mut(), cx)).await {
+                break error;
+            }
+            if self.session.is_due(|| self.pending.next_read(&self.peer))
+                && let Err(error) = Box::pin(self.session.renew(&mut self.socket, &self.peer)).await
+            {
+                break error;
             }
             // Even if the new session is due already, so that every renewal lets a request through.
-            if let Some(call) = pending.held.take() {
-                pending.accept(call);
+            if let Some(call) = self.pending.held.take() {
+                self.pending.accept(call);
             }
-        }
-        // The timer only ever moves earlier here. When it rings too early it is set again, which is far rarer than a call.
-        let due = pending.deadline(peer).unwrap_or(last_used + peer.config.max_idle);
-        if due < timer.deadline() || timer.is_elapsed() {
-            timer.as_mut().reset(due);
-        }
-        tokio::select! {
-            biased;
-            call = incoming.recv(), if pending.held.is_none() => match call {
-                Some(call) if session.is_due(|| pending.next_read(peer)) => pending.held = Some(call),
-                Some(call) => pending.accept(call),
-                None => return Ok(()),
-            },
-            written = pending.write(&mut halves.writer), if pending.unflushed => {
+        };
+        self.fail_all(&error);
+    }
+
+    /// Carries calls and replies until a call is held and all those before it have ended.
+    fn poll_until_renewal(&mut self, mut timer: Pin<&mut Sleep>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { socket, session, inbox, pending, peer } = self;
+        loop {
+            while let Some(call) = pending.held.is_none().then(|| inbox.take(cx)).flatten() {
+                match session.is_due(|| pending.next_read(peer)) {
+                    true => pending.held = Some(call),
+                    false => pending.accept(call),
+                }
+            }
+            while pending.unflushed
+                && let Poll::Ready(written) = pending.poll_write(socket.frames.get_mut(), cx)
+            {
                 written.map_err(|cause| peer.closed().caused_by(cause))?;
             }
-            frame = halves.frames.next() => match frame {
+            if pending.held.is_some() && pending.calls.is_empty() && !pending.unflushed {
+                return Poll::Ready(Ok(()));
+            }
+            let Poll::Ready(frame) = socket.frames.poll_next(cx) else { break };
+            match frame {
                 Ok(Some(frame)) => pending.receive(frame, peer)?,
-                Ok(None) => return Err(pending.hung_up(peer)),
-                Err(FrameError::Io(cause)) => return Err(pending.hung_up(peer).caused_by(cause)),
+                Ok(None) => Err(pending.hung_up(peer))?,
+                Err(FrameError::Io(cause)) => Err(pending.hung_up(peer).caused_by(cause))?,
                 Err(cause) => {
                     let message = format!("{} sent more than receive.message.max.bytes", peer.address);
-                    return Err(Error::new(ErrorKind::Protocol, message).caused_by(cause));
+                    Err(Error::new(ErrorKind::Protocol, message).caused_by(cause))?;
                 }
-            },
-            () = &mut timer => {
-                if pending.deadline(peer).unwrap_or(due) > Instant::now() {
-                    timer.as_mut().reset(pending.deadline(peer).unwrap_or(due));
-                    continue;
-                }
-                let Some((call, _)) = pending.calls.front() else { return Ok(()) };
-                let message = format!("{} did not answer a {} request within request.timeout.ms", peer.address, call.key);
-                return Err(Error::new(ErrorKind::Timeout, message));
             }
         }
-        last_used = Instant::now();
+        // The timer only moves earlier. When it rings too early it is set again, which is far rarer than a call.
+        let due = pending.deadline(peer).unwrap_or(pending.last_used + peer.config.max_idle);
+        if due < timer.deadline() {
+            timer.as_mut().reset(due);
+        }
+        while timer.as_mut().poll(cx).is_ready() {
+            if due <= Instant::now() {
+                return Poll::Ready(Err(pending.timed_out(peer)));
+            }
+            timer.as_mut().reset(due);
+        }
+        Poll::Pending
+    }
+
+    fn fail_all(self, error: &Error) {
+        let Self { socket, inbox, mut pending, peer, .. } = self;
+        drop(socket);
+        tracing::debug!(%error, "a connection ended");
+        let written = pending.written_bytes();
+        // Closed first, so that whoever is told of the failure sees that the connection is of no further use.
+        pending.held.take().into_iter().chain(inbox.close()).for_each(|call| pending.accept(call));
+        peer.config.meter.add(Count::RequestFailures, pending.calls.len() as u64);
+        for (call, end) in pending.calls {
+            let _ = call.reply.send(Err(error.clone().possibly_written(end <= written)));
+        }
     }
 }

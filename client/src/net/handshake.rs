@@ -8,8 +8,7 @@ use ottla_protocol::{
     frame::{self, Request},
     messages::api_versions::{ApiVersion, ApiVersionsRequest},
 };
-use ottla_transport::{ByteStream, FrameError, FrameReader};
-use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
+use ottla_transport::{ByteStream, FrameError, FrameReader, write_all};
 
 use super::{
     connection::Peer,
@@ -22,10 +21,9 @@ const FRAME_LIMIT_BYTES: usize = 1 << 20;
 /// Every broker since 2.4 speaks this, and later versions add nothing that a client needs.
 const FIRST_TRY: i16 = 3;
 
-/// The two directions of a connection.
-pub(super) struct Halves {
-    pub(super) frames: FrameReader<ReadHalf<Box<dyn ByteStream>>>,
-    pub(super) writer: WriteHalf<Box<dyn ByteStream>>,
+/// A connection's stream, which is written through its reader.
+pub(super) struct Socket {
+    pub(super) frames: FrameReader<Box<dyn ByteStream>>,
 }
 
 /// What a broker speaks.
@@ -47,7 +45,7 @@ impl Versions {
 
 /// A connection that is ready for requests.
 pub(super) struct Opened {
-    pub(super) halves: Halves,
+    pub(super) socket: Socket,
     pub(super) versions: Versions,
     pub(super) lease: Option<Lease>,
 }
@@ -102,27 +100,26 @@ async fn shake_hands(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut S
         stream = Box::pin(tunnel.open(&peer.address.host, stream)).await?;
     }
     *stage = Stage::Versions;
-    let (reader, writer) = tokio::io::split(stream);
-    let mut halves = Halves { frames: FrameReader::new(reader, FRAME_LIMIT_BYTES), writer };
+    let mut socket = Socket { frames: FrameReader::new(stream, FRAME_LIMIT_BYTES) };
     let hung_up = match config.security.tunnel {
         Some(_) => {
             "it hung up after the TLS handshake, so it is stopping, wants another client certificate, or is not Kafka"
         }
         None => "it hung up instead of answering, so it is stopping, expects TLS, or is not a Kafka broker",
     };
-    let versions = halves.learn_versions(&config.client_id, hung_up).await?;
+    let versions = socket.learn_versions(&config.client_id, hung_up).await?;
     if let Some(sasl) = &config.security.sasl {
-        lease = Box::pin(Dialogue::new(&mut halves, &versions, &config.client_id).log_in(sasl, stage)).await?;
+        lease = Box::pin(Dialogue::new(&mut socket, &versions, &config.client_id).log_in(sasl, stage)).await?;
     }
-    halves.frames.set_limit(config.max_response_bytes);
-    Ok(Opened { halves, versions, lease })
+    socket.frames.set_limit(config.max_response_bytes);
+    Ok(Opened { socket, versions, lease })
 }
 
 fn not_kafka(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::new(ErrorKind::Protocol, "it does not answer as a Kafka broker does").caused_by(cause)
 }
 
-impl Halves {
+impl Socket {
     async fn learn_versions(&mut self, client_id: &str, hung_up: &str) -> Result<Versions> {
         let request = ApiVersionsRequest {
             client_software_name: env!("CARGO_PKG_NAME").to_owned(),
@@ -158,9 +155,7 @@ impl Halves {
         let mut request = frame::encode_request(request, version, 0, client_id)
             .map_err(|cause| Error::new(ErrorKind::Settings, "client.id cannot be sent").caused_by(cause))?;
         // If the write fails, the read does too, and may first find the TLS alert that says why.
-        if self.writer.write_all_buf(&mut request).await.is_ok() {
-            let _ = self.writer.flush().await;
-        }
+        let _ = write_all(self.frames.get_mut(), &mut request).await;
         let hung_up = || Error::new(ErrorKind::Connection, hung_up);
         match self.frames.next().await {
             Ok(Some(answer)) if frame::response_correlation_id(&answer) == Some(0) => Ok(answer),

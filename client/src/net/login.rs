@@ -14,7 +14,7 @@ use ottla_security::{
 };
 use tokio::time::Instant;
 
-use super::handshake::{Halves, Stage, Versions};
+use super::handshake::{Socket, Stage, Versions};
 use crate::{BoxError, Error, ErrorKind, Login, Result, Sasl, Token, security::Source, time::FOREVER};
 
 /// For how long a broker accepts requests after an authentication (KIP-368).
@@ -26,15 +26,15 @@ pub(super) struct Lease {
 }
 
 pub(super) struct Dialogue<'a> {
-    halves: &'a mut Halves,
+    socket: &'a mut Socket,
     versions: &'a Versions,
     client_id: &'a str,
     lease: Option<Lease>,
 }
 
 impl<'a> Dialogue<'a> {
-    pub(super) fn new(halves: &'a mut Halves, versions: &'a Versions, client_id: &'a str) -> Self {
-        Self { halves, versions, client_id, lease: None }
+    pub(super) fn new(socket: &'a mut Socket, versions: &'a Versions, client_id: &'a str) -> Self {
+        Self { socket, versions, client_id, lease: None }
     }
 
     /// Asks for the credentials anew, and presents them. Gives the session's end, if it has one.
@@ -114,7 +114,7 @@ impl<'a> Dialogue<'a> {
         let version = self.versions.choose::<R>(i16::MAX);
         let version =
             version.ok_or_else(|| failed(format!("it does not serve {}: check security.protocol", R::KEY)))?;
-        self.halves.call(request, version, self.client_id, "it hung up during authentication").await
+        self.socket.call(request, version, self.client_id, "it hung up during authentication").await
     }
 }
 

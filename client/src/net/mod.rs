@@ -6,6 +6,7 @@
 mod connection;
 mod exchange;
 mod handshake;
+mod inbox;
 mod login;
 mod pool;
 mod session;

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     connection::Peer,
-    handshake::{self, Halves, Opened, Versions},
+    handshake::{self, Opened, Socket, Versions},
     login::{Dialogue, Lease},
 };
 use crate::{Error, ErrorKind, Result, telemetry::Count, time::Backoff};
@@ -59,21 +59,21 @@ impl Session {
     /// Authenticates again, on a new stream if this one will not have it. No request may be in flight.
     ///
     /// Kafka refuses a second renewal within a second, and one that changes the principal.
-    pub(super) async fn renew(&mut self, halves: &mut Halves, peer: &Peer) -> Result<()> {
+    pub(super) async fn renew(&mut self, socket: &mut Socket, peer: &Peer) -> Result<()> {
         let Some(sasl) = &peer.config.security.sasl else { return Ok(()) };
         self.after_tiny.wait().await;
-        let dialogue = Dialogue::new(halves, &self.versions, &peer.config.client_id);
+        let dialogue = Dialogue::new(socket, &self.versions, &peer.config.client_id);
         let lease = match handshake::in_time(peer, async |stage| dialogue.log_in(sasl, stage).await).await {
             Ok(lease) => lease,
             Err(error) => {
                 tracing::debug!(%error, "a session could not be renewed, so the connection is replaced");
                 // As a closed connection, it costs the waiting requests a retry and no more.
                 let lost = |error| Error::new(ErrorKind::Connection, "cannot renew the session").caused_by(error);
-                let Opened { halves: new, versions, lease } = handshake::open(peer).await.map_err(lost)?;
+                let Opened { socket: new, versions, lease } = handshake::open(peer).await.map_err(lost)?;
                 if versions != self.versions {
                     return Err(peer.closed());
                 }
-                *halves = new;
+                *socket = new;
                 lease
             }
         };

@@ -229,10 +229,10 @@ impl Accumulator {
         Ok(slot)
     }
 
-    /// Takes in a snapshot, if it is newer than the last.
-    pub(super) fn learn(&mut self, snapshot: &Arc<Snapshot>) {
+    /// Takes in a snapshot, if it is newer than the last. Gives whether it was, and so may have work for the sender.
+    pub(super) fn learn(&mut self, snapshot: &Arc<Snapshot>) -> bool {
         if snapshot.revision <= self.snapshot.revision {
-            return;
+            return false;
         }
         self.snapshot = snapshot.clone();
         let mut routable = Vec::new();
@@ -252,7 +252,7 @@ impl Accumulator {
             }
         }
         routable.into_iter().for_each(|(batch, partition)| self.route(batch, partition));
-        self.ledger.sender.notify_one();
+        true
     }
 
     /// Moves a parked record into its partition. The memory that it gives up is enough for that.

@@ -186,7 +186,10 @@ impl Shared {
                 };
                 // A round that another caller started may already bring the topic, but only ours can rule it out.
                 let snapshot = self.metadata.reach(if fresh { asked_round } else { next_round }).await?;
-                self.accumulator.lock().learn(&snapshot);
+                let mut accumulator = self.accumulator.lock();
+                if accumulator.learn(&snapshot) {
+                    accumulator.ledger.sender.notify_one();
+                }
                 match snapshot.topics.get(topic) {
                     Some(Ok(metadata)) => return Ok(metadata.leaders.len() as i32),
                     Some(&Err(code)) if !code.is_retriable() && snapshot.round >= asked_round => {

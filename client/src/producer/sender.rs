@@ -22,7 +22,7 @@ use crate::{
     Error, ErrorKind, Result,
     metadata::{AnyBroker, Snapshot},
     net::{Connection, Pool},
-    time::Alarm,
+    time::{Alarm, Bell},
 };
 
 /// The connection to one broker.
@@ -63,6 +63,7 @@ impl Sender {
     }
 
     pub(super) async fn run(mut self, wake: Arc<Notify>) {
+        let mut bell = Bell::default();
         while let Some((plan, snapshot)) = self.plan() {
             let (alarm, has_requests) = (plan.alarm, !plan.requests.is_empty());
             self.act(plan, &snapshot);
@@ -74,7 +75,7 @@ impl Sender {
                 biased;
                 event = poll_fn(|cx| self.poll_event(cx)) => self.handle(event),
                 () = wake.notified() => tokio::task::coop::consume_budget().await,
-                () = alarm.ring() => {}
+                () = bell.ring(alarm) => {}
             }
         }
     }

@@ -100,8 +100,7 @@ impl std::fmt::Debug for Settings {
 
 /// What was made from the settings, unless there are problems. Whoever could not make it has noted why.
 pub(crate) fn checked<T>(made: Option<T>, problems: Problems) -> Result<T, Error> {
-    let message = problems.to_string();
-    made.filter(|_| problems.into_result().is_ok()).ok_or_else(|| Error::new(ErrorKind::Settings, message))
+    made.filter(|_| problems.is_empty()).ok_or_else(|| Error::new(ErrorKind::Settings, problems.to_string()))
 }
 
 /// A typed builder method's argument, as the text of its setting.

@@ -1,9 +1,14 @@
-//! Cutting a byte stream into length-prefixed frames.
+//! Cutting a byte stream into length-prefixed frames, and writing them to one.
 
-use std::io;
+use std::{
+    future::poll_fn,
+    io,
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+};
 
 use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const PREFIX_BYTES: usize = 4;
 const MIN_READ_BYTES: usize = 4096;
@@ -61,12 +66,17 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     /// The next frame without its length, or `None` if the stream ends between frames. It is cancel-safe.
     pub async fn next(&mut self) -> Result<Option<Bytes>, FrameError> {
+        poll_fn(|cx| self.poll_next(cx)).await
+    }
+
+    /// The same as [`next`](Self::next), for a caller that polls.
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, FrameError>> {
         loop {
             let missing = match self.declared_length()? {
                 Some(length) if self.buffer.len() >= PREFIX_BYTES + length => {
                     self.proven_bytes = self.proven_bytes.max(length);
                     self.buffer.advance(PREFIX_BYTES);
-                    return Ok(Some(self.buffer.split_to(length).freeze()));
+                    return Poll::Ready(Ok(Some(self.buffer.split_to(length).freeze())));
                 }
                 Some(length) => PREFIX_BYTES + length - self.buffer.len(),
                 None => PREFIX_BYTES - self.buffer.len(),
@@ -76,9 +86,9 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
                 let backed = self.proven_bytes.max(self.buffer.len()).saturating_mul(2);
                 self.buffer.reserve(missing.min(backed).max(MIN_READ_BYTES));
             }
-            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+            if ready!(pin!(self.stream.read_buf(&mut self.buffer)).poll(cx))? == 0 {
                 let torn = io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed inside a frame");
-                return if self.buffer.is_empty() { Ok(None) } else { Err(torn.into()) };
+                return Poll::Ready(if self.buffer.is_empty() { Ok(None) } else { Err(torn.into()) });
             }
         }
     }
@@ -92,10 +102,34 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     }
 }
 
+/// Writes at least one of `bytes`, which must have some.
+pub fn poll_write_some(
+    stream: &mut (impl AsyncWrite + Unpin),
+    bytes: &mut impl Buf,
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    // Most frames are in one piece, and setting up a vectored write costs more than copying a small one.
+    let written = if bytes.chunk().len() == bytes.remaining() {
+        ready!(Pin::new(stream).poll_write(cx, bytes.chunk())).inspect(|&count| bytes.advance(count))
+    } else {
+        ready!(pin!(stream.write_buf(bytes)).poll(cx))
+    };
+    Poll::Ready(if written? == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(()) })
+}
+
+/// Writes all of `bytes`, and flushes them, since TLS keeps back what the socket did not take at once.
+pub fn write_all(stream: &mut (impl AsyncWrite + Unpin), bytes: &mut impl Buf) -> impl Future<Output = io::Result<()>> {
+    poll_fn(move |cx| {
+        while bytes.has_remaining() {
+            ready!(poll_write_some(stream, bytes, cx))?;
+        }
+        Pin::new(&mut *stream).poll_flush(cx)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
-    use tokio::io::AsyncWriteExt;
 
     use super::*;
 

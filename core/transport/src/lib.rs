@@ -13,5 +13,5 @@ pub use address::{Address, InvalidAddress};
 pub use clock::WallClock;
 pub use connector::{ByteStream, Connector, TcpConnector};
 pub use endpoint::{Endpoint, EndpointParts};
-pub use framing::{FrameError, FrameReader};
+pub use framing::{FrameError, FrameReader, poll_write_some, write_all};
 pub use memory::{MemoryListener, MemoryNetwork};

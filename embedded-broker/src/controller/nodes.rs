@@ -43,7 +43,11 @@ impl Controller {
     }
 
     pub(crate) fn running_ids(&self) -> BTreeSet<i32> {
-        self.running_nodes().iter().map(|node| node.id).collect()
+        let mut ids = BTreeSet::new();
+        ids.extend(
+            self.nodes.read().values().filter_map(Weak::upgrade).filter(|node| node.is_active()).map(|node| node.id),
+        );
+        ids
     }
 
     /// The node that leads a partition now, and its replica.

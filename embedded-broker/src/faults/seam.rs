@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use ottla_protocol::ApiKey;
+use ottla_protocol::{ApiKey, messages::api_versions::ApiVersion};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -47,6 +47,19 @@ impl FaultHandle {
     /// Waits until [`hits`](Self::hits) is at least `count`.
     pub async fn wait_for_hits(&self, count: usize) {
         self.0.wait_until(|progress| progress.hits >= count).await;
+    }
+
+    /// Holds a request that the fault has taken, for as long as it says.
+    pub(crate) async fn verdict(&self, clock: &Clock) -> Verdict {
+        let Fault { delay, throttle, outcome, .. } = self.0.fault;
+        if let Some(delay) = delay {
+            tokio::select! {
+                biased;
+                () = self.0.wait_until(|progress| progress.released) => {}
+                () = clock.sleep(delay.as_millis().try_into().unwrap_or(i64::MAX)) => {}
+            }
+        }
+        Verdict { outcome, throttle_time_ms: throttle.unwrap_or_default().as_millis().try_into().unwrap_or(i32::MAX) }
     }
 }
 
@@ -109,9 +122,18 @@ impl FaultSeam {
     }
 
     /// Gives what is left of the versions at which an API could be served.
-    pub(crate) fn capped(&self) -> impl Fn(ApiKey, &RangeInclusive<i16>) -> RangeInclusive<i16> + use<> {
-        let caps = self.version_caps.lock().clone();
-        move |api, versions| *versions.start()..=*caps.get(&api).unwrap_or(&i16::MAX).min(versions.end())
+    pub(crate) fn capped(&self, api: ApiKey, versions: RangeInclusive<i16>) -> RangeInclusive<i16> {
+        *versions.start()..=*self.version_caps.lock().get(&api).unwrap_or(&i16::MAX).min(versions.end())
+    }
+
+    /// The same for a list of APIs, from which those go that have no version left.
+    pub(crate) fn cap_all(&self, apis: &mut Vec<ApiVersion>) {
+        if !self.version_caps.lock().is_empty() {
+            apis.retain_mut(|api| {
+                api.max_version = *self.capped(api.api_key, api.min_version..=api.max_version).end();
+                api.min_version <= api.max_version
+            });
+        }
     }
 
     pub(crate) fn hold_follower(&self, node_id: i32) {
@@ -134,20 +156,11 @@ impl FaultSeam {
         }
     }
 
-    /// Shows a request to the faults, and holds it for as long as one says.
-    pub(crate) async fn pass(&self, request: SeenRequest, clock: &Clock) -> Verdict {
+    /// Shows a request to the faults, and gives the one that takes it.
+    pub(crate) fn show(&self, request: SeenRequest) -> Option<FaultHandle> {
         let taker = self.taker(&request);
         self.history.note(request);
-        let Some(taker) = taker else { return Verdict::default() };
-        let Fault { delay, throttle, outcome, .. } = taker.fault;
-        if let Some(delay) = delay {
-            tokio::select! {
-                biased;
-                () = taker.wait_until(|progress| progress.released) => {}
-                () = clock.sleep(delay.as_millis().try_into().unwrap_or(i64::MAX)) => {}
-            }
-        }
-        Verdict { outcome, throttle_time_ms: throttle.unwrap_or_default().as_millis().try_into().unwrap_or(i32::MAX) }
+        taker.map(FaultHandle)
     }
 
     fn taker(&self, request: &SeenRequest) -> Option<Arc<Injected>> {

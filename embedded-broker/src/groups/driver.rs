@@ -14,7 +14,7 @@ use super::{
     turn::{Content, Reply, Waiting, Write},
 };
 use crate::{
-    clock::Clock,
+    clock::{Clock, Timer},
     controller::Controller,
     coordination::{self, Tenure},
     error::Refusal,
@@ -136,6 +136,8 @@ impl Driver {
         self.handle(|shard, turn| shard.drop_orphaned_offsets(turn, &controller.image())).await;
         self.handle(Shard::schedule_all).await;
         let mut retention_check_ms = self.clock.after(self.settings.offsets_retention_check_interval_ms);
+        let clock = self.clock.clone();
+        let mut timer = Timer::new(&clock);
         loop {
             let wake_at_ms = self.shard.wake_at_ms().unwrap_or(i64::MAX).min(retention_check_ms);
             let event = tokio::select! {
@@ -144,13 +146,15 @@ impl Driver {
                     Some(event) => Some(event),
                     None => return,
                 },
-                () = self.clock.sleep_until(wake_at_ms) => None,
+                () = timer.until(wake_at_ms) => None,
             };
             // Before the event, so that a steady stream of requests cannot hold a deadline off.
-            self.handle(Shard::expire).await;
-            if retention_check_ms <= self.clock.now_ms() {
-                self.handle(|shard, turn| shard.expire_offsets(turn)).await;
-                retention_check_ms = self.clock.after(self.settings.offsets_retention_check_interval_ms);
+            if wake_at_ms <= clock.now_ms() {
+                self.handle(Shard::expire).await;
+                if retention_check_ms <= clock.now_ms() {
+                    self.handle(|shard, turn| shard.expire_offsets(turn)).await;
+                    retention_check_ms = clock.after(self.settings.offsets_retention_check_interval_ms);
+                }
             }
             if let Some(event) = event {
                 self.handle(event).await;

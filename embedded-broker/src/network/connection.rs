@@ -2,19 +2,18 @@
 //!
 //! Whatever is wrong with a connection closes that connection alone.
 
-use std::{collections::VecDeque, io, net::IpAddr, pin::Pin};
+use std::{collections::VecDeque, io, net::IpAddr};
 
 use bytes::Bytes;
 use ottla_protocol::{
     frame::RequestHeader,
     wire::{Chunks, Wire, Writer},
 };
-use ottla_transport::{ByteStream, FrameError, FrameReader};
-use tokio::io::AsyncWriteExt;
+use ottla_transport::{ByteStream, FrameError, FrameReader, write_all};
 
 use super::{Route, Server};
 use crate::{
-    clock::Clock,
+    clock::{Clock, Timer},
     requests::{self, Answer, Call, Scratch},
     security::Session,
 };
@@ -119,33 +118,23 @@ impl Connection<'_> {
     }
 }
 
-/// Times a connection's waits for its peer. One timer serves them all, since setting one costs more than a small request.
+/// Times a connection's waits for its peer.
 struct Idleness<'a> {
     clock: &'a Clock,
     max_idle_ms: i64,
-    /// It rings when the present wait has been too long, or earlier.
-    timer: Pin<Box<dyn Future<Output = ()> + Send + 'a>>,
+    timer: Timer<'a>,
 }
 
 impl<'a> Idleness<'a> {
     fn new(clock: &'a Clock, max_idle_ms: i64) -> Self {
-        Self { clock, max_idle_ms, timer: Box::pin(clock.sleep_until(clock.after(max_idle_ms))) }
+        Self { clock, max_idle_ms, timer: Timer::new(clock) }
     }
 
     /// Ends after `connections.max.idle.ms`, or with an error at the deadline of a handshake.
     async fn or_deadline(&mut self, deadline_ms: i64) -> Result<(), String> {
         let idle_at_ms = self.clock.after(self.max_idle_ms);
-        if deadline_ms < idle_at_ms {
-            self.clock.sleep_until(deadline_ms).await;
-            return Err(TOO_SLOW.to_owned());
-        }
-        loop {
-            self.timer.as_mut().await;
-            self.timer = Box::pin(self.clock.sleep_until(idle_at_ms));
-            if self.clock.now_ms() >= idle_at_ms {
-                return Ok(());
-            }
-        }
+        self.timer.until(deadline_ms.min(idle_at_ms)).await;
+        if deadline_ms < idle_at_ms { Err(TOO_SLOW.to_owned()) } else { Ok(()) }
     }
 }
 
@@ -164,9 +153,7 @@ impl<S: ByteStream> Frames<S> {
     }
 
     async fn write(&mut self, mut frame: Chunks) -> io::Result<()> {
-        self.reader.get_mut().write_all_buf(&mut frame).await?;
-        // TLS keeps back what the socket did not take at once.
-        self.reader.get_mut().flush().await
+        write_all(self.reader.get_mut(), &mut frame).await
     }
 
     /// Waits until the peer has closed the stream, or ruined it. It is cancel-safe.

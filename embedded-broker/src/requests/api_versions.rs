@@ -12,20 +12,23 @@ use crate::transactions::Protocol;
 
 const TRANSACTION_VERSION: &str = "transaction.version";
 
-fn advertised(call: &Call<'_>) -> impl Iterator<Item = ApiVersion> {
-    let capped = call.node.faults.capped();
-    let served = SERVED.iter().map(move |(api_key, versions)| (*api_key, capped(*api_key, versions)));
-    served.filter(|(_, versions)| !versions.is_empty()).map(|(api_key, versions)| ApiVersion {
-        api_key,
-        // As Kafka does: librdkafka before 2.11.1 compresses only if Produce 0 is advertised (KAFKA-18659).
-        min_version: if api_key == ApiKey::PRODUCE { 0 } else { *versions.start() },
+fn advertised(call: &Call<'_>) -> Vec<ApiVersion> {
+    let mut apis = Vec::from_iter(SERVED.iter().map(|(api_key, versions)| ApiVersion {
+        api_key: *api_key,
+        min_version: *versions.start(),
         max_version: *versions.end(),
-    })
+    }));
+    call.node.faults.cap_all(&mut apis);
+    // As Kafka does: librdkafka before 2.11.1 compresses only if Produce 0 is advertised (KAFKA-18659).
+    if let Some(produce) = apis.iter_mut().find(|api| api.api_key == ApiKey::PRODUCE) {
+        produce.min_version = 0;
+    }
+    apis
 }
 
 /// The answer, in the layout of version 0, that tells a newer client which version to ask at.
 pub(super) fn too_new(call: &Call<'_>) -> ApiVersionsResponse {
-    let api_keys = advertised(call).filter(|api| api.api_key == ApiKey::API_VERSIONS).collect();
+    let api_keys = advertised(call).into_iter().filter(|api| api.api_key == ApiKey::API_VERSIONS).collect();
     ApiVersionsResponse { error_code: ErrorCode::UNSUPPORTED_VERSION, api_keys, ..Default::default() }
 }
 
@@ -45,7 +48,7 @@ impl Serve for ApiVersionsRequest {
         let (name, level) = (TRANSACTION_VERSION.to_owned(), call.node.transactions.protocol as i16);
         let (min_version, max_version) = (Protocol::One as i16, Protocol::Two as i16);
         ApiVersionsResponse {
-            api_keys: advertised(call).collect(),
+            api_keys: advertised(call),
             supported_features: vec![SupportedFeatureKey { name: name.clone(), min_version, max_version }],
             // Java ignores the features unless this is at least 0.
             finalized_features_epoch: 0,

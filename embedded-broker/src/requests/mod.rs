@@ -241,7 +241,7 @@ served! {
 
 async fn answer_as<R: guards::Guard>(mut call: Call<'_>, body: Bytes, faults: &FaultSeam) -> Result<Answer, String> {
     let &RequestHeader { api_key, api_version, correlation_id, .. } = call.header;
-    let versions = faults.capped()(api_key, &R::VERSIONS);
+    let versions = faults.capped(api_key, R::VERSIONS);
     if !versions.contains(&api_version) {
         return match api_key {
             ApiKey::API_VERSIONS => {
@@ -253,7 +253,12 @@ async fn answer_as<R: guards::Guard>(mut call: Call<'_>, body: Bytes, faults: &F
     let mut request: R =
         decode_request(body, api_version).map_err(|error| format!("{api_key} v{api_version}: {error}"))?;
     let (node, expanded) = (call.node, request.expand(&call));
-    let verdict = faults.pass(seen(&request, &call), &node.environment.clock).await;
+    let taker = faults.show(seen(&mut request.topics(), &call));
+    let verdict = match taker {
+        // Boxed, so that a request that meets no fault does not carry a timer.
+        Some(fault) => Box::pin(fault.verdict(&node.environment.clock)).await,
+        None => Default::default(),
+    };
     let unanswered = request.unanswered();
     let mut response = match verdict.outcome {
         Outcome::Disconnect => return Ok(Answer::Close),
@@ -273,12 +278,16 @@ async fn answer_as<R: guards::Guard>(mut call: Call<'_>, body: Bytes, faults: &F
     }
 }
 
-fn seen<R: Serve>(request: &R, call: &Call<'_>) -> SeenRequest {
-    let image = call.node.controller.image();
-    // No topic has a longer name, and the history is to hold many requests.
-    let by_name = |name: &str| (1..=249).contains(&name.len()).then(|| name.to_owned());
-    let name = |(name, id)| image.find("", Some(id)).map_or_else(|_| by_name(name), |topic| Some(topic.name.clone()));
-    let mut topics: Vec<_> = request.topics().filter_map(name).collect();
+/// Not generic, so that all APIs share its code.
+fn seen(named: &mut dyn Iterator<Item = (&str, Uuid)>, call: &Call<'_>) -> SeenRequest {
+    let mut topics = Vec::new();
+    for (name, id) in named {
+        match call.node.controller.image().find("", Some(id)) {
+            Ok(topic) => topics.push(topic.name.clone()),
+            // No topic has a longer name, and the history is to hold many requests.
+            Err(_) => topics.extend((1..=249).contains(&name.len()).then(|| name.to_owned())),
+        }
+    }
     topics.sort_unstable();
     topics.dedup();
     let RequestHeader { api_key: api, api_version: version, client_id, .. } = call.header.clone();
@@ -303,6 +312,8 @@ fn repeated<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> BTreeSet<T> {
 
 /// Drops all but the first of each item. Answering them all would let a small request ask for a huge response.
 fn keep_distinct<T, K: Ord>(items: &mut Vec<T>, key: impl Fn(&T) -> K) {
-    let mut seen = BTreeSet::new();
-    items.retain(|item| seen.insert(key(item)));
+    if items.len() > 1 {
+        let mut seen = BTreeSet::new();
+        items.retain(|item| seen.insert(key(item)));
+    }
 }

@@ -25,7 +25,7 @@ use crate::{
     Error, Result,
     metadata::{AnyBroker, Coordinator, Watch},
     net::{CallOptions, Pool},
-    time::Alarm,
+    time::{Alarm, Bell},
 };
 
 pub(super) struct GroupTask {
@@ -51,9 +51,10 @@ impl GroupTask {
     /// Runs until the consumer is closed or dropped, and its last commit and its leaving are done or given up.
     pub(super) async fn run(mut self) {
         let (mut membership, mut offsets): (InFlight, InFlight) = (None, None);
+        let mut bell = Bell::default();
         loop {
             let (snapshot, mut alarm) = (self.metadata.snapshot(), Alarm::default());
-            {
+            let concerns_fetcher = {
                 let (mut state, now) = (self.shared.state.lock(), Instant::now());
                 if self.member.tick(&mut state, &snapshot, now, &mut alarm) {
                     let dropped = [membership.take(), offsets.take()].into_iter().filter_map(|request| request?.0);
@@ -68,18 +69,22 @@ impl GroupTask {
                 if offsets.is_none() {
                     offsets = self.member.next_for_offsets(&state, now, &mut alarm).map(|request| self.start(request));
                 }
-            }
+                // Until the first assignment there is nothing to fetch.
+                state.rebalances > 0 || !state.assignment.cursors.is_empty()
+            };
             if self.member.awaits_topics() {
                 self.metadata.refresh();
             }
             self.shared.wake_application();
-            self.shared.fetcher.notify_one();
+            if concerns_fetcher {
+                self.shared.fetcher.notify_one();
+            }
             let reply = tokio::select! {
                 biased;
                 reply = reply_to(&mut membership) => reply,
                 reply = reply_to(&mut offsets) => reply,
                 () = self.shared.member.notified() => continue,
-                () = alarm.ring() => continue,
+                () = bell.ring(alarm) => continue,
             };
             self.member.on_reply(reply, &mut self.shared.state.lock(), Instant::now());
         }

@@ -27,6 +27,13 @@ impl Chunks {
         self.payloads.push_back((self.own.len(), payload));
     }
 
+    /// Puts `bytes` in the place of the own byte at `at`.
+    pub(super) fn widen(&mut self, at: usize, bytes: &[u8]) {
+        self.own.splice(at..=at, bytes.iter().copied());
+        let later = self.payloads.iter_mut().filter(|(position, _)| *position > at);
+        later.for_each(|(position, _)| *position += bytes.len() - 1);
+    }
+
     /// Adds `other` at the end, without a copy of its payloads.
     pub fn append(&mut self, other: Self) {
         if !self.has_remaining() {

@@ -97,16 +97,22 @@ impl Writer {
     /// Writes one tagged field. Tags must ascend.
     #[doc(hidden)]
     pub fn put_tagged(&mut self, tag: u32, value: &impl Wire) {
-        let mut field = Self::new(self.version, true);
-        value.encode(&mut field);
-        match field.finish() {
-            Ok(field) => {
-                self.put_unsigned_varint(tag);
-                self.put_unsigned_varint(field.remaining() as u32);
-                self.chunks.append(field);
-            }
-            Err(error) => self.error = Some(error),
+        // Its size comes first and is known last. One byte is left for it, which is nearly always enough.
+        self.put_unsigned_varint(tag);
+        let (at, before) = (self.chunks.own.len(), self.chunks.remaining());
+        self.put(&[0]);
+        value.encode(self);
+        self.finish_tagged(at, self.chunks.remaining() - before - 1);
+    }
+
+    fn finish_tagged(&mut self, at: usize, size: usize) {
+        if size < 0x80 {
+            self.chunks.own[at] = size as u8;
+            return;
         }
+        let mut varint = Self::new(self.version, true);
+        varint.put_unsigned_varint(size as u32);
+        self.chunks.widen(at, &varint.chunks.own);
     }
 
     /// The encoded bytes.

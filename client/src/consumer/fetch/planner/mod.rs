@@ -92,7 +92,7 @@ impl Planner {
         }
         let assignment = &mut state.assignment;
         let mut wanted = self.survey(assignment, snapshot, topics, now, &mut plan);
-        if self.abandon(&wanted.fetches, assignment, &mut plan) {
+        if !self.in_flight.fetches.is_empty() && self.abandon(&wanted.fetches, assignment, &mut plan) {
             wanted = self.survey(assignment, snapshot, topics, now, &mut plan);
         }
         let Asks { mut fetches, lookups, verifications } = wanted;
@@ -111,6 +111,9 @@ impl Planner {
         }
         self.full_since = None;
         plan.can_decode = !self.undecoded.is_empty();
+        if fetches.is_empty() {
+            return plan;
+        }
         // A fetch that started just before a lookup ended would park without that partition.
         let Asks { fetches: fetching, lookups, verifications } = &mut self.in_flight;
         fetches.retain(|node, _| {
@@ -253,10 +256,13 @@ fn launch<R>(
     assignment: &mut Assignment,
     request: impl Fn(&[Ask]) -> R,
 ) -> Vec<(i32, R)> {
+    if wanted.is_empty() {
+        return Vec::new();
+    }
     wanted.retain(|node, _| !in_flight.contains_key(node));
     wanted.values().for_each(|asks| set_busy(asks, true, assignment));
     let requests = wanted.iter().map(|(node, asks)| (*node, request(asks))).collect();
-    in_flight.append(&mut wanted);
+    in_flight.extend(wanted);
     requests
 }
 

@@ -129,3 +129,37 @@ impl Writer {
         Ok(chunks)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes_of(write: impl FnOnce(&mut Writer)) -> Bytes {
+        let mut writer = Writer::new(0, true);
+        write(&mut writer);
+        let mut chunks = writer.finish().unwrap();
+        chunks.copy_to_bytes(chunks.remaining())
+    }
+
+    #[test]
+    fn a_tagged_field_of_any_size_follows_its_size() {
+        let neighbour = Bytes::from(vec![1; SPLICE_BYTES]);
+        for length in [0, 126, 127, 128, SPLICE_BYTES - 1, SPLICE_BYTES, 20_000] {
+            let value = Bytes::from(vec![2; length]);
+            let field = bytes_of(|writer| value.encode(writer));
+            let expected = bytes_of(|writer| {
+                writer.put(&neighbour);
+                writer.put_unsigned_varint(7);
+                writer.put_unsigned_varint(field.len() as u32);
+                writer.put(&field);
+                writer.put(&neighbour);
+            });
+            let written = bytes_of(|writer| {
+                writer.put_shared(&neighbour);
+                writer.put_tagged(7, &value);
+                writer.put_shared(&neighbour);
+            });
+            assert!(written == expected, "a value of {length} bytes");
+        }
+    }
+}

@@ -127,4 +127,16 @@ mod tests {
             assert!(expected.contains(&wait.as_millis()), "{wait:?}");
         }
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_bell_rings_for_its_latest_alarm_alone() {
+        let (mut bell, second) = (Bell::default(), Duration::from_secs(1));
+        for (first, then) in [(1, Some(5)), (5, Some(1)), (1, Some(1)), (1, None)] {
+            let began = Instant::now();
+            let alarm = |seconds: Option<u32>| Alarm(seconds.map(|seconds| began + second * seconds));
+            assert!(tokio::time::timeout(second / 100, bell.ring(alarm(Some(first)))).await.is_err());
+            let rung = tokio::time::timeout(second * 60, bell.ring(alarm(then))).await;
+            assert_eq!(rung.ok().map(|()| began.elapsed()), then.map(|seconds| second * seconds));
+        }
+    }
 }

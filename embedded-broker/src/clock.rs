@@ -127,8 +127,10 @@ impl Clock {
 pub(crate) struct Timer<'a> {
     clock: &'a Clock,
     /// When it rings.
-    set: Option<(i64, Pin<Box<dyn Future<Output = ()> + Send + 'a>>)>,
+    set: Option<(i64, Sleep<'a>)>,
 }
+
+type Sleep<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
 
 impl<'a> Timer<'a> {
     pub(crate) fn new(clock: &'a Clock) -> Self {
@@ -182,6 +184,20 @@ mod tests {
         clock.sleep_until(deadline_ms).await;
         for now_ms in [clock.time_of_day_ms(), clock.wall().now_ms()] {
             assert!((5000..7000).contains(&(now_ms - before_ms)), "{} ms have passed", now_ms - before_ms);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timer_rings_at_its_latest_deadline_whichever_way_that_moved() {
+        let clock = Clock::new();
+        let mut timer = Timer::new(&clock);
+        for (first_ms, then_ms) in [(1000, 5000), (5000, 1000), (1000, 1000), (i64::MAX, 1000)] {
+            let before_ms = clock.now_ms();
+            let given_up = tokio::time::timeout(Duration::from_millis(10), timer.until(clock.after(first_ms)));
+            assert!(given_up.await.is_err());
+            let rung = tokio::time::timeout(Duration::from_secs(60), timer.until(before_ms + then_ms));
+            assert!(rung.await.is_ok());
+            assert_eq!(clock.now_ms() - before_ms, then_ms, "first set for {first_ms} ms");
         }
     }
 }

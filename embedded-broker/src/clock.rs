@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
     time::{Duration, Instant, SystemTime},
@@ -111,9 +111,11 @@ impl Clock {
         loop {
             let advanced = self.advanced.notified();
             let Ok(left_ms @ 1..) = u64::try_from(deadline_ms.saturating_sub(self.now_ms())) else { return };
-            let (mut advanced, mut sleep) = (pin!(advanced), pin!(tokio::time::sleep(Duration::from_millis(left_ms))));
-            poll_fn(|cx| if advanced.as_mut().poll(cx).is_ready() { Poll::Ready(()) } else { sleep.as_mut().poll(cx) })
-                .await;
+            tokio::select! {
+                biased;
+                () = advanced => {}
+                () = tokio::time::sleep(Duration::from_millis(left_ms)) => {}
+            }
         }
     }
 

@@ -24,7 +24,7 @@ impl Node {
     pub(crate) async fn ensure_internal_topic(&self, name: &str) -> Result<(), Refusal> {
         let is_missing = self.controller.image().topic(name).is_none();
         if let Some(topic) = is_missing.then(|| self.settings().coordinator_topic(name)).flatten() {
-            let created = Box::pin(self.controller.ensure_topic(topic)).await;
+            let created = self.controller.ensure_topic(topic).await;
             created.map_err(|cause| Refusal::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, cause))?;
         }
         Ok(())

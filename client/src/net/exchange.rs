@@ -184,14 +184,14 @@ impl Exchange {
             }
             let Poll::Ready(frame) = socket.frames.poll_next(cx) else { break };
             match frame {
-                Ok(Some(frame)) => pending.receive(frame, peer)?,
-                Ok(None) => Err(pending.hung_up(peer))?,
-                Err(FrameError::Io(cause)) => Err(pending.hung_up(peer).caused_by(cause))?,
+                Ok(Some(frame)) => pending.receive(frame, peer),
+                Ok(None) => Err(pending.hung_up(peer)),
+                Err(FrameError::Io(cause)) => Err(pending.hung_up(peer).caused_by(cause)),
                 Err(cause) => {
                     let message = format!("{} sent more than receive.message.max.bytes", peer.address);
-                    Err(Error::new(ErrorKind::Protocol, message).caused_by(cause))?;
+                    Err(Error::new(ErrorKind::Protocol, message).caused_by(cause))
                 }
-            }
+            }?;
         }
         // The timer only moves earlier. When it rings too early it is set again, which is far rarer than a call.
         let due = pending.deadline(peer).unwrap_or(pending.last_used + peer.config.max_idle);

@@ -190,6 +190,7 @@ impl Shared {
                 if accumulator.learn(&snapshot) {
                     accumulator.ledger.sender.notify_one();
                 }
+                drop(accumulator);
                 match snapshot.topics.get(topic) {
                     Some(Ok(metadata)) => return Ok(metadata.leaders.len() as i32),
                     Some(&Err(code)) if !code.is_retriable() && snapshot.round >= asked_round => {

@@ -43,11 +43,7 @@ impl Controller {
     }
 
     pub(crate) fn running_ids(&self) -> BTreeSet<i32> {
-        let mut ids = BTreeSet::new();
-        ids.extend(
-            self.nodes.read().values().filter_map(Weak::upgrade).filter(|node| node.is_active()).map(|node| node.id),
-        );
-        ids
+        self.running_nodes().iter().map(|node| node.id).collect()
     }
 
     /// The node that leads a partition now, and its replica.

@@ -85,7 +85,7 @@ async fn find(call: &Call<'_>, entry: &MetadataRequestTopic, creatable: &mut usi
     };
     let Some(new) = new.filter(|_| *creatable > 0 && settings.auto_create_topics) else { return found };
     *creatable = creatable.saturating_sub(settings.num_partitions as usize);
-    Box::pin(node.controller.ensure_topic(new)).await.map_err(|refusal| {
+    node.controller.ensure_topic(new).await.map_err(|refusal| {
         tracing::warn!("cannot create the topic {name} for a client that asked about it: {refusal}");
         refusal.code
     })

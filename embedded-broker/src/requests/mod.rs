@@ -280,9 +280,9 @@ async fn answer_as<R: guards::Guard>(mut call: Call<'_>, body: Bytes, faults: &F
 
 /// Not generic, so that all APIs share its code.
 fn seen(named: &mut dyn Iterator<Item = (&str, Uuid)>, call: &Call<'_>) -> SeenRequest {
-    let mut topics = Vec::new();
+    let (image, mut topics) = (call.node.controller.image(), Vec::new());
     for (name, id) in named {
-        match call.node.controller.image().find("", Some(id)) {
+        match image.find("", Some(id)) {
             Ok(topic) => topics.push(topic.name.clone()),
             // No topic has a longer name, and the history is to hold many requests.
             Err(_) => topics.extend((1..=249).contains(&name.len()).then(|| name.to_owned())),

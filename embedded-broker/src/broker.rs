@@ -44,7 +44,7 @@ impl Shared {
 
     pub(crate) fn serve(&self, node: Arc<Node>) {
         let room = Arc::new(Semaphore::new(node.settings().max_connections.min(Semaphore::MAX_PERMITS)));
-        self.listeners.serve(&Server { node, faults: self.plan.faults.clone(), security: self.security.clone(), room });
+        self.listeners.serve(&Server { node, security: self.security.clone(), room });
     }
 
     fn adopt(&self, slot: &mut Option<Cluster>, cluster: Cluster) {

@@ -3,8 +3,11 @@
 use std::{
     future::poll_fn,
     pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    task::{Context, Poll, Wake, Waker, ready},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -128,11 +131,27 @@ impl Clock {
 /// set again only for an earlier deadline, or after it has rung.
 pub(crate) struct Timer<'a> {
     clock: &'a Clock,
-    /// When it rings.
-    set: Option<(i64, Sleep<'a>)>,
+    set: Option<Set<'a>>,
 }
 
-type Sleep<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
+struct Set<'a> {
+    at_ms: i64,
+    sleep: Pin<Box<dyn Future<Output = ()> + Send + 'a>>,
+    relay: Arc<Relay>,
+}
+
+/// Passes a sleep's wake-ups on to its task, so that the task's other wake-ups need not poll the sleep.
+struct Relay {
+    is_woken: AtomicBool,
+    task: Waker,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.is_woken.store(true, SeqCst);
+        self.task.wake_by_ref();
+    }
+}
 
 impl<'a> Timer<'a> {
     pub(crate) fn new(clock: &'a Clock) -> Self {
@@ -144,12 +163,18 @@ impl<'a> Timer<'a> {
         poll_fn(move |cx| self.poll_until(deadline_ms, cx))
     }
 
-    fn poll_until(&mut self, deadline_ms: i64, cx: &mut Context<'_>) -> Poll<()> {
+    pub(crate) fn poll_until(&mut self, deadline_ms: i64, cx: &mut Context<'_>) -> Poll<()> {
         loop {
-            self.set.take_if(|(at_ms, _)| deadline_ms < *at_ms);
-            let (at_ms, sleep) =
-                self.set.get_or_insert_with(|| (deadline_ms, Box::pin(self.clock.sleep_until(deadline_ms))));
-            ready!(sleep.as_mut().poll(cx));
+            self.set.take_if(|set| deadline_ms < set.at_ms || !set.relay.task.will_wake(cx.waker()));
+            let Set { at_ms, sleep, relay } = self.set.get_or_insert_with(|| Set {
+                at_ms: deadline_ms,
+                sleep: Box::pin(self.clock.sleep_until(deadline_ms)),
+                relay: Arc::new(Relay { is_woken: AtomicBool::new(true), task: cx.waker().clone() }),
+            });
+            if !relay.is_woken.swap(false, SeqCst) {
+                return Poll::Pending;
+            }
+            ready!(sleep.as_mut().poll(&mut Context::from_waker(&relay.clone().into())));
             let is_due = *at_ms == deadline_ms;
             self.set = None;
             if is_due {

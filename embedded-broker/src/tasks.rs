@@ -1,6 +1,6 @@
 //! The owner of a running broker's tasks.
 
-use std::sync::Arc;
+use std::{pin::Pin, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -35,14 +35,20 @@ impl Tasks {
         Self(Arc::new(Mutex::new(Some(Running { runtime, set: JoinSet::new(), first_panic: None }))))
     }
 
-    /// Does nothing once the set has been stopped.
-    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        if let Some(running) = &mut *self.0.lock() {
-            while let Some(outcome) = running.set.try_join_next() {
-                running.note(outcome);
-            }
-            running.set.spawn_on(task, &running.runtime);
+    /// Does nothing once the set has been stopped. Gives whether it was still running.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> bool {
+        self.spawn_boxed(Box::pin(task))
+    }
+
+    /// Tokio copies a task several times as it starts, and has a copy of its own code for each type of task.
+    #[inline(never)]
+    fn spawn_boxed(&self, task: Pin<Box<dyn Future<Output = ()> + Send>>) -> bool {
+        let Some(running) = &mut *self.0.lock() else { return false };
+        while let Some(outcome) = running.set.try_join_next() {
+            running.note(outcome);
         }
+        running.set.spawn_on(task, &running.runtime);
+        true
     }
 
     /// Runs `work` as one of these tasks, so that cancelling the caller cannot leave it half done. `None` if it was

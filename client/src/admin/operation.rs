@@ -91,7 +91,12 @@ impl Operation {
     pub(super) async fn coordinator(&self, group: &str) -> Result<BrokerDescription> {
         let found = self.client.0.brokers.clone().coordinator(Coordinated::Group(group.to_owned()));
         let found = self.in_time(found).await.map_err(|error| error.possibly_written(false))?;
-        Ok(BrokerDescription { id: found.node, host: found.address.host, port: found.address.port, rack: None })
+        Ok(BrokerDescription {
+            id: found.node,
+            host: found.address.host.to_string(),
+            port: found.address.port,
+            rack: None,
+        })
     }
 
     /// Gives each broker its share of the items, all at once. A broker that fails fails only its share.

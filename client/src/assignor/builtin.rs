@@ -1,6 +1,6 @@
 //! The assignors that Kafka's clients have in common.
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
 use ottla_assignors::Topic;
@@ -120,7 +120,7 @@ fn sticky(group: &Group, claim_of: impl Fn(&Member) -> (i32, Cow<'_, [TopicParti
     claims.sort_by_key(|(_, (generation, _))| *generation);
     for (member, (_, partitions)) in claims {
         for partition in partitions.iter() {
-            let topic = table.indexes.get(partition.topic()).map(|&index| &mut table.topics[index]);
+            let topic = group.topics.find_index(partition.topic()).ok().map(|index| &mut table.topics[index]);
             let seat = topic.and_then(|topic| topic.owners.get_mut(usize::try_from(partition.partition()).ok()?));
             seat.into_iter().for_each(|owner| *owner = Some(member));
         }
@@ -131,18 +131,19 @@ fn sticky(group: &Group, claim_of: impl Fn(&Member) -> (i32, Cow<'_, [TopicParti
 /// A group with indexes in place of names.
 struct Table<'a> {
     group: &'a Group,
-    indexes: HashMap<&'a str, usize>,
     topics: Vec<Topic>,
 }
 
 impl<'a> Table<'a> {
     fn of(group: &'a Group) -> Self {
-        let indexes: HashMap<_, _> = group.topics().enumerate().map(|(index, (name, _))| (name, index)).collect();
         let mut topics: Vec<_> = group.topics().map(|(_, count)| Topic::new(count as usize)).collect();
         for (index, member) in group.members().iter().enumerate() {
-            member.topics().filter_map(|name| indexes.get(name)).for_each(|&topic| topics[topic].subscribe(index));
+            member
+                .topics()
+                .flat_map(|name| group.topics.find_index(name))
+                .for_each(|topic| topics[topic].subscribe(index));
         }
-        Self { group, indexes, topics }
+        Self { group, topics }
     }
 
     fn solved(mut self, assign: impl FnOnce(&mut [Topic])) -> Plan {

@@ -1,11 +1,12 @@
 //! What an assignor decides, and the checks on it that keep a partition from having two owners.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use bytes::Bytes;
+use litemap::LiteMap;
 use ottla_protocol::{TopicPartition, messages::consumer_protocol::TopicPartitions};
 
 use super::Group;
@@ -49,8 +50,8 @@ impl Plan {
 
     /// Says what is wrong with the plan, if anything is.
     pub(crate) fn check(&self, group: &Group) -> Result<(), String> {
-        let members: HashMap<_, _> = group.members().iter().map(|member| (member.id(), member)).collect();
-        let mut given = HashSet::new();
+        let members: LiteMap<_, _> = group.members().iter().map(|member| (member.id(), member)).collect();
+        let mut given = BTreeSet::new();
         for (id, share) in &self.shares {
             let member = members.get(id.as_str()).ok_or_else(|| format!("{id:?} is not a member"))?;
             for partition in &share.partitions {

@@ -20,7 +20,7 @@ use crate::{
     Client, GroupProtocol, IsolationLevel, OffsetReset, Result,
     assignor::{AnyAssignor, Assignor},
     settings::{self, Config, ConsumerConfig, Role, Settings, setting_methods},
-    task::OwnedTask,
+    task::{self, OwnedTask},
     telemetry::Meter,
 };
 
@@ -153,17 +153,21 @@ impl ConsumerBuilder {
         });
         let Shared { config, network, .. } = &*shared;
         let metadata = parts.metadata.watch(network.auto_create_topics, shared.fetcher.clone());
-        let fetcher = Fetcher::new(shared.clone(), read, metadata, self.client.new_pool(network));
+        let mut fetcher = Fetcher::new(shared.clone(), read, metadata, self.client.new_pool(network));
         if let Some(group) = config.group.clone() {
             // A topic that only a pattern asks for must not come back when it is deleted.
             let creates = network.auto_create_topics && subscription.patterns.is_empty();
             let metadata = parts.metadata.watch(creates, shared.member.clone());
             let member = Member::new(group, subscription, &metadata, config.clone(), network);
             let (brokers, pool) = (parts.brokers.clone(), self.client.new_pool(network));
+            let mut group = GroupTask { shared: shared.clone(), member, metadata, brokers, pool };
             // The task outlives the consumer only to commit and leave, and by no more than the deadline for closing.
-            tokio::spawn(GroupTask { shared: shared.clone(), member, metadata, brokers, pool }.run());
+            task::spawn(Box::pin(async move { group.run().await }));
         }
-        Ok(Consumer { _fetcher: OwnedTask::spawn(fetcher.run()), handle: ConsumerHandle { shared } })
+        Ok(Consumer {
+            _fetcher: OwnedTask::spawn(async move { fetcher.run().await }),
+            handle: ConsumerHandle { shared },
+        })
     }
 
     /// Notes what is wrong with what is to be read.

@@ -62,6 +62,9 @@ impl AnyBroker {
     /// The first address that accepts a connection. It tries each once.
     async fn reachable(&self) -> Result<Address> {
         let mut waiting = self.addresses.lock().candidates().into_iter();
+        if let [only] = waiting.as_slice() {
+            return self.pool.connect(only).await.map(|_| only.clone());
+        }
         let mut attempts = FuturesUnordered::new();
         let mut failures: Vec<Error> = Vec::new();
         let is_refusal = |error: &Error| error.kind() == ErrorKind::Authentication;

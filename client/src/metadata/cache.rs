@@ -3,12 +3,9 @@
 //! A topic that is newly watched is looked up at once. Any other request for a refresh waits for a backoff, which
 //! grows while refreshes bring nothing new, so that clients cannot storm a cluster that is in trouble.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use litemap::LiteMap;
 use ottla_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponse};
 use tokio::{sync::Notify, time::Instant};
 
@@ -18,6 +15,9 @@ use crate::{
     settings::NetworkConfig,
     time::{Alarm, Backoff},
 };
+
+/// For this long after an answer, asking again would tell next to nothing new.
+const RECENT: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 struct Watcher {
@@ -37,7 +37,7 @@ enum Need {
 #[derive(Debug)]
 pub(super) struct Cache {
     snapshot: Arc<Snapshot>,
-    watchers: BTreeMap<u64, Watcher>,
+    watchers: LiteMap<u64, Watcher>,
     last_watcher_id: u64,
     started_rounds: u64,
     need: Need,
@@ -52,7 +52,7 @@ impl Cache {
     pub(super) fn new(config: &NetworkConfig) -> Self {
         Self {
             snapshot: Arc::default(),
-            watchers: BTreeMap::new(),
+            watchers: LiteMap::new(),
             last_watcher_id: 0,
             started_rounds: 0,
             need: Need::WhenOld,
@@ -90,11 +90,31 @@ impl Cache {
                 self.need = Need::AtOnce;
             }
         }
+        self.next_round()
+    }
+
+    /// Has a watcher watch just `topics`, and gives the round to wait for. That is the last one if it is no earlier than
+    /// `since`, has only just ended, and found them all.
+    pub(super) fn describe(&mut self, id: u64, topics: BTreeSet<Arc<str>>, since: Option<u64>, now: Instant) -> u64 {
+        let round = self.snapshot.round;
+        let is_recent = since.is_some_and(|since| since <= round)
+            && round == self.started_rounds
+            && !self.is_wanted()
+            && self.old_at.is_some_and(|at| now + self.max_age < at + RECENT)
+            && topics.iter().all(|topic| self.snapshot.topic(topic).is_some());
+        if let Some(watcher) = self.watchers.get_mut(&id) {
+            watcher.topics = topics;
+        }
+        if is_recent { round } else { self.refresh_at_once() }
+    }
+
+    /// The round that will start next.
+    pub(super) fn next_round(&self) -> u64 {
         self.started_rounds + 1
     }
 
     pub(super) fn watch_all(&mut self, id: u64) -> u64 {
-        self.watchers.entry(id).and_modify(|watcher| watcher.wants_all = true);
+        self.watchers.get_mut(&id).into_iter().for_each(|watcher| watcher.wants_all = true);
         self.refresh_at_once()
     }
 
@@ -107,12 +127,17 @@ impl Cache {
 
     pub(super) fn refresh_soon(&mut self) -> u64 {
         self.need = self.need.max(Need::Soon);
-        self.started_rounds + 1
+        self.next_round()
     }
 
     pub(super) fn refresh_at_once(&mut self) -> u64 {
         self.need = Need::AtOnce;
-        self.started_rounds + 1
+        self.next_round()
+    }
+
+    /// Whether someone has asked for a refresh that has not started.
+    pub(super) fn is_wanted(&self) -> bool {
+        self.need != Need::WhenOld
     }
 
     /// The requests of a refresh, if one is due.
@@ -131,21 +156,32 @@ impl Cache {
         self.need = Need::WhenOld;
         self.started_rounds += 1;
 
-        // Auto-creation is asked for per request, and one watcher's wish must not create another's topics.
-        let mut wanted: BTreeMap<_, bool> = BTreeMap::new();
+        let mut wanted = Vec::new();
         for watcher in self.watchers.values() {
-            watcher.topics.iter().for_each(|topic| *wanted.entry(topic).or_default() |= watcher.create);
+            wanted.extend(watcher.topics.iter().map(|topic| (&**topic, watcher.create)));
         }
-        let request = |create: bool| {
-            let names = wanted.iter().filter(|(_, wish)| create == **wish).map(|(name, _)| Some(name.to_string()));
-            let topics = names.map(|name| MetadataRequestTopic { name, ..Default::default() }).collect();
-            MetadataRequest { topics: Some(topics), allow_auto_topic_creation: create, ..Default::default() }
-        };
-        let wants_all = self.watchers.values().any(|watcher| watcher.wants_all);
-        let all = wants_all.then(|| MetadataRequest { topics: None, ..Default::default() });
-        let wants_none = wanted.is_empty() && !wants_all;
-        let needed = |create: &bool| wanted.values().any(|wish| wish == create) || (wants_none && *create);
-        Some([true, false].into_iter().filter(needed).map(request).chain(all).collect())
+        // A topic is created if any of its watchers wishes that.
+        wanted.sort_unstable_by_key(|&(topic, create)| (topic, !create));
+        wanted.dedup_by_key(|(topic, _)| *topic);
+        // Auto-creation is asked for per request, and one watcher's wish must not create another's topics.
+        let (mut creating, mut others) = (Vec::new(), Vec::new());
+        for (name, create) in wanted {
+            let topics = if create { &mut creating } else { &mut others };
+            topics.push(MetadataRequestTopic { name: Some(name.to_owned()), ..Default::default() });
+        }
+        let request =
+            |topics, create| MetadataRequest { topics, allow_auto_topic_creation: create, ..Default::default() };
+        let (wants_all, mut requests) = (self.watchers.values().any(|watcher| watcher.wants_all), Vec::new());
+        if !creating.is_empty() || (others.is_empty() && !wants_all) {
+            requests.push(request(Some(creating), true));
+        }
+        if !others.is_empty() {
+            requests.push(request(Some(others), false));
+        }
+        if wants_all {
+            requests.push(MetadataRequest { topics: None, ..Default::default() });
+        }
+        Some(requests)
     }
 
     pub(super) fn finish_round(&mut self, responses: Result<Vec<MetadataResponse>>, now: Instant) {

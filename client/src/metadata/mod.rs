@@ -57,8 +57,11 @@ impl Metadata {
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Cache) -> T) -> T {
-        let result = change(&mut self.shared.cache.lock());
-        self.shared.refresh_wanted.notify_one();
+        let mut cache = self.shared.cache.lock();
+        let result = change(&mut cache);
+        if cache.is_wanted() {
+            self.shared.refresh_wanted.notify_one();
+        }
         result
     }
 }
@@ -117,9 +120,15 @@ impl Watch {
         self.metadata.change(Cache::refresh_soon)
     }
 
-    /// Asks for a refresh with no backoff, which only an event outside this client should cause.
-    pub(crate) fn refresh_at_once(&self) -> u64 {
-        self.metadata.change(Cache::refresh_at_once)
+    /// The round that will start next.
+    pub(crate) fn next_round(&self) -> u64 {
+        self.metadata.shared.cache.lock().next_round()
+    }
+
+    /// Watches just these topics, and gives the round that shows them as they are now. With `since`, a round from that one
+    /// on will do if it has only just ended. A refresh has no backoff, so only an event outside this client should cause it.
+    pub(crate) fn describe(&self, topics: BTreeSet<Arc<str>>, since: Option<u64>) -> u64 {
+        self.metadata.change(|cache| cache.describe(self.id, topics, since, Instant::now()))
     }
 
     /// Waits for a snapshot of `round` or later, however many attempts that takes.

@@ -8,6 +8,8 @@ use ottla_protocol::{
 };
 use ottla_transport::Address;
 
+use crate::net::ByNode;
+
 /// The broker that leads a partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Leader {
@@ -43,7 +45,7 @@ pub(crate) struct Snapshot {
     pub(crate) round: u64,
     /// Rises with every refresh, and with hints between them.
     pub(crate) revision: u64,
-    pub(crate) brokers: BTreeMap<i32, Address>,
+    pub(crate) brokers: ByNode<Address>,
     pub(crate) topics: BTreeMap<Arc<str>, Result<Arc<Topic>, ErrorCode>>,
 }
 
@@ -75,7 +77,9 @@ impl Snapshot {
     /// The snapshot that follows this one.
     pub(super) fn next(&self, round: u64, responses: &[MetadataResponse]) -> Self {
         let mut next = Self { round, revision: self.revision + 1, ..Self::default() };
-        responses.iter().for_each(|response| next.brokers.extend(brokers_of(response)));
+        for (node, address) in responses.iter().flat_map(brokers_of) {
+            next.brokers.insert(node, address);
+        }
         for topic in responses.iter().flat_map(|response| &response.topics) {
             let Some(name) = topic.name.as_deref() else { continue };
             next.topics.insert(name.into(), merge(self.topic(name), topic, &next.brokers));
@@ -105,7 +109,7 @@ impl Snapshot {
 fn merge(
     known: Option<&Arc<Topic>>,
     described: &MetadataResponseTopic,
-    brokers: &BTreeMap<i32, Address>,
+    brokers: &ByNode<Address>,
 ) -> Result<Arc<Topic>, ErrorCode> {
     let mut topic = match described.error_code {
         ErrorCode::NONE if !described.partitions.is_empty() => newest(known, described),

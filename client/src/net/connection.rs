@@ -1,15 +1,23 @@
 //! The handle to one open connection: typed requests in, typed responses out.
 
 use std::{
+    future::poll_fn,
+    ops::RangeInclusive,
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicI32, Ordering},
     },
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::Bytes;
-use ottla_protocol::frame::{self, Request, Response};
+use ottla_protocol::{
+    ApiKey,
+    frame::{self, Request, Response},
+    wire::{Chunks, DecodeError, EncodeError},
+};
 use ottla_transport::{Address, Connector};
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
@@ -109,53 +117,85 @@ impl Connection {
         request: &R,
         options: CallOptions,
     ) -> impl Future<Output = Result<R::Response>> + Send + use<R> {
-        let (queued, peer) = (self.queue(request, options), self.peer.clone());
-        async move {
-            let (version, reply) = queued?;
-            let Some(frame) = reply.await.unwrap_or_else(|_| Err(peer.closed().possibly_written(true)))? else {
-                return Ok(R::Response::default());
+        let encode = |version, id, client_id: &str| frame::encode_request(request, version, id, client_id);
+        let mut reply = Reply { queued: self.queue(R::KEY, R::VERSIONS, &encode, options), peer: self.peer.clone() };
+        poll_fn(move |cx| {
+            let Some((frame, version)) = ready!(reply.poll_frame(cx))? else {
+                return Poll::Ready(Ok(R::Response::default()));
             };
-            let response = frame::decode_response::<R>(frame, version).map_err(|cause| {
-                let message = format!("{} sent a malformed {} response", peer.address, R::KEY);
-                Error::new(ErrorKind::Protocol, message).caused_by(cause).possibly_written(true)
-            })?;
+            let response =
+                frame::decode_response::<R>(frame, version).map_err(|it| reply.peer.malformed(R::KEY, it))?;
             if let Ok(throttle_ms @ 1..) = u64::try_from(response.throttle_time_ms()) {
-                tracing::debug!(server.address = peer.address.host, throttle_ms, "the broker throttles this client");
-                *peer.throttled_until.lock() = Instant::now() + Duration::from_millis(throttle_ms);
+                reply.peer.throttle(throttle_ms);
             }
-            Ok(response)
-        }
+            Poll::Ready(Ok(response))
+        })
     }
 
-    fn queue<R: Request>(
+    /// Not generic, so that all APIs share its code.
+    #[inline(never)]
+    fn queue(
         &self,
-        request: &R,
+        key: ApiKey,
+        versions: RangeInclusive<i16>,
+        encode: &dyn Fn(i16, i32, &str) -> Result<Chunks, EncodeError>,
         options: CallOptions,
-    ) -> Result<(i16, oneshot::Receiver<Result<Option<Bytes>>>)> {
+    ) -> Result<(Receipt, i16)> {
         let Peer { address, config, .. } = &*self.peer;
-        let version = self.versions.choose::<R>(options.max_version).ok_or_else(|| {
-            let message =
-                format!("{address} speaks no version of {} that Ottla does: it needs Kafka 2.8 or later", R::KEY);
+        let version = self.versions.choose_of(key, versions, options.max_version).ok_or_else(|| {
+            let message = format!("{address} speaks no version of {key} that Ottla does: it needs Kafka 2.8 or later");
             Error::new(ErrorKind::Protocol, message)
         })?;
         let correlation_id = self.last_correlation_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
-        let frame = frame::encode_request(request, version, correlation_id, &config.client_id)
-            .map_err(|cause| Error::new(ErrorKind::InvalidInput, format!("cannot send {}", R::KEY)).caused_by(cause))?;
-        let (reply, receiver) = oneshot::channel();
+        let frame = encode(version, correlation_id, &config.client_id)
+            .map_err(|cause| Error::new(ErrorKind::InvalidInput, format!("cannot send {key}")).caused_by(cause))?;
+        let (reply, receipt) = oneshot::channel();
         let call = Call {
-            key: R::KEY,
+            key,
             correlation_id: options.expects_reply.then_some(correlation_id),
             frame,
             queued: Instant::now(),
             parks_for: options.parks_for,
             reply,
         };
-        if self.calls.send(call) { Ok((version, receiver)) } else { Err(self.peer.closed()) }
+        if self.calls.send(call) { Ok((receipt, version)) } else { Err(self.peer.closed()) }
+    }
+}
+
+type Receipt = oneshot::Receiver<Result<Option<Bytes>>>;
+
+/// The wait for one response.
+struct Reply {
+    /// With the version that the request was sent at.
+    queued: Result<(Receipt, i16)>,
+    peer: Arc<Peer>,
+}
+
+impl Reply {
+    /// Gives the frame and its version, or `None` for a request that gets no response.
+    #[inline(never)]
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<(Bytes, i16)>>> {
+        let (receipt, version) = self.queued.as_mut().map_err(|error| error.clone())?;
+        let answer = ready!(Pin::new(receipt).poll(cx));
+        let frame = answer.unwrap_or_else(|_| Err(self.peer.closed().possibly_written(true)))?;
+        Poll::Ready(Ok(frame.map(|frame| (frame, *version))))
     }
 }
 
 impl Peer {
     pub(super) fn closed(&self) -> Error {
         Error::new(ErrorKind::Connection, format!("the connection to {} closed", self.address))
+    }
+
+    #[cold]
+    fn malformed(&self, key: ApiKey, cause: DecodeError) -> Error {
+        let message = format!("{} sent a malformed {key} response", self.address);
+        Error::new(ErrorKind::Protocol, message).caused_by(cause).possibly_written(true)
+    }
+
+    #[cold]
+    fn throttle(&self, throttle_ms: u64) {
+        tracing::debug!(server.address = &*self.address.host, throttle_ms, "the broker throttles this client");
+        *self.throttled_until.lock() = Instant::now() + Duration::from_millis(throttle_ms);
     }
 }

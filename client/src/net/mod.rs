@@ -16,6 +16,9 @@ pub(crate) use pool::Pool;
 
 use ottla_protocol::Uuid;
 
+/// Something for each broker, in the order of their ids. A sorted list is far less code to run than a tree.
+pub(crate) type ByNode<T> = litemap::LiteMap<i32, T>;
+
 /// Whether a response's topic is the requested one. It carries an id or a name, according to its version.
 pub(crate) fn is_same_topic((name, id): (&str, Uuid), (answered_name, answered_id): (&str, Uuid)) -> bool {
     if answered_id.is_zero() { name == answered_name } else { id == answered_id }

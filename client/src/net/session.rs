@@ -44,7 +44,7 @@ impl Session {
         self.after_tiny.fail(Instant::now());
         if self.after_tiny.failures() > 1 && self.after_tiny.failures().is_power_of_two() {
             tracing::warn!(
-                server.address = peer.address.host,
+                server.address = &*peer.address.host,
                 server.port = peer.address.port,
                 "sessions last only {lifetime:?}, which slows every request: the token may be about to expire"
             );

@@ -34,7 +34,7 @@ impl Attempt {
             messaging.destination.partition.id = %partition.partition(),
             messaging.batch.message_count = batch.record_count,
             messaging.kafka.offset = Empty,
-            server.address = to.host,
+            server.address = &*to.host,
             server.port = to.port,
         );
         Self {

@@ -1,9 +1,6 @@
 //! The sender's state: every partition's pipeline, and the making of requests from them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use ottla_protocol::{TopicPartition, Uuid, compression::Compressor, means_stale_metadata};
@@ -21,6 +18,7 @@ use super::{
 };
 use crate::{
     Error, Result,
+    net::ByNode,
     settings::ProducerConfig,
     telemetry::Meter,
     time::{Alarm, Backoff},
@@ -39,8 +37,8 @@ pub(super) struct Node {
 #[derive(Debug, Default)]
 pub(super) struct Plan {
     /// By node, the batches whose turn it is, in the order of their partitions.
-    pub(super) requests: BTreeMap<i32, Vec<Candidate>>,
-    pub(super) connect_to: BTreeSet<i32>,
+    pub(super) requests: ByNode<Vec<Candidate>>,
+    pub(super) connect_to: ByNode<()>,
     pub(super) needs_metadata: bool,
     /// Topics that have been idle for `metadata.max.idle.ms`.
     pub(super) forgotten: Vec<Arc<str>>,
@@ -59,14 +57,14 @@ pub(super) struct Dispatcher {
     backoff: Backoff,
     compressor: Compressor,
     topics: BTreeMap<Arc<str>, TopicPipelines>,
-    pub(super) nodes: BTreeMap<i32, Node>,
+    pub(super) nodes: ByNode<Node>,
     pub(super) identities: Identities,
 }
 
 impl Dispatcher {
     pub(super) fn new(config: Arc<ProducerConfig>, backoff: Backoff, compressor: Compressor) -> Self {
         let identities = Identities::new(backoff.clone());
-        Self { config, backoff, compressor, topics: BTreeMap::new(), nodes: BTreeMap::new(), identities }
+        Self { config, backoff, compressor, topics: BTreeMap::new(), nodes: ByNode::new(), identities }
     }
 
     /// Fails what has expired, and takes the batches of at most one request per broker out of the accumulator.
@@ -111,6 +109,9 @@ impl Dispatcher {
 
     /// Fills each broker's request up to `max.request.size`, oldest batch first so that no partition starves.
     fn select(&mut self, mut candidates: Vec<Candidate>, accumulator: &mut Accumulator, plan: &mut Plan) {
+        if candidates.is_empty() {
+            return;
+        }
         candidates.sort_by_key(|candidate| (candidate.node, candidate.created));
         let mut room_bytes = 0;
         for candidate in candidates {
@@ -131,7 +132,7 @@ impl Dispatcher {
             }
             request.push(candidate);
         }
-        plan.requests.values_mut().for_each(|request| request.sort_by(|a, b| a.partition.cmp(&b.partition)));
+        plan.requests.iter_mut().for_each(|(_, request)| request.sort_by(|a, b| a.partition.cmp(&b.partition)));
     }
 
     /// Numbers and seals the batches of a planned request. This compresses, so it runs outside the lock.

@@ -1,13 +1,13 @@
 //! The task that does a producer's IO, as its dispatcher decides.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     future::poll_fn,
     sync::Arc,
     task::{Context, Poll},
 };
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, future::BoxFuture};
 use ottla_protocol::messages::{init_producer_id::InitProducerIdResponse, produce::ProduceResponse};
 use tokio::{sync::Notify, time::Instant};
 
@@ -21,7 +21,8 @@ use super::{
 use crate::{
     Error, ErrorKind, Result,
     metadata::{AnyBroker, Snapshot},
-    net::{Connection, Pool},
+    net::{ByNode, Connection, Pool},
+    task::Errands,
     time::{Alarm, Bell},
 };
 
@@ -47,8 +48,8 @@ pub(super) struct Sender {
     pool: Pool,
     brokers: AnyBroker,
     timeout_ms: i32,
-    lanes: BTreeMap<i32, Lane>,
-    errands: FuturesUnordered<BoxFuture<'static, Event>>,
+    lanes: ByNode<Lane>,
+    errands: Errands<Event>,
 }
 
 impl Sender {
@@ -59,10 +60,10 @@ impl Sender {
         brokers: AnyBroker,
         timeout_ms: i32,
     ) -> Self {
-        Self { shared, dispatcher, pool, brokers, timeout_ms, lanes: BTreeMap::new(), errands: FuturesUnordered::new() }
+        Self { shared, dispatcher, pool, brokers, timeout_ms, lanes: ByNode::new(), errands: Errands::default() }
     }
 
-    pub(super) async fn run(mut self, wake: Arc<Notify>) {
+    pub(super) async fn run(&mut self, wake: Arc<Notify>) {
         let mut bell = Bell::default();
         while let Some((plan, snapshot)) = self.plan() {
             let (alarm, has_requests) = (plan.alarm, !plan.requests.is_empty());
@@ -159,7 +160,7 @@ impl Sender {
         if plan.needs_metadata {
             self.shared.metadata.refresh();
         }
-        for node in plan.connect_to {
+        for (node, ()) in plan.connect_to {
             let lane = self.lanes.entry(node).or_default();
             // The old connection's failures are taken in first, or a later batch could overtake them.
             if let (false, true, Some(address)) =
@@ -196,10 +197,7 @@ impl Sender {
                 return Poll::Ready(Event::Reply(node, cargo, response));
             }
         }
-        match self.errands.poll_next_unpin(cx) {
-            Poll::Ready(Some(event)) => Poll::Ready(event),
-            _ => Poll::Pending,
-        }
+        self.errands.poll_next(cx)
     }
 
     fn handle(&mut self, event: Event) {

@@ -1,6 +1,6 @@
 //! One pass over every partition: failing the batches that have run out of time, and finding those that can go.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 use tokio::time::Instant;
@@ -13,7 +13,7 @@ use super::{
     pipeline::{Books, Pipeline, Turn},
     transaction::Machine,
 };
-use crate::{Error, ErrorKind, metadata::Topic};
+use crate::{Error, ErrorKind, metadata::Topic, net::ByNode};
 
 /// A batch that could go now.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ pub(super) struct Candidate {
 
 pub(super) struct Survey<'a> {
     pub(super) books: Books<'a>,
-    pub(super) nodes: &'a BTreeMap<i32, Node>,
+    pub(super) nodes: &'a ByNode<Node>,
     pub(super) transactions: Option<&'a mut Machine>,
     pub(super) now: Instant,
     /// The buffer is full or the producer is closing, so nothing lingers.
@@ -186,7 +186,7 @@ impl Survey<'_> {
     ) {
         let (config, now, alarm) = (self.books.config, self.now, &mut self.plan.alarm);
         let Some(&Node { open_from: Some(open_from), in_flight, .. }) = self.nodes.get(&node) else {
-            self.plan.connect_to.insert(node);
+            self.plan.connect_to.insert(node, ());
             return;
         };
         let identity = self.books.identities.current;

@@ -1,6 +1,6 @@
 //! Requests and responses as whole frames: a length, a header and a body.
 
-use std::{fmt::Debug, ops::RangeInclusive};
+use std::{fmt::Debug, ops::RangeInclusive, sync::Arc};
 
 use bytes::Bytes;
 
@@ -8,6 +8,8 @@ use crate::{
     ApiKey,
     wire::{Chunks, DecodeError, EncodeError, Reader, Wire, Writer},
 };
+
+const HEADER: &&str = &"the header";
 
 /// The body of a request, which stands for its whole API.
 pub trait Request: Wire + Default + Debug + Send + Sync + 'static {
@@ -77,23 +79,25 @@ pub struct RequestHeader {
     /// Echoed by the response.
     pub correlation_id: i32,
     /// The `client.id` setting.
-    pub client_id: Option<String>,
+    pub client_id: Option<Arc<str>>,
 }
 
 impl RequestHeader {
     /// Splits a frame, without its length, into the header and the rest for [`decode_request`].
     pub fn decode(frame: Bytes) -> Result<(Self, Bytes), DecodeError> {
+        Self::decode_after(frame, None)
+    }
+
+    /// The same on a connection whose last request had this client id, which the next nearly always shares.
+    pub fn decode_after(frame: Bytes, last_id: Option<Arc<str>>) -> Result<(Self, Bytes), DecodeError> {
         let mut reader = Reader::new(frame, 0, false);
-        let mut read = || {
-            Ok(Self {
-                api_key: Wire::decode(&mut reader)?,
-                api_version: Wire::decode(&mut reader)?,
-                correlation_id: Wire::decode(&mut reader)?,
-                client_id: Wire::decode(&mut reader)?,
-            })
+        let header = Self {
+            api_key: reader.field(HEADER),
+            api_version: reader.field(HEADER),
+            correlation_id: reader.field(HEADER),
+            client_id: reader.length(true).map(|length| reader.shared_string(length, last_id)),
         };
-        let header = read().map_err(|error: DecodeError| error.in_field("the request header"))?;
-        Ok((header, reader.into_rest()))
+        reader.check().map(|()| (header, reader.into_rest()))
     }
 }
 
@@ -104,25 +108,29 @@ pub fn encode_request<R: Request>(
     correlation_id: i32,
     client_id: &str,
 ) -> Result<Chunks, EncodeError> {
+    let mut writer = begin_request(R::KEY, version, version >= R::FLEXIBLE_FROM, correlation_id, client_id);
+    request.encode(&mut writer);
+    writer.finish_frame()
+}
+
+#[inline(never)]
+fn begin_request(key: ApiKey, version: i16, flexible: bool, correlation_id: i32, client_id: &str) -> Writer {
     // The client id keeps its old form in flexible versions, so that any broker can read it.
     let mut writer = Writer::frame(version, false);
-    R::KEY.encode(&mut writer);
+    key.encode(&mut writer);
     version.encode(&mut writer);
     correlation_id.encode(&mut writer);
     writer.put_length(Some(client_id.len()), true);
     writer.put(client_id.as_bytes());
-    if version >= R::FLEXIBLE_FROM {
-        writer.set_flexible(true);
-        writer.put_tag_count(0);
-    }
-    request.encode(&mut writer);
-    writer.finish_frame()
+    writer.set_flexible(flexible);
+    writer.put_tag_count(0);
+    writer
 }
 
 /// Decodes what follows a [`RequestHeader`].
 pub fn decode_request<R: Request>(rest: Bytes, version: i16) -> Result<R, DecodeError> {
     let mut reader = Reader::new(rest, version, version >= R::FLEXIBLE_FROM);
-    reader.tagged_fields(|_, _| Ok(()))?;
+    reader.skip_tags(HEADER);
     R::decode(&mut reader)
 }
 
@@ -154,9 +162,9 @@ pub fn response_correlation_id(frame: &[u8]) -> Option<i32> {
 /// Decodes the response to an `R` from a frame without its length.
 pub fn decode_response<R: Request>(frame: Bytes, version: i16) -> Result<R::Response, DecodeError> {
     let mut reader = Reader::new(frame, version, version >= R::FLEXIBLE_FROM);
-    let _correlation_id = i32::decode(&mut reader)?;
+    let _correlation_id: i32 = reader.field(HEADER);
     if response_header_has_tags::<R>(version) {
-        reader.tagged_fields(|_, _| Ok(()))?;
+        reader.skip_tags(HEADER);
     }
     R::Response::decode(&mut reader)
 }

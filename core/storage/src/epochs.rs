@@ -1,5 +1,7 @@
 //! The offset at which each leader epoch starts (KIP-101). Epochs and offsets both rise from one entry to the next.
 
+use std::fmt::Write;
+
 use crate::{
     Result, checkpoint,
     error::Expected,
@@ -41,7 +43,8 @@ impl Epochs {
 
     pub(crate) fn save(&mut self, folder: &mut Folder) -> Result<()> {
         if self.unsaved {
-            let text = checkpoint::format(self.starts.iter().map(|(epoch, offset)| format!("{epoch} {offset}")));
+            let text =
+                checkpoint::format(self.starts.iter(), |text, (epoch, offset)| writeln!(text, "{epoch} {offset}"));
             folder.replace(Name::LeaderEpochs, text.as_bytes())?;
             self.unsaved = false;
         }

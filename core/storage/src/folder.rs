@@ -133,8 +133,10 @@ impl Folder {
     }
 
     pub(crate) fn changed(&mut self, name: Name) {
-        self.changes += 1;
-        self.unsynced.insert(name, self.changes);
+        if !self.fs.is_volatile() {
+            self.changes += 1;
+            self.unsynced.insert(name, self.changes);
+        }
     }
 
     pub(crate) fn open(&self, name: Name) -> Result<Option<Box<dyn File>>> {

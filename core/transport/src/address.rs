@@ -1,6 +1,6 @@
 //! `host:port`, as people and Kafka's settings write it.
 
-use std::{fmt, net::SocketAddr, str::FromStr};
+use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc};
 
 const DEFAULT_PORT: u16 = 9092;
 
@@ -8,15 +8,15 @@ const DEFAULT_PORT: u16 = 9092;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     /// An IPv6 address has no brackets here.
-    pub host: String,
+    pub host: Arc<str>,
     /// The TCP port.
     pub port: u16,
 }
 
 impl Address {
     /// The address with this host and port.
-    pub fn new(host: impl Into<String>, port: u16) -> Self {
-        Self { host: host.into(), port }
+    pub fn new(host: impl AsRef<str>, port: u16) -> Self {
+        Self { host: host.as_ref().into(), port }
     }
 
     /// Parses addresses that are separated by commas. There must be at least one.
@@ -56,7 +56,7 @@ impl FromStr for Address {
             }
             None => rest.split_at(rest.find(':').unwrap_or(rest.len())),
         };
-        if host.is_empty() || !host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:%".contains(c)) {
+        if host.is_empty() || !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte)) {
             return Err(invalid("the host is missing or has a character that host names cannot have"));
         }
         let port = match port {

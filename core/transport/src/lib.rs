@@ -14,4 +14,4 @@ pub use clock::WallClock;
 pub use connector::{ByteStream, Connector, TcpConnector};
 pub use endpoint::{Endpoint, EndpointParts};
 pub use framing::{FrameError, FrameReader, poll_write_some, write_all};
-pub use memory::{MemoryListener, MemoryNetwork};
+pub use memory::MemoryNetwork;

@@ -1,21 +1,22 @@
 //! A network of in-memory pipes, which carry the same bytes as TCP would.
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{collections::BTreeMap, fmt, io, sync::Arc};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::{io::DuplexStream, sync::mpsc};
+use tokio::io::DuplexStream;
 
 use crate::{Address, ByteStream, Connector};
 
 /// How far a writer may run ahead of its reader. A pipe allocates only what it comes to hold.
 const PIPE_BYTES: usize = 512 << 10;
-const BACKLOG: usize = 128;
+
+type Accept = dyn Fn(DuplexStream) -> bool + Send + Sync;
 
 /// A private network. Clones are the same network, and it outlives its listeners, so a broker can restart in it.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct MemoryNetwork {
-    listeners: Arc<Mutex<BTreeMap<Address, mpsc::Sender<DuplexStream>>>>,
+    listeners: Arc<Mutex<BTreeMap<Address, Arc<Accept>>>>,
 }
 
 impl MemoryNetwork {
@@ -24,35 +25,28 @@ impl MemoryNetwork {
         Self::default()
     }
 
-    /// Listens at `address` until the listener is dropped. It takes the place of any earlier listener there.
-    pub fn listen(&self, address: Address) -> MemoryListener {
-        let (sender, incoming) = mpsc::channel(BACKLOG);
-        self.listeners.lock().insert(address, sender);
-        MemoryListener { incoming }
+    /// Gives each pipe that is opened to `address` to `accept`, which says whether it took it. It takes the place of any
+    /// earlier listener there, and lasts as long as the network, so it should not keep its server alive.
+    pub fn listen(&self, address: Address, accept: impl Fn(DuplexStream) -> bool + Send + Sync + 'static) {
+        self.listeners.lock().insert(address, Arc::new(accept));
+    }
+}
+
+impl fmt::Debug for MemoryNetwork {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryNetwork").finish_non_exhaustive()
     }
 }
 
 #[async_trait]
 impl Connector for MemoryNetwork {
     async fn connect(&self, host: &str, port: u16) -> io::Result<Box<dyn ByteStream>> {
-        let refused = || io::Error::new(io::ErrorKind::ConnectionRefused, "the embedded broker is not running");
-        let listener = self.listeners.lock().get(&Address::new(host, port)).cloned().ok_or_else(refused)?;
+        let accept = self.listeners.lock().get(&Address::new(host, port)).cloned();
         let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
-        listener.send(theirs).await.map_err(|_| refused())?;
-        Ok(Box::new(ours))
-    }
-}
-
-/// Accepts the pipes opened to one address of a [`MemoryNetwork`].
-#[derive(Debug)]
-pub struct MemoryListener {
-    incoming: mpsc::Receiver<DuplexStream>,
-}
-
-impl MemoryListener {
-    /// The next pipe, or `None` once this listener has been replaced. It is cancel-safe.
-    pub async fn accept(&mut self) -> Option<DuplexStream> {
-        self.incoming.recv().await
+        match accept.is_some_and(|accept| accept(theirs)) {
+            true => Ok(Box::new(ours)),
+            false => Err(io::Error::new(io::ErrorKind::ConnectionRefused, "the embedded broker is not running")),
+        }
     }
 }
 
@@ -65,12 +59,13 @@ mod tests {
     #[tokio::test]
     async fn an_address_refuses_while_nobody_listens_and_works_again_afterwards() {
         let network = MemoryNetwork::new();
-        drop(network.listen(Address::new("node", 1)));
+        network.listen(Address::new("node", 1), |_| false);
         let refusal = network.connect("node", 1).await.err().unwrap();
         assert_eq!(refusal.kind(), io::ErrorKind::ConnectionRefused);
 
-        let mut listener = network.listen(Address::new("node", 1));
+        let (sender, accepted) = std::sync::mpsc::channel();
+        network.listen(Address::new("node", 1), move |pipe| sender.send(pipe).is_ok());
         network.connect("node", 1).await.unwrap().write_u8(7).await.unwrap();
-        assert_eq!(listener.accept().await.unwrap().read_u8().await.unwrap(), 7);
+        assert_eq!(accepted.try_recv().unwrap().read_u8().await.unwrap(), 7);
     }
 }

@@ -44,8 +44,9 @@ impl Topic {
     }
 
     pub(super) fn record(&self) -> Record {
-        let Self { id, name, settings, partitions } = self.clone();
-        Record::Topic(TopicRecord { id, name, settings: to_records(&settings), partitions })
+        let Self { id, name, settings, partitions } = self;
+        let (name, partitions) = (name.clone(), partitions.clone());
+        Record::Topic(TopicRecord { id: *id, name, settings: to_records(settings), partitions })
     }
 }
 

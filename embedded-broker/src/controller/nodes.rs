@@ -35,7 +35,13 @@ impl Controller {
     }
 
     pub(crate) fn running_nodes(&self) -> Vec<Arc<Node>> {
-        self.nodes.read().values().filter_map(Weak::upgrade).filter(|node| node.is_active()).collect()
+        let mut running = Vec::new();
+        self.for_each_running(|node| running.push(node));
+        running
+    }
+
+    pub(crate) fn for_each_running(&self, visit: impl FnMut(Arc<Node>)) {
+        self.nodes.read().values().filter_map(Weak::upgrade).filter(|node| node.is_active()).for_each(visit);
     }
 
     pub(crate) fn running_node(&self, node_id: i32) -> Option<Arc<Node>> {

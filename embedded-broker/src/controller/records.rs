@@ -169,7 +169,9 @@ pub(super) fn to_records(values: &Values) -> Vec<SettingRecord> {
 }
 
 pub(super) fn to_values(records: Vec<SettingRecord>) -> Values {
-    records.into_iter().map(|record| (record.name, record.value)).collect()
+    let mut values = Values::new();
+    values.extend(records.into_iter().map(|record| (record.name, record.value)));
+    values
 }
 
 #[cfg(test)]

@@ -115,7 +115,10 @@ impl Controller {
 
     /// Places new partitions, of which the first is led from this place in the ring.
     fn place(&self, image: &Image, placement: Placement, first: usize) -> Result<Vec<Arc<Partition>>, Refusal> {
-        let running = self.running_ids();
+        let (mut up, mut down) = (Vec::new(), Vec::new());
+        for &id in &self.ring {
+            if self.running_node(id).is_some() { up.push(id) } else { down.push(id) }
+        }
         // The lists repeat until there are enough.
         let (count, lists) = match placement {
             Placement::Manual(lists) => {
@@ -134,21 +137,26 @@ impl Controller {
                     return Err(bad_factor(replication_factor, self.ring.len()));
                 }
                 // As in Kafka, a node that is down gets a replica only where the others are too few.
-                let (up, down): (Vec<i32>, Vec<i32>) = self.ring.iter().partition(|id| running.contains(id));
                 let replicas = |index: usize| {
                     let (before, from) = up.split_at(index % up.len().max(1));
-                    from.iter().chain(before).chain(&down).copied().take(copies).collect()
+                    let mut replicas = [from, before, &down].concat();
+                    replicas.truncate(copies);
+                    replicas
                 };
                 (count, (first..first + count.min(up.len().max(1))).map(replicas).collect())
             }
         };
-        let partition = |replicas: Vec<i32>| {
-            let in_sync: Vec<i32> = replicas.iter().copied().filter(|id| running.contains(id)).collect();
+        let mut partitions = Vec::with_capacity(count);
+        for replicas in lists {
+            let mut in_sync = replicas.clone();
+            in_sync.retain(|id| up.contains(id));
             let leader = *in_sync.first().ok_or_else(|| bad_assignment(format!("none of {replicas:?} is running")))?;
-            Ok(Arc::new(Partition { leader, in_sync, replicas, ..Default::default() }))
-        };
-        let distinct: Vec<_> = lists.into_iter().map(partition).collect::<Result<_, Refusal>>()?;
-        Ok(distinct.iter().cycle().take(count).cloned().collect())
+            partitions.push(Arc::new(Partition { leader, in_sync, replicas, ..Default::default() }));
+        }
+        for repeated in 0..count - partitions.len() {
+            partitions.push(partitions[repeated].clone());
+        }
+        Ok(partitions)
     }
 }
 

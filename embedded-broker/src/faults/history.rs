@@ -1,6 +1,6 @@
 //! The requests that a broker has seen lately.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use ottla_protocol::ApiKey;
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ pub struct SeenRequest {
     pub(crate) api: ApiKey,
     pub(crate) version: i16,
     pub(crate) node_id: i32,
-    pub(crate) client_id: Option<String>,
+    pub(crate) client_id: Option<Arc<str>>,
     pub(crate) topics: Vec<String>,
 }
 
@@ -46,7 +46,7 @@ impl SeenRequest {
 
     fn bytes(&self) -> usize {
         let texts = self.topics.iter().map(|topic| size_of::<String>() + topic.len());
-        size_of::<Self>() + self.client_id.as_ref().map_or(0, String::len) + texts.sum::<usize>()
+        size_of::<Self>() + self.client_id().map_or(0, str::len) + texts.sum::<usize>()
     }
 }
 

@@ -170,7 +170,7 @@ impl FaultSeam {
         for injected in faults.iter() {
             let fault = &injected.fault;
             let matches = fault.api.is_none_or(|api| api == request.api)
-                && (fault.client_id.is_none() || fault.client_id == request.client_id)
+                && (fault.client_id.is_none() || fault.client_id.as_deref() == request.client_id())
                 && fault.node_id.is_none_or(|id| id == request.node_id)
                 && fault.topic.as_ref().is_none_or(|topic| request.topics.contains(topic));
             if matches && fault.only_counts() {

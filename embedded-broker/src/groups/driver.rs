@@ -130,7 +130,7 @@ struct Driver {
 }
 
 impl Driver {
-    async fn run(mut self, mut events: mpsc::Receiver<Event>) {
+    async fn run(&mut self, mut events: mpsc::Receiver<Event>) {
         let controller = self.controller.clone();
         // A crash may have come between a topic's deletion and that of its offsets.
         self.handle(|shard, turn| shard.drop_orphaned_offsets(turn, &controller.image())).await;

@@ -2,7 +2,15 @@
 //!
 //! Whatever is wrong with a connection closes that connection alone.
 
-use std::{collections::VecDeque, io, net::IpAddr};
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    io,
+    net::IpAddr,
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
 
 use bytes::Bytes;
 use ottla_protocol::{
@@ -47,9 +55,9 @@ async fn open(stream: impl ByteStream, peer: &Peer, server: &Server) -> Result<(
         () = node.environment.clock.sleep_until(deadline_ms) => return Err(TOO_SLOW.to_owned()),
     };
     let max_request_bytes = node.settings().max_request_bytes;
-    let frames = Frames { reader: FrameReader::new(stream, max_request_bytes), ahead: VecDeque::new() };
+    let frames = Frames { reader: FrameReader::new(stream, max_request_bytes), ahead: VecDeque::new(), ahead_bytes: 0 };
     let (session, scratch) = (Session::new(gate.clone(), certified, deadline_ms), Scratch::new(max_request_bytes));
-    Connection { frames, peer, server, session, scratch }.answer_all(max_request_bytes).await
+    Connection { frames, peer, server, session, scratch, client_id: None }.answer_all(max_request_bytes).await
 }
 
 struct Connection<'a> {
@@ -58,10 +66,12 @@ struct Connection<'a> {
     server: &'a Server,
     session: Session,
     scratch: Scratch,
+    /// That of the last request.
+    client_id: Option<Arc<str>>,
 }
 
 impl Connection<'_> {
-    async fn answer_all(mut self, max_request_bytes: usize) -> Result<(), String> {
+    async fn answer_all(&mut self, max_request_bytes: usize) -> Result<(), String> {
         let clock = &self.server.node.environment.clock;
         let max_idle_ms = self.server.node.settings().max_idle_ms;
         let mut idleness = Idleness::new(clock, max_idle_ms);
@@ -73,10 +83,9 @@ impl Connection<'_> {
             if limits.is_some() && deadline_ms <= clock.now_ms() {
                 return Err(TOO_SLOW.to_owned());
             }
-            let frame = tokio::select! {
-                biased;
-                frame = self.frames.next() => frame,
-                outcome = idleness.or_deadline(deadline_ms) => return outcome,
+            let frame = match idleness.bound(deadline_ms, |cx| self.frames.poll_next(cx)).await {
+                Ok(frame) => frame,
+                Err(outcome) => return outcome,
             };
             let frame = match frame {
                 Ok(Some(frame)) => frame,
@@ -87,18 +96,20 @@ impl Connection<'_> {
             match self.answer(frame).await? {
                 Answer::Nothing => {}
                 Answer::Close => return Ok(()),
-                Answer::Frame(frame) => tokio::select! {
-                    biased;
-                    written = self.frames.write(frame) => if written.is_err() { return Ok(()) },
-                    outcome = idleness.or_deadline(deadline_ms) => return outcome,
-                },
+                Answer::Frame(mut frame) => {
+                    match idleness.bound(deadline_ms, |cx| self.frames.poll_write(&mut frame, cx)).await {
+                        Ok(Ok(())) => {}
+                        Ok(Err(_)) => return Ok(()),
+                        Err(outcome) => return outcome,
+                    }
+                }
             }
             self.session.check()?;
         }
     }
 
     async fn answer(&mut self, frame: Bytes) -> Result<Answer, String> {
-        let Self { frames, peer, server: Server { node, faults, security, .. }, session, scratch } = self;
+        let Self { frames, peer, server: Server { node, security, .. }, session, scratch, client_id } = self;
         if session.expects_bare_message() {
             let (answer, _) = Box::pin(session.step(&frame, node)).await.map_err(|refusal| refusal.to_string())?;
             // Bytes are written with their length first, which makes them a frame.
@@ -106,15 +117,17 @@ impl Connection<'_> {
             Bytes::from(answer).encode(&mut writer);
             return writer.finish().map(Answer::Frame).map_err(|error| error.to_string());
         }
-        let (header, body) = RequestHeader::decode(frame).map_err(|error| error.to_string())?;
+        let (header, body) = RequestHeader::decode_after(frame, client_id.take()).map_err(|error| error.to_string())?;
+        client_id.clone_from(&header.client_id);
         session.admit(header.api_key, node)?;
         let call = Call { node, peer, header: &header, scratch, security, session };
-        tokio::select! {
-            biased;
-            answer = requests::answer(call, body, faults) => answer,
+        let mut answer = pin!(requests::answer(call, body));
+        poll_fn(|cx| match answer.as_mut().poll(cx) {
             // Any other request runs to its end, so that a write is never left half done.
-            () = frames.ended(), if requests::may_park(header.api_key) => Ok(Answer::Close),
-        }
+            Poll::Pending if requests::may_park(header.api_key) => frames.poll_ended(cx).map(|()| Ok(Answer::Close)),
+            answer => answer,
+        })
+        .await
     }
 }
 
@@ -130,45 +143,54 @@ impl<'a> Idleness<'a> {
         Self { clock, max_idle_ms, timer: Timer::new(clock) }
     }
 
-    /// Ends after `connections.max.idle.ms`, or with an error at the deadline of a handshake.
-    async fn or_deadline(&mut self, deadline_ms: i64) -> Result<(), String> {
-        let idle_at_ms = self.clock.after(self.max_idle_ms);
-        self.timer.until(deadline_ms.min(idle_at_ms)).await;
-        if deadline_ms < idle_at_ms { Err(TOO_SLOW.to_owned()) } else { Ok(()) }
+    /// Polls `wait` to its end. Or else gives the connection's outcome: none of its fault after
+    /// `connections.max.idle.ms`, and an error at the deadline of a handshake.
+    fn bound<T>(
+        &mut self,
+        deadline_ms: i64,
+        mut wait: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> impl Future<Output = Result<T, Result<(), String>>> {
+        let mut idle_at_ms = None;
+        poll_fn(move |cx| {
+            if let Poll::Ready(outcome) = wait(cx) {
+                return Poll::Ready(Ok(outcome));
+            }
+            let idle_at_ms = *idle_at_ms.get_or_insert_with(|| self.clock.after(self.max_idle_ms));
+            ready!(self.timer.poll_until(deadline_ms.min(idle_at_ms), cx));
+            Poll::Ready(Err(if deadline_ms < idle_at_ms { Err(TOO_SLOW.to_owned()) } else { Ok(()) }))
+        })
     }
 }
 
 struct Frames<S> {
     reader: FrameReader<S>,
-    /// Frames that arrived behind a parked request.
+    /// Frames that arrived behind a parked request, and what they cost.
     ahead: VecDeque<Bytes>,
+    ahead_bytes: usize,
+}
+
+fn cost(frame: &Bytes) -> usize {
+    frame.len() + size_of::<Bytes>()
 }
 
 impl<S: ByteStream> Frames<S> {
-    async fn next(&mut self) -> Result<Option<Bytes>, FrameError> {
-        match self.ahead.pop_front() {
-            Some(frame) => Ok(Some(frame)),
-            None => self.reader.next().await,
-        }
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, FrameError>> {
+        let Some(frame) = self.ahead.pop_front() else { return self.reader.poll_next(cx) };
+        self.ahead_bytes -= cost(&frame);
+        Poll::Ready(Ok(Some(frame)))
     }
 
-    async fn write(&mut self, mut frame: Chunks) -> io::Result<()> {
-        write_all(self.reader.get_mut(), &mut frame).await
+    fn poll_write(&mut self, frame: &mut Chunks, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        pin!(write_all(self.reader.get_mut(), frame)).poll(cx)
     }
 
-    /// Waits until the peer has closed the stream, or ruined it. It is cancel-safe.
-    async fn ended(&mut self) {
-        let cost = |frame: &Bytes| frame.len() + size_of::<Bytes>();
-        let mut held_bytes: usize = self.ahead.iter().map(cost).sum();
-        while held_bytes < READ_AHEAD_BYTES {
-            match self.reader.next().await {
-                Ok(Some(frame)) => {
-                    held_bytes += cost(&frame);
-                    self.ahead.push_back(frame);
-                }
-                Ok(None) | Err(_) => return,
-            }
+    /// Ready once the peer has closed the stream, or ruined it.
+    fn poll_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while self.ahead_bytes < READ_AHEAD_BYTES {
+            let Ok(Some(frame)) = ready!(self.reader.poll_next(cx)) else { return Poll::Ready(()) };
+            self.ahead_bytes += cost(&frame);
+            self.ahead.push_back(frame);
         }
-        std::future::pending().await
+        Poll::Pending
     }
 }

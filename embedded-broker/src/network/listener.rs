@@ -31,7 +31,7 @@ pub(crate) struct Listeners {
 
 #[derive(Debug, Clone)]
 struct Addresses {
-    memory_port: u16,
+    in_memory: Address,
     /// In the order of the `listeners` setting, which is the same on every node.
     tcp: Vec<Arc<Socket>>,
 }
@@ -69,16 +69,10 @@ impl Route {
     pub(crate) fn address_of(&self, node_id: i32) -> Option<Address> {
         let nodes = self.listeners.nodes.read();
         let addresses = nodes.get(&node_id)?;
-        let Some((index, dialled)) = self.tcp else { return Some(addresses.in_memory()) };
+        let Some((index, dialled)) = self.tcp else { return Some(addresses.in_memory.clone()) };
         let socket = &addresses.tcp[index];
         // The address that the client dialled works for it even when we are bound to every interface.
         Some(socket.advertised.clone().unwrap_or_else(|| SocketAddr::new(dialled, socket.bound.port()).into()))
-    }
-}
-
-impl Addresses {
-    fn in_memory(&self) -> Address {
-        Address::new(MEMORY_HOST, self.memory_port)
     }
 }
 
@@ -91,7 +85,7 @@ impl Listeners {
             for listener in settings {
                 tcp.push(Socket::bind(&listener.bind, listener.advertised.as_ref(), rank).await?);
             }
-            nodes.insert(node_id, Addresses { memory_port: FIRST_MEMORY_PORT + rank, tcp });
+            nodes.insert(node_id, Addresses { in_memory: Address::new(MEMORY_HOST, FIRST_MEMORY_PORT + rank), tcp });
         }
         Ok(Arc::new(Self { network: MemoryNetwork::new(), nodes: RwLock::new(nodes) }))
     }
@@ -110,7 +104,7 @@ impl Listeners {
 
     /// Each node's address in the in-memory network, separated by commas.
     pub(crate) fn in_memory(&self) -> String {
-        self.nodes.read().values().map(|addresses| addresses.in_memory().to_string()).collect::<Vec<_>>().join(",")
+        self.nodes.read().values().map(|addresses| addresses.in_memory.to_string()).collect::<Vec<_>>().join(",")
     }
 
     /// Where a client on this machine reaches each node's first TCP listener, if they have one.
@@ -160,9 +154,9 @@ impl Listeners {
             tcp.push(Socket::bind(&SocketAddr::new(old.bound.ip(), 0).into(), advertised.as_ref(), 0).await?);
         }
         let mut nodes = self.nodes.write();
-        let last_port = nodes.values().map(|addresses| addresses.memory_port).max().unwrap_or_default();
+        let last_port = nodes.values().map(|addresses| addresses.in_memory.port).max().unwrap_or_default();
         let memory_port = last_port.checked_add(1).ok_or_else(|| Error::new(ErrorKind::Listen, "no port is left"))?;
-        nodes.insert(node_id, Addresses { memory_port, tcp });
+        nodes.insert(node_id, Addresses { in_memory: Address::new(MEMORY_HOST, memory_port), tcp });
         Ok(())
     }
 
@@ -180,14 +174,18 @@ impl Listeners {
         for (index, socket) in addresses.tcp.iter().enumerate() {
             tasks.spawn(self.clone().accept_all(index, socket.clone(), server.clone()));
         }
-        let (mut listener, listeners, server) =
-            (self.network.listen(addresses.in_memory()), self.clone(), server.clone());
-        tasks.spawn(async move {
-            while let Some(pipe) = listener.accept().await {
-                let route = Route { listeners: listeners.clone(), tcp: None };
-                let peer = Peer { host: Ipv4Addr::LOCALHOST.into(), route };
-                server.node.environment.tasks.spawn(connection::serve(pipe, peer, server.clone()));
-            }
+        // An endpoint may outlive the broker, and must not keep it in memory.
+        let (listeners, node) = (Arc::downgrade(self), Arc::downgrade(&server.node));
+        let (security, room) = (Arc::downgrade(&server.security), server.room.clone());
+        self.network.listen(addresses.in_memory, move |pipe| {
+            let (Some(listeners), Some(node), Some(security)) =
+                (listeners.upgrade(), node.upgrade(), security.upgrade())
+            else {
+                return false;
+            };
+            let peer = Peer { host: Ipv4Addr::LOCALHOST.into(), route: Route { listeners, tcp: None } };
+            let server = Server { node: node.clone(), security, room: room.clone() };
+            node.environment.tasks.spawn(connection::serve(pipe, peer, server))
         });
     }
 
@@ -228,7 +226,7 @@ impl Socket {
         };
         let (bind, mut advertised) = (shifted(bind)?, advertised.map(shifted).transpose()?);
         let failed = |cause| cannot_listen(&bind, cause);
-        let listener = TcpListener::bind((bind.host.as_str(), bind.port)).await.map_err(failed)?;
+        let listener = TcpListener::bind((&*bind.host, bind.port)).await.map_err(failed)?;
         let bound = listener.local_addr().map_err(failed)?;
         if bind.host.parse::<IpAddr>().is_err() {
             advertised.get_or_insert(Address::new(&bind.host, 0));

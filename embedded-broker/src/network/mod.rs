@@ -12,13 +12,12 @@ pub(crate) use connection::Peer;
 pub(crate) use listener::MEMORY_HOST;
 pub(crate) use listener::{Listeners, Route};
 
-use crate::{faults::FaultSeam, node::Node, security::Security};
+use crate::{node::Node, security::Security};
 
 /// What a connection is served by.
 #[derive(Debug, Clone)]
 pub(crate) struct Server {
     pub(crate) node: Arc<Node>,
-    pub(crate) faults: Arc<FaultSeam>,
     pub(crate) security: Arc<Security>,
     /// A permit for each further connection that `max.connections` allows.
     pub(crate) room: Arc<Semaphore>,

@@ -7,14 +7,9 @@ use crate::{error::Refusal, settings::NodeSettings};
 
 pub(super) fn start(node: &Arc<Node>) {
     let tasks = &node.environment.tasks;
-    tasks.spawn(retain(node.clone()));
-    tasks.spawn(expire_producers(node.clone()));
-    tasks.spawn(remove_deleted_logs(node.clone()));
+    tasks.spawn(look_after_logs(node.clone()));
     if node.settings().node_count > 1 {
         tasks.spawn(keep_in_sync(node.clone()));
-    }
-    if node.settings().cleaner_enabled {
-        tasks.spawn(compact(node.clone()));
     }
     if node.environment.is_on_disk() {
         tasks.spawn(checkpoint(node.clone()));
@@ -54,6 +49,11 @@ impl Node {
     }
 }
 
+/// They share a task, and none waits for another.
+async fn look_after_logs(node: Arc<Node>) {
+    tokio::join!(retain(&node), expire_producers(&node), remove_deleted_logs(&node), compact(&node));
+}
+
 async fn keep_in_sync(node: Arc<Node>) {
     loop {
         tokio::select! {
@@ -68,7 +68,7 @@ async fn keep_in_sync(node: Arc<Node>) {
     }
 }
 
-async fn retain(node: Arc<Node>) {
+async fn retain(node: &Node) {
     node.pause(|settings| settings.first_retention_check_ms).await;
     loop {
         for replica in node.used_replicas() {
@@ -79,7 +79,7 @@ async fn retain(node: Arc<Node>) {
     }
 }
 
-async fn expire_producers(node: Arc<Node>) {
+async fn expire_producers(node: &Node) {
     loop {
         node.pause(|settings| settings.producer_check_interval_ms).await;
         for replica in node.used_replicas() {
@@ -89,7 +89,10 @@ async fn expire_producers(node: Arc<Node>) {
 }
 
 /// One log at a time, so that `log.cleaner.dedupe.buffer.size` bounds the node's memory for it.
-async fn compact(node: Arc<Node>) {
+async fn compact(node: &Node) {
+    if !node.settings().cleaner_enabled {
+        return;
+    }
     loop {
         node.pause(|settings| settings.cleaner_backoff_ms).await;
         for replica in node.used_replicas() {
@@ -109,7 +112,7 @@ async fn checkpoint(node: Arc<Node>) {
 }
 
 /// Starts with what an earlier run left behind.
-async fn remove_deleted_logs(node: Arc<Node>) {
+async fn remove_deleted_logs(node: &Node) {
     loop {
         let directory = node.directory.clone();
         if let Err(error) = node.environment.run(move || directory.remove_deleted()).await {

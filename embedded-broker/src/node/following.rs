@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use ottla_protocol::TopicPartition;
+use ottla_protocol::{TopicPartition, Uuid};
 
-use super::{Node, Replica, follower};
+use super::{
+    Node, Replica, follower,
+    replicas::{OfTopic, Unmade},
+};
 use crate::{
     controller::{Change, EVERY_NODE, Image, NO_LEADER, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic},
     settings::{Layers, NodeSettings, TopicSettings},
@@ -14,9 +17,16 @@ impl Node {
     /// The part that needs no IO. It runs before any request can see the change.
     pub(crate) fn follow(self: &Arc<Self>, change: &Change, image: &Image) {
         match change {
+            Change::Topic(topic) if self.can_put_off(topic) => {
+                let unmade = Unmade { topic: topic.clone(), settings: self.settings_of(topic) };
+                self.replicas.write().places(topic).unmade = Some(unmade);
+            }
             Change::Topic(topic) => self.follow_topic(topic),
             Change::Partitions(changed) => {
                 for (topic, index) in changed {
+                    if self.stop_putting_off(topic) {
+                        self.follow_topic(topic);
+                    }
                     let partition = &topic.partitions[*index as usize];
                     match self.replica(topic.id, *index) {
                         Some(replica) => self.follow_partition(&replica, partition),
@@ -25,7 +35,10 @@ impl Node {
                     }
                 }
             }
-            Change::TopicRemoved(topic) => self.replicas_of(topic).iter().for_each(|replica| replica.retire()),
+            Change::TopicRemoved(topic) => {
+                self.stop_putting_off(topic);
+                self.replicas_of(topic).iter().for_each(|replica| replica.retire());
+            }
             Change::Everything => {
                 let (present, node) = (self.settings(), image.broker_settings(self.id));
                 let cluster = image.broker_settings(EVERY_NODE);
@@ -40,11 +53,45 @@ impl Node {
         }
     }
 
-    fn follow_topic(self: &Arc<Self>, topic: &Topic) {
-        let settings = Arc::new(TopicSettings::new(&self.settings().layers, &topic.settings));
-        let name: Arc<str> = topic.name.as_str().into();
+    fn settings_of(&self, topic: &Topic) -> Arc<TopicSettings> {
+        Arc::new(TopicSettings::new(&self.settings().layers, &topic.settings))
+    }
+
+    /// Whether the topic's replicas can be left [`Unmade`].
+    fn can_put_off(&self, topic: &Topic) -> bool {
+        !self.environment.is_on_disk()
+            && self.is_active()
+            && topic.partitions.iter().all(|partition| partition.replicas[..] == [partition.leader])
+            && self.replicas.write().topic(topic.id).is_none()
+    }
+
+    /// Gives whether the topic's replicas were [`Unmade`].
+    fn stop_putting_off(&self, topic: &Topic) -> bool {
+        self.replicas.write().topic(topic.id).is_some_and(|replicas| replicas.unmade.take().is_some())
+    }
+
+    /// The replica of a partition, if it was [`Unmade`] and belongs here.
+    pub(super) fn make_replica(&self, topic_id: Uuid, index: i32) -> Option<Arc<Replica>> {
         let mut replicas = self.replicas.write();
-        for ((index, partition), place) in (0..).zip(&topic.partitions).zip(replicas.places(topic)) {
+        let OfTopic { places, unmade } = replicas.topic(topic_id)?;
+        let place = places.get_mut(usize::try_from(index).ok()?)?;
+        if let (None, Some(Unmade { topic, settings })) = (&place, unmade)
+            && let Ok(partition) = topic.partition(index)
+            && partition.leader == self.id
+        {
+            let replica = Replica::new(self, TopicPartition::new(&*topic.name, index), topic_id, settings.clone());
+            replica.assign(self.id, partition);
+            *place = Some(Arc::new(replica));
+        }
+        place.clone()
+    }
+
+    fn follow_topic(self: &Arc<Self>, topic: &Topic) {
+        let (settings, name): (_, Arc<str>) = (self.settings_of(topic), topic.name.as_str().into());
+        let mut replicas = self.replicas.write();
+        let OfTopic { places, unmade } = replicas.places(topic);
+        *unmade = None;
+        for ((index, partition), place) in (0..).zip(&topic.partitions).zip(places) {
             if let Some(replica) = place {
                 replica.configure(settings.clone());
                 self.follow_partition(replica, partition);

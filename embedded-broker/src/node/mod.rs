@@ -42,6 +42,7 @@ use crate::{
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) id: i32,
+    pub(crate) cluster_id: String,
     pub(crate) environment: Environment,
     pub(crate) controller: Arc<Controller>,
     pub(crate) groups: GroupCoordinator,
@@ -69,9 +70,11 @@ impl Node {
     ) -> Result<Arc<Self>, Error> {
         let environment = plan.environment.sibling();
         let (id, cluster_id) = (settings.node_id, controller.image().cluster_id.to_string());
-        let directory = environment.run(move || data.open_node(id, &cluster_id)).await.map_err(Error::storage)?;
+        let open = move || data.open_node(id, &cluster_id).map(|directory| (directory, cluster_id));
+        let (directory, cluster_id) = environment.run(open).await.map_err(Error::storage)?;
         Ok(Arc::new(Self {
             id,
+            cluster_id,
             environment,
             controller,
             groups: GroupCoordinator::default(),
@@ -180,7 +183,8 @@ impl Node {
     }
 
     pub(crate) fn replica(&self, topic_id: Uuid, partition: i32) -> Option<Arc<Replica>> {
-        self.replicas.read().get(topic_id, partition).cloned()
+        let made = self.replicas.read().get(topic_id, partition).cloned();
+        made.or_else(|| self.make_replica(topic_id, partition))
     }
 
     /// A partition's replica on this node. `id` takes the place of `topic` where a request has one.
@@ -209,7 +213,17 @@ impl Node {
         replica.leading_epoch().map(|epoch| (replica, epoch))
     }
 
-    pub(crate) fn all_replicas(&self) -> Vec<Arc<Replica>> {
+    /// A replica for each partition that is placed here, used or not.
+    pub(crate) fn placed_replicas(&self) -> Vec<Arc<Replica>> {
+        let (image, mut placed) = (self.controller.image(), Vec::new());
+        for topic in image.topics() {
+            placed.extend((0..topic.partitions.len() as i32).filter_map(|index| self.replica(topic.id, index)));
+        }
+        placed
+    }
+
+    /// Those that are made.
+    fn all_replicas(&self) -> Vec<Arc<Replica>> {
         self.replicas.read().iter().cloned().collect()
     }
 

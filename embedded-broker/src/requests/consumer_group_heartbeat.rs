@@ -13,7 +13,7 @@ impl Serve for ConsumerGroupHeartbeatRequest {
         let heartbeat = Heartbeat {
             request: self,
             version: call.version(),
-            client_id: call.header.client_id.clone().unwrap_or_default(),
+            client_id: call.header.client_id.as_deref().unwrap_or_default().to_owned(),
             client_host: format!("/{}", call.peer.host),
         };
         let answered = async {

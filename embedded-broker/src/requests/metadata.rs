@@ -1,12 +1,13 @@
 //! Metadata: the nodes and topics of the cluster. Asking about a topic can create it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use ottla_protocol::{
     ErrorCode, Uuid,
     frame::{Request, RequestHeader},
     messages::metadata::{
-        MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponsePartition, MetadataResponseTopic,
+        MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker, MetadataResponsePartition,
+        MetadataResponseTopic,
     },
     validate_topic_name,
 };
@@ -20,10 +21,11 @@ const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 impl Serve for MetadataRequest {
     async fn serve(self, call: &mut Call<'_>) -> MetadataResponse {
-        let (mut topics, running) = (Vec::new(), call.node.controller.running_ids());
+        let (mut topics, cluster) = (Vec::new(), cluster(call));
+        let running = &cluster.brokers;
         // Version 0 has no null, and says "all" with an empty list.
         match self.topics.filter(|topics| !topics.is_empty() || call.version() > 0) {
-            None => topics.extend(call.node.controller.image().topics().map(|topic| describe(topic, &running))),
+            None => topics.extend(call.node.controller.image().topics().map(|topic| describe(topic, running))),
             Some(mut wanted) => {
                 // An id decides alone, whatever name comes with it.
                 keep_distinct(&mut wanted, |entry| {
@@ -32,14 +34,14 @@ impl Serve for MetadataRequest {
                 let mut creatable = if self.allow_auto_topic_creation { MAX_NEW_PARTITIONS } else { 0 };
                 for entry in wanted {
                     let found = find(call, &entry, &mut creatable).await;
-                    topics.push(found.map_or_else(|error| failed(entry, error), |topic| describe(&topic, &running)));
+                    topics.push(found.map_or_else(|error| failed(entry, error), |topic| describe(&topic, running)));
                 }
             }
         }
         if self.include_topic_authorized_operations {
             topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
         }
-        let mut response = MetadataResponse { topics, ..cluster(call) };
+        let mut response = MetadataResponse { topics, ..cluster };
         if self.include_cluster_authorized_operations {
             response.cluster_authorized_operations = CLUSTER_OPERATIONS;
         }
@@ -65,7 +67,7 @@ pub(super) async fn answer(request: MetadataRequest, call: &mut Call<'_>) -> Met
 }
 
 fn cluster(call: &Call<'_>) -> MetadataResponse {
-    let cluster_id = Some(call.node.controller.image().cluster_id.to_string());
+    let cluster_id = Some(call.node.cluster_id.clone());
     MetadataResponse { brokers: call.brokers(), cluster_id, controller_id: call.node.id, ..Default::default() }
 }
 
@@ -91,14 +93,15 @@ async fn find(call: &Call<'_>, entry: &MetadataRequestTopic, creatable: &mut usi
     })
 }
 
-fn describe(topic: &Topic, running: &BTreeSet<i32>) -> MetadataResponseTopic {
+fn describe(topic: &Topic, running: &[MetadataResponseBroker]) -> MetadataResponseTopic {
+    let is_offline = |id: &i32| running.iter().all(|broker| broker.node_id != *id);
     let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| MetadataResponsePartition {
         partition_index,
         leader_id: partition.leader,
         leader_epoch: partition.leader_epoch,
         replica_nodes: partition.replicas.clone(),
         isr_nodes: partition.in_sync.clone(),
-        offline_replicas: partition.replicas.iter().copied().filter(|id| !running.contains(id)).collect(),
+        offline_replicas: partition.replicas.iter().copied().filter(is_offline).collect(),
         error_code: if partition.leader == NO_LEADER { ErrorCode::LEADER_NOT_AVAILABLE } else { ErrorCode::NONE },
     });
     MetadataResponseTopic {

@@ -55,18 +55,18 @@ mod sasl_handshake;
 mod sync_group;
 mod txn_offset_commit;
 
-use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
+use std::{collections::BTreeSet, ops::RangeInclusive, pin::Pin, sync::Arc};
 
 use bytes::Bytes;
 use ottla_protocol::{
     ApiKey, ErrorCode, Uuid,
     frame::{Request, RequestHeader, Response, decode_request, encode_response},
     messages::{self, metadata::MetadataResponseBroker},
-    wire::Chunks,
+    wire::{Chunks, DecodeError, EncodeError},
 };
 
 use crate::{
-    faults::{FaultSeam, Outcome, SeenRequest},
+    faults::{FaultHandle, Outcome, SeenRequest},
     network::Peer,
     node::{Node, ReadBuffer, Validator},
     security::{Security, Session},
@@ -108,12 +108,19 @@ impl Call<'_> {
     /// Where this client reaches a node.
     fn locate(&self, node: &Node) -> Option<MetadataResponseBroker> {
         let (address, rack) = (self.peer.route.address_of(node.id)?, node.settings().rack.clone());
-        Some(MetadataResponseBroker { node_id: node.id, host: address.host, port: address.port.into(), rack })
+        Some(MetadataResponseBroker {
+            node_id: node.id,
+            host: String::from(&*address.host),
+            port: address.port.into(),
+            rack,
+        })
     }
 
     /// The nodes that run.
     fn brokers(&self) -> Vec<MetadataResponseBroker> {
-        self.node.controller.running_nodes().iter().filter_map(|node| self.locate(node)).collect()
+        let mut brokers = Vec::new();
+        self.node.controller.for_each_running(|node| brokers.extend(self.locate(&node)));
+        brokers
     }
 
     /// The leader and epoch of a partition, for a client that came to the wrong node (KIP-951).
@@ -164,6 +171,11 @@ trait Serve: Request {
     }
 }
 
+type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// Boxed, or every connection would carry the state of the largest handler.
+type Handler = for<'a, 'b> fn(&'a mut Call<'b>, Bytes) -> BoxFuture<'a, Result<Answer, String>>;
+
 macro_rules! served {
     ($($module:ident::$request:ident,)*) => {
         const SERVED: &[(ApiKey, RangeInclusive<i16>)] =
@@ -173,14 +185,13 @@ macro_rules! served {
             $((messages::$module::$request::MAY_PARK && api == messages::$module::$request::KEY))||*
         }
 
-        /// An error is a request that cannot be answered at all, which costs the client its connection.
-        pub(crate) async fn answer(call: Call<'_>, body: Bytes, faults: &FaultSeam) -> Result<Answer, String> {
-            match call.header.api_key {
-                // Boxed, or every connection would carry the state of the largest handler.
-                $(messages::$module::$request::KEY => {
-                    Box::pin(answer_as::<messages::$module::$request>(call, body, faults)).await
-                })*
-                other => Err(format!("{other} is not served")),
+        fn handler(api: ApiKey) -> Option<(RangeInclusive<i16>, Handler)> {
+            match api {
+                $(messages::$module::$request::KEY => Some((
+                    messages::$module::$request::VERSIONS,
+                    |call, body| Box::pin(answer_as::<messages::$module::$request>(call, body)),
+                )),)*
+                _ => None,
             }
         }
     };
@@ -239,64 +250,89 @@ served! {
     describe_topic_partitions::DescribeTopicPartitionsRequest,
 }
 
-async fn answer_as<R: guards::Guard>(mut call: Call<'_>, body: Bytes, faults: &FaultSeam) -> Result<Answer, String> {
+/// An error is a request that cannot be answered at all, which costs the client its connection.
+pub(crate) async fn answer(mut call: Call<'_>, body: Bytes) -> Result<Answer, String> {
     let &RequestHeader { api_key, api_version, correlation_id, .. } = call.header;
-    let versions = faults.capped(api_key, R::VERSIONS);
-    if !versions.contains(&api_version) {
-        return match api_key {
-            ApiKey::API_VERSIONS => {
-                frame::<messages::api_versions::ApiVersionsRequest>(&api_versions::too_new(&call), 0, correlation_id)
-            }
-            _ => Err(format!("{api_key} is served at versions {versions:?}, not at {api_version}")),
-        };
-    }
-    let mut request: R =
-        decode_request(body, api_version).map_err(|error| format!("{api_key} v{api_version}: {error}"))?;
-    let (node, expanded) = (call.node, request.expand(&call));
-    let taker = faults.show(seen(&mut request.topics(), &call));
-    let verdict = match taker {
-        // Boxed, so that a request that meets no fault does not carry a timer.
-        Some(fault) => Box::pin(fault.verdict(&node.environment.clock)).await,
-        None => Default::default(),
-    };
-    let unanswered = request.unanswered();
-    let mut response = match verdict.outcome {
-        Outcome::Disconnect => return Ok(Answer::Close),
-        Outcome::Error(error) => request.refuse(&call, error),
-        Outcome::Serve | Outcome::LoseReply => match expanded {
-            Ok(()) => guards::serve(request, &mut call).await,
-            Err(error) => request.refuse(&call, error),
-        },
-    };
-    response.set_throttle_time_ms(verdict.throttle_time_ms);
-    match unanswered.map(|find_error| find_error(&response)) {
-        _ if verdict.outcome == Outcome::LoseReply => Ok(Answer::Close),
-        // Closing is the only way to tell the client, and makes it refresh its metadata.
-        Some(Some(error)) => Err(format!("a {api_key} that expects no reply failed with {error}")),
-        Some(None) => Ok(Answer::Nothing),
-        None => frame::<R>(&response, api_version, correlation_id),
+    let (versions, handler) = handler(api_key).ok_or_else(|| format!("{api_key} is not served"))?;
+    let versions = call.node.faults.capped(api_key, versions);
+    if versions.contains(&api_version) {
+        handler(&mut call, body).await
+    } else if api_key == ApiKey::API_VERSIONS {
+        let too_new = api_versions::too_new(&call);
+        framed(api_key, encode_response::<messages::api_versions::ApiVersionsRequest>(&too_new, 0, correlation_id))
+    } else {
+        Err(format!("{api_key} is served at versions {versions:?}, not at {api_version}"))
     }
 }
 
-/// Not generic, so that all APIs share its code.
-fn seen(named: &mut dyn Iterator<Item = (&str, Uuid)>, call: &Call<'_>) -> SeenRequest {
-    let (image, mut topics) = (call.node.controller.image(), Vec::new());
+/// There is a copy of this for each API, so all that it can leave to a shared or a rare routine is left there.
+async fn answer_as<R: guards::Guard>(call: &mut Call<'_>, body: Bytes) -> Result<Answer, String> {
+    let mut request: R = decode_request(body, call.version()).map_err(|error| unreadable(call.header, &error))?;
+    let expanded = request.expand(call);
+    let fault = show(&mut request.topics(), call);
+    let unanswered = request.unanswered();
+    let response = if fault.is_none() && expanded.is_ok() && call.security.authorizer.is_none() {
+        request.serve(call).await
+    } else {
+        let Some(response) = serve_hindered(request, expanded, fault, call).await else { return Ok(Answer::Close) };
+        response
+    };
+    match unanswered.map(|find_error| find_error(&response)) {
+        // Closing is the only way to tell the client, and makes it refresh its metadata.
+        Some(Some(error)) => Err(format!("a {} that expects no reply failed with {error}", R::KEY)),
+        Some(None) => Ok(Answer::Nothing),
+        None => framed(R::KEY, encode_response::<R>(&response, call.version(), call.header.correlation_id)),
+    }
+}
+
+/// Serves a request that meets a fault, ACLs or a broken session. `None` if the connection is to be cut.
+#[cold]
+fn serve_hindered<'a, R: guards::Guard>(
+    request: R,
+    expanded: Result<(), ErrorCode>,
+    fault: Option<FaultHandle>,
+    call: &'a mut Call<'_>,
+) -> BoxFuture<'a, Option<R::Response>> {
+    Box::pin(async move {
+        let verdict = match fault {
+            Some(fault) => fault.verdict(&call.node.environment.clock).await,
+            None => Default::default(),
+        };
+        let mut response = match (verdict.outcome, expanded) {
+            (Outcome::Disconnect, _) => return None,
+            (Outcome::Error(error), _) | (_, Err(error)) => request.refuse(call, error),
+            (Outcome::Serve | Outcome::LoseReply, Ok(())) => guards::serve(request, call).await,
+        };
+        response.set_throttle_time_ms(verdict.throttle_time_ms);
+        (verdict.outcome != Outcome::LoseReply).then_some(response)
+    })
+}
+
+#[cold]
+fn unreadable(header: &RequestHeader, error: &DecodeError) -> String {
+    format!("{} v{}: {error}", header.api_key, header.api_version)
+}
+
+/// Shows the faults a request that names these topics, and gives the one that takes it.
+fn show(named: &mut dyn Iterator<Item = (&str, Uuid)>, call: &Call<'_>) -> Option<FaultHandle> {
+    let mut topics = Vec::new();
     for (name, id) in named {
-        match image.find("", Some(id)) {
+        match call.node.controller.image().find("", Some(id)) {
             Ok(topic) => topics.push(topic.name.clone()),
             // No topic has a longer name, and the history is to hold many requests.
             Err(_) => topics.extend((1..=249).contains(&name.len()).then(|| name.to_owned())),
         }
     }
-    topics.sort_unstable();
-    topics.dedup();
+    if topics.len() > 1 {
+        topics.sort_unstable();
+        topics.dedup();
+    }
     let RequestHeader { api_key: api, api_version: version, client_id, .. } = call.header.clone();
-    SeenRequest { api, version, node_id: call.node.id, client_id, topics }
+    call.node.faults.show(SeenRequest { api, version, node_id: call.node.id, client_id, topics })
 }
 
-fn frame<R: Request>(response: &R::Response, version: i16, correlation_id: i32) -> Result<Answer, String> {
-    let frame = encode_response::<R>(response, version, correlation_id);
-    frame.map(Answer::Frame).map_err(|error| format!("cannot encode the reply to {}: {error}", R::KEY))
+fn framed(api: ApiKey, frame: Result<Chunks, EncodeError>) -> Result<Answer, String> {
+    frame.map(Answer::Frame).map_err(|error| format!("cannot encode the reply to {api}: {error}"))
 }
 
 /// A topic's name for each of its partitions to carry. One that is too long stays so, but cheap to compare and quote.

@@ -58,7 +58,7 @@ impl Security {
         let adds_tls = wishes.tls && !named.iter().any(|(_, protocol)| protocol.tls);
         let adds_sasl = wishes.has_logins() && !named.iter().any(|(_, protocol)| protocol.sasl);
         let addresses = listeners.iter().flat_map(|listener| listener.advertised.iter().chain([&listener.bind]));
-        let authority = Authority::new(addresses.map(|address| address.host.clone()));
+        let authority = Authority::new(addresses.map(|address| address.host.to_string()));
 
         let (lookup, mut gates) = (Lookup::new(values), Vec::new());
         for (name, protocol) in named {
@@ -92,7 +92,9 @@ impl Security {
 
     /// Stores the ACLs and the users' SCRAM passwords that the builder was given.
     pub(crate) async fn declare(&self, controller: &Controller) -> Result<(), Error> {
-        controller.create_acls(self.wishes.acls.clone()).await.map_err(Error::storage)?;
+        if !self.wishes.acls.is_empty() {
+            controller.create_acls(self.wishes.acls.clone()).await.map_err(Error::storage)?;
+        }
         for hash in [scram::Hash::Sha256, scram::Hash::Sha512] {
             let is_offered = self.gates.iter().any(|gate| gate.offers(hash.mechanism()));
             for (user, password) in self.wishes.users.iter().filter(|_| is_offered) {

@@ -31,11 +31,16 @@ pub(super) struct Authority {
 
 impl Authority {
     pub(super) fn new(hosts: impl Iterator<Item = String>) -> Self {
-        let local = ["localhost", "127.0.0.1", "::1", MEMORY_HOST].map(str::to_owned);
-        let mut hosts: Vec<_> = hosts.chain(local).collect();
+        Self { issuer: OnceLock::new(), hosts: hosts.collect() }
+    }
+
+    /// What the broker's own certificate is for: its listeners' hosts, and this machine.
+    fn broker_hosts(&self) -> Vec<String> {
+        let mut hosts = self.hosts.clone();
+        hosts.extend(["localhost", "127.0.0.1", "::1", MEMORY_HOST].map(str::to_owned));
         hosts.sort();
         hosts.dedup();
-        Self { issuer: OnceLock::new(), hosts }
+        hosts
     }
 
     fn issuer(&self) -> Result<&CertifiedIssuer<'static, KeyPair>, String> {
@@ -103,7 +108,7 @@ impl Acceptor {
         let (chain, key) = match (chain, pem("ssl.keystore.key", "ssl.keystore.location")?) {
             (Some(chain), Some(key)) => (chain, key),
             (None, None) => {
-                let (chain, key) = authority.issue("Ottla broker", authority.hosts.clone())?;
+                let (chain, key) = authority.issue("Ottla broker", authority.broker_hosts())?;
                 (generated(chain.into()), generated(key))
             }
             _ => return Err("ssl.keystore.certificate.chain and ssl.keystore.key need each other".to_owned()),

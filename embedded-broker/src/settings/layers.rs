@@ -2,12 +2,9 @@
 //!
 //! A topic's own value comes first. Then the finer unit wins, and within a unit the narrower scope.
 
-use std::{borrow::Cow, fmt::Debug, str::FromStr};
+use std::{borrow::Cow, str::FromStr};
 
-use super::{
-    Values,
-    table::{self, TopicSetting},
-};
+use super::{Setting, Values, table::TopicSetting};
 use crate::controller::Rules;
 
 /// Kafka's `ConfigSource`.
@@ -84,9 +81,7 @@ impl Layers {
 
     /// The value of a topic setting in its own unit, and where it comes from.
     pub(crate) fn topic_value<'a>(&'a self, row: &'a TopicSetting, own: &'a Values) -> (Option<Cow<'a, str>>, Origin) {
-        // Most brokers in tests have no settings, and resolve dozens of these as they start.
-        let is_unset = [&self.node, &self.cluster, &self.start].iter().all(|layer| layer.is_empty())
-            && !own.contains_key(row.setting.name);
+        let is_unset = self.is_empty() && !own.keys().any(|name| name == row.setting.name);
         let Some(source) = (!is_unset).then(|| self.topic_sources(row, own).next()).flatten() else {
             return (row.setting.default.map(Cow::Borrowed), Origin::Default);
         };
@@ -109,22 +104,34 @@ impl Layers {
     }
 
     /// A broker setting's value, if it has one.
-    pub(crate) fn optional<T: FromStr>(&self, name: &str) -> Option<T> {
-        self.broker_sources(name, None)
-            .next()
-            .map_or_else(|| table::default_of(name), |set| Some(set.value))?
-            .parse()
-            .ok()
+    pub(super) fn optional<T: FromStr>(&self, setting: &Setting) -> Option<T> {
+        self.text(setting)?.parse().ok()
+    }
+
+    #[inline(never)]
+    fn text(&self, setting: &Setting) -> Option<&str> {
+        let set = (!self.is_empty()).then(|| self.broker_sources(setting.name, None).next()).flatten();
+        set.map(|source| source.value).or(setting.default)
+    }
+
+    /// Most brokers in tests have no settings, and resolve dozens as they start.
+    fn is_empty(&self) -> bool {
+        self.node.is_empty() && self.cluster.is_empty() && self.start.is_empty()
     }
 
     /// The value of a broker setting that has a default.
-    pub(super) fn get<T: FromStr>(&self, name: &str) -> T {
-        self.optional(name).unwrap_or_else(|| unreachable!("{name} has a default, and was checked where it entered"))
+    #[inline(never)]
+    pub(super) fn get<T: FromStr>(&self, setting: &Setting) -> T {
+        self.optional(setting).unwrap_or_else(|| unchecked(setting))
     }
 
     /// The value of a topic setting that has a default.
-    pub(super) fn get_for_topic<T: FromStr<Err: Debug>>(&self, name: &str, own: &Values) -> T {
-        let value = table::topic_setting(name).and_then(|row| self.topic_value(row, own).0?.parse().ok());
-        value.unwrap_or_else(|| unreachable!("{name} has a default, and was checked where it entered"))
+    #[inline(never)]
+    pub(super) fn get_for_topic<T: FromStr>(&self, row: &TopicSetting, own: &Values) -> T {
+        self.topic_value(row, own).0.and_then(|value| value.parse().ok()).unwrap_or_else(|| unchecked(&row.setting))
     }
+}
+
+fn unchecked(setting: &Setting) -> ! {
+    unreachable!("{} has a default, and was checked where it entered", setting.name)
 }

@@ -33,7 +33,7 @@ pub(crate) fn listeners(values: &Values, problems: &mut Problems) -> Vec<Listene
     for (name, address) in &advertised {
         if !bound.iter().any(|(bound, _)| bound.eq_ignore_ascii_case(name)) {
             problems.push(format!("advertised.listeners names {name}, which is not in listeners"));
-        } else if ["0.0.0.0", "::"].contains(&address.host.as_str()) {
+        } else if ["0.0.0.0", "::"].contains(&&*address.host) {
             problems.push(format!("advertised.listeners has {address}, which no client can dial"));
         }
     }

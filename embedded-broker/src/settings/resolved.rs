@@ -6,7 +6,10 @@ use ottla_protocol::compression::Compression;
 use ottla_settings::{Problems, value::list};
 use ottla_storage::LogConfig;
 
-use super::{INTERNAL_SEGMENT_BYTES, Layers, Values, table::RACK_AWARE_SELECTOR};
+use super::{
+    INTERNAL_SEGMENT_BYTES, Layers, Values,
+    table::{RACK_AWARE_SELECTOR, broker_row, topic_row},
+};
 use crate::controller::{MAX_NEW_PARTITIONS, NewTopic, OFFSETS_TOPIC, Placement, TRANSACTIONS_TOPIC};
 
 /// Kafka's wait before the first retention check.
@@ -74,64 +77,69 @@ pub(crate) struct GroupSettings {
 
 impl NodeSettings {
     pub(crate) fn new(layers: Layers, node_count: usize) -> Self {
-        let retention_check_interval_ms: i64 = layers.get("log.retention.check.interval.ms");
-        let checkpoint_intervals =
-            ["log.flush.offset.checkpoint.interval.ms", "log.flush.start.offset.checkpoint.interval.ms"];
+        let retention_check_interval_ms: i64 = layers.get(broker_row!("log.retention.check.interval.ms"));
+        let checkpoint_intervals = [
+            broker_row!("log.flush.offset.checkpoint.interval.ms"),
+            broker_row!("log.flush.start.offset.checkpoint.interval.ms"),
+        ];
         Self {
-            node_id: layers.optional("node.id").or(layers.optional("broker.id")).unwrap_or(1),
+            node_id: layers.optional(broker_row!("node.id")).or(layers.optional(broker_row!("broker.id"))).unwrap_or(1),
             node_count,
-            rack: layers.optional("broker.rack").filter(|rack: &String| !rack.is_empty()),
-            auto_create_topics: layers.get("auto.create.topics.enable"),
-            delete_topics: layers.get("delete.topic.enable"),
-            num_partitions: layers.get("num.partitions"),
-            replication_factor: layers.get("default.replication.factor"),
-            max_request_bytes: layers.get("socket.request.max.bytes"),
-            max_idle_ms: Some(layers.get("connections.max.idle.ms")).filter(|&ms| ms >= 0).unwrap_or(i64::MAX),
-            max_connections: layers.get("max.connections"),
-            fetch_max_bytes: layers.get("fetch.max.bytes"),
+            rack: layers.optional(broker_row!("broker.rack")).filter(|rack: &String| !rack.is_empty()),
+            auto_create_topics: layers.get(broker_row!("auto.create.topics.enable")),
+            delete_topics: layers.get(broker_row!("delete.topic.enable")),
+            num_partitions: layers.get(broker_row!("num.partitions")),
+            replication_factor: layers.get(broker_row!("default.replication.factor")),
+            max_request_bytes: layers.get(broker_row!("socket.request.max.bytes")),
+            max_idle_ms: Some(layers.get(broker_row!("connections.max.idle.ms")))
+                .filter(|&ms| ms >= 0)
+                .unwrap_or(i64::MAX),
+            max_connections: layers.get(broker_row!("max.connections")),
+            fetch_max_bytes: layers.get(broker_row!("fetch.max.bytes")),
             // Someone who asks for a check every second should not have to wait half a minute for the first.
             first_retention_check_ms: layers
-                .optional("log.initial.task.delay.ms")
+                .optional(broker_row!("log.initial.task.delay.ms"))
                 .unwrap_or(INITIAL_TASK_DELAY_MS.min(retention_check_interval_ms)),
             retention_check_interval_ms,
-            producer_check_interval_ms: layers.get("producer.id.expiration.check.interval.ms"),
-            cleaner_enabled: layers.get("log.cleaner.enable"),
-            cleaner_backoff_ms: layers.get("log.cleaner.backoff.ms"),
+            producer_check_interval_ms: layers.get(broker_row!("producer.id.expiration.check.interval.ms")),
+            cleaner_enabled: layers.get(broker_row!("log.cleaner.enable")),
+            cleaner_backoff_ms: layers.get(broker_row!("log.cleaner.backoff.ms")),
             checkpoint_interval_ms: checkpoint_intervals
-                .map(|name| layers.get(name))
+                .map(|setting| layers.get(setting))
                 .into_iter()
                 .fold(i64::MAX, i64::min),
-            fetch_session_slots: layers.get("max.incremental.fetch.session.cache.slots"),
+            fetch_session_slots: layers.get(broker_row!("max.incremental.fetch.session.cache.slots")),
             replication: ReplicationSettings {
-                max_lag_ms: layers.get("replica.lag.time.max.ms"),
-                fetch_max_bytes: layers.get("replica.fetch.max.bytes"),
+                max_lag_ms: layers.get(broker_row!("replica.lag.time.max.ms")),
+                fetch_max_bytes: layers.get(broker_row!("replica.fetch.max.bytes")),
                 // No wait at all would spin on a failing disk.
-                fetch_backoff_ms: layers.get::<i64>("replica.fetch.backoff.ms").max(1),
-                rebalance_interval_ms: (layers.get::<bool>("auto.leader.rebalance.enable"))
-                    .then(|| layers.get::<i64>("leader.imbalance.check.interval.seconds").saturating_mul(1000)),
+                fetch_backoff_ms: layers.get::<i64>(broker_row!("replica.fetch.backoff.ms")).max(1),
+                rebalance_interval_ms: (layers.get::<bool>(broker_row!("auto.leader.rebalance.enable"))).then(|| {
+                    layers.get::<i64>(broker_row!("leader.imbalance.check.interval.seconds")).saturating_mul(1000)
+                }),
                 is_rack_aware: layers
-                    .optional("replica.selector.class")
+                    .optional(broker_row!("replica.selector.class"))
                     .is_some_and(|it: String| it == RACK_AWARE_SELECTOR),
             },
             groups: GroupSettings {
-                session_timeouts_ms: layers.get("group.min.session.timeout.ms")
-                    ..=layers.get("group.max.session.timeout.ms"),
-                initial_rebalance_delay_ms: layers.get("group.initial.rebalance.delay.ms"),
-                max_size: layers.get("group.max.size"),
-                consumer_max_size: layers.get("group.consumer.max.size"),
-                consumer_session_timeout_ms: layers.get("group.consumer.session.timeout.ms"),
-                consumer_heartbeat_interval_ms: layers.get("group.consumer.heartbeat.interval.ms"),
-                assignors: ottla_settings::value::list(&layers.get::<String>("group.consumer.assignors"))
+                session_timeouts_ms: layers.get(broker_row!("group.min.session.timeout.ms"))
+                    ..=layers.get(broker_row!("group.max.session.timeout.ms")),
+                initial_rebalance_delay_ms: layers.get(broker_row!("group.initial.rebalance.delay.ms")),
+                max_size: layers.get(broker_row!("group.max.size")),
+                consumer_max_size: layers.get(broker_row!("group.consumer.max.size")),
+                consumer_session_timeout_ms: layers.get(broker_row!("group.consumer.session.timeout.ms")),
+                consumer_heartbeat_interval_ms: layers.get(broker_row!("group.consumer.heartbeat.interval.ms")),
+                assignors: ottla_settings::value::list(&layers.get::<String>(broker_row!("group.consumer.assignors")))
                     .map(String::from)
                     .collect(),
-                offset_metadata_max_bytes: layers.get("offset.metadata.max.bytes"),
-                commit_timeout_ms: layers.get("offsets.commit.timeout.ms"),
-                offsets_retention_ms: layers.get::<i64>("offsets.retention.minutes") * 60_000,
-                offsets_retention_check_interval_ms: layers.get("offsets.retention.check.interval.ms"),
+                offset_metadata_max_bytes: layers.get(broker_row!("offset.metadata.max.bytes")),
+                commit_timeout_ms: layers.get(broker_row!("offsets.commit.timeout.ms")),
+                offsets_retention_ms: layers.get::<i64>(broker_row!("offsets.retention.minutes")) * 60_000,
+                offsets_retention_check_interval_ms: layers.get(broker_row!("offsets.retention.check.interval.ms")),
             },
             transactions: TransactionSettings {
-                max_timeout_ms: layers.get("transaction.max.timeout.ms"),
-                id_expiration_ms: layers.get("transactional.id.expiration.ms"),
+                max_timeout_ms: layers.get(broker_row!("transaction.max.timeout.ms")),
+                id_expiration_ms: layers.get(broker_row!("transactional.id.expiration.ms")),
             },
             layers,
         }
@@ -140,7 +148,7 @@ impl NodeSettings {
     /// Notes the values that are good alone and cannot be obeyed together, or on so few nodes.
     pub(crate) fn check_conflicts(&self, problems: &mut Problems) {
         let layers = &self.layers;
-        if layers.optional("broker.id").is_some_and(|id: i32| id != self.node_id) {
+        if layers.optional(broker_row!("broker.id")).is_some_and(|id: i32| id != self.node_id) {
             problems.push("broker.id and node.id are two names for one setting, and they differ");
         }
         if i64::from(self.groups.consumer_heartbeat_interval_ms) >= self.groups.consumer_session_timeout_ms {
@@ -153,17 +161,27 @@ impl NodeSettings {
         if self.groups.session_timeouts_ms.is_empty() {
             problems.push("group.min.session.timeout.ms is above group.max.session.timeout.ms");
         }
-        for name in ["offsets.topic.replication.factor", "transaction.state.log.replication.factor"] {
-            if let Some(factor) = layers.optional::<usize>(name).filter(|&factor| factor > self.node_count) {
+        for setting in
+            [broker_row!("offsets.topic.replication.factor"), broker_row!("transaction.state.log.replication.factor")]
+        {
+            if let Some(factor) = layers.optional::<usize>(setting).filter(|&factor| factor > self.node_count) {
                 let nodes =
                     if self.node_count == 1 { "is one node".into() } else { format!("are {} nodes", self.node_count) };
                 let reason = format!("there {nodes}, so no client could ever find its coordinator");
-                problems.bad_value(name, &factor.to_string(), reason);
+                problems.bad_value(setting.name, &factor.to_string(), reason);
             }
         }
-        for name in ["num.partitions", "offsets.topic.num.partitions", "transaction.state.log.num.partitions"] {
-            if layers.get::<usize>(name) > MAX_NEW_PARTITIONS {
-                problems.bad_value(name, &layers.get::<String>(name), format!("expected at most {MAX_NEW_PARTITIONS}"));
+        for setting in [
+            broker_row!("num.partitions"),
+            broker_row!("offsets.topic.num.partitions"),
+            broker_row!("transaction.state.log.num.partitions"),
+        ] {
+            if layers.get::<usize>(setting) > MAX_NEW_PARTITIONS {
+                problems.bad_value(
+                    setting.name,
+                    &layers.get::<String>(setting),
+                    format!("expected at most {MAX_NEW_PARTITIONS}"),
+                );
             }
         }
         // Topic settings are resolved on first use, and there is nothing to check in their defaults.
@@ -190,22 +208,29 @@ impl NodeSettings {
     /// `None` unless a coordinator keeps its state in a topic of this name.
     pub(crate) fn coordinator_topic(&self, name: &str) -> Option<NewTopic> {
         let layers = &self.layers;
-        let (prefix, compression) = match name {
-            OFFSETS_TOPIC => ("offsets.topic", "producer"),
-            TRANSACTIONS_TOPIC => ("transaction.state.log", "uncompressed"),
+        let (partitions, factor, segment_bytes, compression) = match name {
+            OFFSETS_TOPIC => (
+                broker_row!("offsets.topic.num.partitions"),
+                broker_row!("offsets.topic.replication.factor"),
+                broker_row!("offsets.topic.segment.bytes"),
+                "producer",
+            ),
+            TRANSACTIONS_TOPIC => (
+                broker_row!("transaction.state.log.num.partitions"),
+                broker_row!("transaction.state.log.replication.factor"),
+                broker_row!("transaction.state.log.segment.bytes"),
+                "uncompressed",
+            ),
             _ => return None,
         };
-        let placement = Placement::Spread {
-            partitions: layers.get(&format!("{prefix}.num.partitions")),
-            replication_factor: layers.optional(&format!("{prefix}.replication.factor")).unwrap_or(self.safe_factor()),
-        };
-        let mut settings = Values::from([
-            ("cleanup.policy".into(), "compact".into()),
-            ("compression.type".into(), compression.into()),
-            ("segment.bytes".into(), layers.get(&format!("{prefix}.segment.bytes"))),
-        ]);
+        let replication_factor = layers.optional(factor).unwrap_or(self.safe_factor());
+        let placement = Placement::Spread { partitions: layers.get(partitions), replication_factor };
+        let mut settings = Values::new();
+        settings.insert("cleanup.policy".into(), "compact".into());
+        settings.insert("compression.type".into(), compression.into());
+        settings.insert("segment.bytes".into(), layers.get(segment_bytes));
         if name == TRANSACTIONS_TOPIC {
-            settings.insert("min.insync.replicas".into(), layers.get("transaction.state.log.min.isr"));
+            settings.insert("min.insync.replicas".into(), layers.get(broker_row!("transaction.state.log.min.isr")));
         }
         Some(NewTopic { name: name.into(), placement, settings })
     }
@@ -226,26 +251,26 @@ pub(crate) struct TopicSettings {
 
 impl TopicSettings {
     pub(crate) fn new(layers: &Layers, own: &Values) -> Self {
-        let text = |name| layers.get_for_topic::<String>(name, own);
-        let compression = match text("compression.type").as_str() {
+        let text = |row| layers.get_for_topic::<String>(row, own);
+        let compression = match text(topic_row!("compression.type")).as_str() {
             "uncompressed" => Some(Compression::None),
             codec => codec.parse().ok(),
         };
         let level = |codec| match codec {
-            Compression::Gzip => Some(layers.get_for_topic("compression.gzip.level", own)),
-            Compression::Lz4 => Some(layers.get_for_topic("compression.lz4.level", own)),
-            Compression::Zstd => Some(layers.get_for_topic("compression.zstd.level", own)),
+            Compression::Gzip => Some(layers.get_for_topic(topic_row!("compression.gzip.level"), own)),
+            Compression::Lz4 => Some(layers.get_for_topic(topic_row!("compression.lz4.level"), own)),
+            Compression::Zstd => Some(layers.get_for_topic(topic_row!("compression.zstd.level"), own)),
             _ => None,
         };
         Self {
             log: log_config(layers, own),
             compression: compression.map(|codec| (codec, level(codec))),
-            max_message_bytes: layers.get_for_topic("max.message.bytes", own),
-            max_decompressed_record_bytes: layers.get_for_topic("max.decompressed.message.bytes", own),
-            log_append_time: text("message.timestamp.type") == "LogAppendTime",
-            timestamp_before_max_ms: layers.get_for_topic("message.timestamp.before.max.ms", own),
-            timestamp_after_max_ms: layers.get_for_topic("message.timestamp.after.max.ms", own),
-            min_in_sync_replicas: layers.get_for_topic("min.insync.replicas", own),
+            max_message_bytes: layers.get_for_topic(topic_row!("max.message.bytes"), own),
+            max_decompressed_record_bytes: layers.get_for_topic(topic_row!("max.decompressed.message.bytes"), own),
+            log_append_time: text(topic_row!("message.timestamp.type")) == "LogAppendTime",
+            timestamp_before_max_ms: layers.get_for_topic(topic_row!("message.timestamp.before.max.ms"), own),
+            timestamp_after_max_ms: layers.get_for_topic(topic_row!("message.timestamp.after.max.ms"), own),
+            min_in_sync_replicas: layers.get_for_topic(topic_row!("min.insync.replicas"), own),
         }
     }
 
@@ -260,30 +285,30 @@ impl TopicSettings {
 }
 
 fn log_config(layers: &Layers, own: &Values) -> LogConfig {
-    let number = |name| layers.get_for_topic::<u64>(name, own);
-    let duration = |name| Duration::from_millis(number(name));
+    let number = |row| layers.get_for_topic::<u64>(row, own);
+    let duration = |row| Duration::from_millis(number(row));
     // Kafka says "no limit" with a negative number for some settings, and with the largest one for others.
-    let limit = |name| u64::try_from(layers.get_for_topic::<i64>(name, own)).ok().filter(|&n| n != i64::MAX as u64);
-    let policy: String = layers.get_for_topic("cleanup.policy", own);
+    let limit = |row| u64::try_from(layers.get_for_topic::<i64>(row, own)).ok().filter(|&n| n != i64::MAX as u64);
+    let policy: String = layers.get_for_topic(topic_row!("cleanup.policy"), own);
     let internal_segment_bytes = own.get(INTERNAL_SEGMENT_BYTES).and_then(|bytes| bytes.parse().ok());
     LogConfig {
-        segment_bytes: internal_segment_bytes.unwrap_or_else(|| number("segment.bytes")),
-        segment_age: duration("segment.ms"),
-        segment_jitter: duration("segment.jitter.ms"),
-        segment_index_bytes: number("segment.index.bytes"),
-        index_interval_bytes: number("index.interval.bytes"),
-        flush_messages: limit("flush.messages"),
-        flush_interval: limit("flush.ms").map(Duration::from_millis),
+        segment_bytes: internal_segment_bytes.unwrap_or_else(|| number(topic_row!("segment.bytes"))),
+        segment_age: duration(topic_row!("segment.ms")),
+        segment_jitter: duration(topic_row!("segment.jitter.ms")),
+        segment_index_bytes: number(topic_row!("segment.index.bytes")),
+        index_interval_bytes: number(topic_row!("index.interval.bytes")),
+        flush_messages: limit(topic_row!("flush.messages")),
+        flush_interval: limit(topic_row!("flush.ms")).map(Duration::from_millis),
         delete: list(&policy).any(|policy| policy == "delete"),
-        retention: limit("retention.ms").map(Duration::from_millis),
-        retention_bytes: limit("retention.bytes"),
+        retention: limit(topic_row!("retention.ms")).map(Duration::from_millis),
+        retention_bytes: limit(topic_row!("retention.bytes")),
         compact: list(&policy).any(|policy| policy == "compact"),
-        delete_retention: duration("delete.retention.ms"),
-        min_cleanable_dirty_ratio: layers.get_for_topic("min.cleanable.dirty.ratio", own),
-        min_compaction_lag: duration("min.compaction.lag.ms"),
-        max_compaction_lag: limit("max.compaction.lag.ms").map(Duration::from_millis),
-        dedupe_buffer_bytes: layers.get("log.cleaner.dedupe.buffer.size"),
-        compaction_step_bytes: layers.get("log.cleaner.io.buffer.size"),
-        producer_expiration: Duration::from_millis(layers.get("producer.id.expiration.ms")),
+        delete_retention: duration(topic_row!("delete.retention.ms")),
+        min_cleanable_dirty_ratio: layers.get_for_topic(topic_row!("min.cleanable.dirty.ratio"), own),
+        min_compaction_lag: duration(topic_row!("min.compaction.lag.ms")),
+        max_compaction_lag: limit(topic_row!("max.compaction.lag.ms")).map(Duration::from_millis),
+        dedupe_buffer_bytes: layers.get(broker_row!("log.cleaner.dedupe.buffer.size")),
+        compaction_step_bytes: layers.get(broker_row!("log.cleaner.io.buffer.size")),
+        producer_expiration: Duration::from_millis(layers.get(broker_row!("producer.id.expiration.ms"))),
     }
 }

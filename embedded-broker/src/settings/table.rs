@@ -196,12 +196,35 @@ pub(crate) fn broker_setting(name: &str) -> Option<Setting> {
     broker_settings().find(|setting| setting.name == name).or_else(|| for_one_listener(name))
 }
 
-/// Every start looks dozens of these up, so the plain table is searched before the others are put together.
-pub(super) fn default_of(name: &str) -> Option<&'static str> {
-    match BROKER_SETTINGS.iter().find(|setting| setting.name == name) {
-        Some(plain) => plain.default,
-        None => broker_setting(name)?.default,
+/// The row of a broker setting, found while compiling. So a start searches no table, and a wrong name does not build.
+macro_rules! broker_row {
+    ($name:expr) => {
+        const { $crate::settings::table::known_broker_setting($name) }
+    };
+}
+
+/// The same for a topic setting.
+macro_rules! topic_row {
+    ($name:expr) => {
+        const { $crate::settings::table::known_topic_setting($name) }
+    };
+}
+pub(super) use {broker_row, topic_row};
+
+pub(super) const fn known_broker_setting(name: &str) -> &'static Setting {
+    let mut index = 0;
+    while !BROKER_SETTINGS[index].name.eq_ignore_ascii_case(name) {
+        index += 1;
     }
+    &BROKER_SETTINGS[index]
+}
+
+pub(super) const fn known_topic_setting(name: &str) -> &'static TopicSetting {
+    let mut index = 0;
+    while !TOPIC_SETTINGS[index].setting.name.eq_ignore_ascii_case(name) {
+        index += 1;
+    }
+    &TOPIC_SETTINGS[index]
 }
 
 /// `listener.name.<listener>.[<mechanism>.]<setting>` narrows a network or security setting to one listener.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use ottla_protocol::{
     Uuid,
-    wire::{DecodeError, NullableStruct, Reader, Wire, Writer, decode_versioned},
+    wire::{NullableStruct, Reader, Wire, Writer, decode_versioned},
 };
 
 use super::json::{Context, Json, shown_messages};
@@ -17,8 +17,8 @@ impl<T> Wire for Embedded<T> {
         self.0.encode(writer);
     }
 
-    fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
-        Ok(Self(Wire::decode(reader)?, std::marker::PhantomData))
+    fn read(reader: &mut Reader) -> Self {
+        Self(Wire::read(reader), std::marker::PhantomData)
     }
 }
 
@@ -40,8 +40,8 @@ impl Wire for Status {
         self.0.encode(writer);
     }
 
-    fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
-        Wire::decode(reader).map(Self)
+    fn read(reader: &mut Reader) -> Self {
+        Self(Wire::read(reader))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use litemap::LiteMap;
 use ottla_protocol::{
     ApiKey, ErrorCode, TopicPartition, Uuid,
     messages::{
@@ -207,7 +208,7 @@ fn positions<'a, R>(
     asks: &'a [Ask],
     api: ApiKey,
     response: &'a Result<R>,
-    index: impl FnOnce(&'a R) -> BTreeMap<(&'a str, i32), (ErrorCode, Position)>,
+    index: impl FnOnce(&'a R) -> LiteMap<(&'a str, i32), (ErrorCode, Position)>,
 ) -> Vec<Result<Position>> {
     let answers = response.as_ref().map(index);
     let verdict = |ask: &Ask| {

@@ -9,9 +9,9 @@ mod report;
 mod session;
 mod topics;
 
-use std::{collections::BTreeMap, future::poll_fn, sync::Arc, task::Poll};
+use std::{future::poll_fn, sync::Arc, task::Poll};
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, future::BoxFuture};
 use ottla_protocol::{
     compression::Decompressor,
     frame::Request,
@@ -32,7 +32,9 @@ use super::{state::Shared, subscription::Subscription};
 use crate::{
     Result,
     metadata::{Snapshot, Watch},
-    net::{CallOptions, Pool},
+    net::{ByNode, CallOptions, Pool},
+    task::Errands,
+    time::{Alarm, Bell},
 };
 
 /// The answer to a request that does not park.
@@ -50,8 +52,9 @@ pub(super) struct Fetcher {
     decompressor: Decompressor,
     /// For fetches alone, since they park.
     pool: Pool,
-    fetches: BTreeMap<i32, (Address, BoxFuture<'static, Result<FetchResponse>>)>,
-    lookups: FuturesUnordered<BoxFuture<'static, (i32, Found)>>,
+    fetches: ByNode<(Address, BoxFuture<'static, Result<FetchResponse>>)>,
+    lookups: Errands<(i32, Found)>,
+    bell: Bell,
 }
 
 impl Fetcher {
@@ -65,12 +68,13 @@ impl Fetcher {
             shared,
             metadata,
             pool,
-            fetches: BTreeMap::new(),
-            lookups: FuturesUnordered::new(),
+            fetches: ByNode::new(),
+            lookups: Errands::default(),
+            bell: Bell::default(),
         }
     }
 
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(&mut self) {
         while self.metadata.check_alive().is_ok() {
             self.decode().await;
             self.metadata.take_hints(std::mem::take(&mut self.planner.hints));
@@ -129,13 +133,19 @@ impl Fetcher {
         }
     }
 
-    fn look_up<R: Request>(&self, node: i32, snapshot: &Snapshot, request: R, found: fn(Result<R::Response>) -> Found) {
+    fn look_up<R: Request>(
+        &mut self,
+        node: i32,
+        snapshot: &Snapshot,
+        request: R,
+        found: fn(Result<R::Response>) -> Found,
+    ) {
         let (pool, address) = (self.shared.client.0.brokers.pool.clone(), snapshot.brokers[&node].clone());
         let call = async move { pool.call_node(node, &address, &request, CallOptions::default()).await };
         self.lookups.push(call.map(move |response| (node, found(response))).boxed());
     }
 
-    async fn wait(&mut self, alarm: crate::time::Alarm) {
+    async fn wait(&mut self, alarm: Alarm) {
         let next_fetch = poll_fn(|cx| {
             let mut polled = self
                 .fetches
@@ -147,7 +157,7 @@ impl Fetcher {
         let has_never_got_in = self.shared.config.group.is_none() && self.metadata.snapshot().round == 0;
         tokio::select! {
             biased;
-            Some((node, found)) = self.lookups.next() => {
+            (node, found) = poll_fn(|cx| self.lookups.poll_next(cx)) => {
                 let (assignment, now) = (&mut self.shared.state.lock().assignment, Instant::now());
                 match found {
                     Found::Offsets(response) => self.planner.on_lookup(node, response, assignment, now),
@@ -165,7 +175,7 @@ impl Fetcher {
                 }
             }),
             () = self.shared.fetcher.notified() => {}
-            () = alarm.ring() => {}
+            () = self.bell.ring(alarm) => {}
         }
     }
 }

@@ -45,7 +45,7 @@ impl Session {
     pub(super) fn begin<'a>(&mut self, asks: &'a [Ask], by_name: bool) -> Delta<'a> {
         let entry = |ask: &Ask| (ask.topic_id, ask.target.number(), ask.leader_epoch);
         let mut earlier = std::mem::take(&mut self.entries);
-        self.entries = asks.iter().map(|ask| (ask.partition.clone(), entry(ask))).collect();
+        self.entries.extend(asks.iter().map(|ask| (ask.partition.clone(), entry(ask))));
         let is_replaced =
             |(partition, (id, ..)): (_, &Entry)| self.entries.get(partition).is_some_and(|new| new.0 != *id);
         // A request that was abandoned may or may not have changed the session.

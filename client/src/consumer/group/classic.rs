@@ -3,10 +3,7 @@
 //! A member rebalances as the assignor that the group last chose requires: under an eager one it hands back all of its
 //! partitions before it joins, and under a cooperative one it claims them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use ottla_protocol::{
     ErrorCode, TopicPartition,
@@ -53,7 +50,7 @@ pub(super) struct Classic {
     joined_with: (BTreeSet<Arc<str>>, Vec<TopicPartition>),
     last: LastAssignment,
     /// When this member leads, the partition counts that it assigned by.
-    assigned_by: BTreeMap<Arc<str>, i32>,
+    assigned_by: Vec<(Arc<str>, i32)>,
 }
 
 impl Classic {
@@ -65,7 +62,7 @@ impl Classic {
             must_rejoin: false,
             joined_with: Default::default(),
             last: LastAssignment::default(),
-            assigned_by: BTreeMap::new(),
+            assigned_by: Vec::new(),
         }
     }
 
@@ -80,16 +77,19 @@ impl Classic {
         owned: Vec<TopicPartition>,
         config: &ConsumerConfig,
     ) -> Result<JoinGroupRequest> {
-        let protocols = self.offered.iter().map(|assignor| {
-            let subscription = ConsumerProtocolSubscription {
-                topics: topics.iter().map(ToString::to_string).collect(),
-                user_data: assignor.subscription_data(&self.last),
-                owned_partitions: assignor::to_wire(&owned),
-                generation_id: membership.generation,
-                rack_id: config.rack.clone(),
-            };
-            Ok(JoinGroupRequestProtocol { name: assignor.protocol().to_owned(), metadata: encode(&subscription)? })
-        });
+        let mut subscription = ConsumerProtocolSubscription {
+            topics: topics.iter().map(|topic| String::from(&**topic)).collect(),
+            user_data: None,
+            owned_partitions: assignor::to_wire(&owned),
+            generation_id: membership.generation,
+            rack_id: config.rack.clone(),
+        };
+        let mut protocols = Vec::new();
+        for assignor in &self.offered {
+            subscription.user_data = assignor.subscription_data(&self.last);
+            let (name, metadata) = (assignor.protocol().to_owned(), encode(&subscription)?);
+            protocols.push(JoinGroupRequestProtocol { name, metadata });
+        }
         let request = JoinGroupRequest {
             group_id: membership.group.clone(),
             session_timeout_ms: wire_ms(config.session_timeout),
@@ -97,7 +97,7 @@ impl Classic {
             member_id: membership.member_id.clone(),
             group_instance_id: membership.instance_id.clone(),
             protocol_type: PROTOCOL_TYPE.to_owned(),
-            protocols: protocols.collect::<Result<_>>()?,
+            protocols,
             reason: None,
         };
         (self.joined_with, self.must_rejoin) = ((topics.clone(), owned), false);
@@ -146,7 +146,7 @@ impl Classic {
 
     /// Whether this member leads, and some topic of the group did not exist when it assigned them.
     pub(super) fn awaits_topics(&self) -> bool {
-        self.assigned_by.values().any(|count| *count == 0)
+        self.assigned_by.iter().any(|(_, count)| *count == 0)
     }
 
     pub(super) fn sync(&self, membership: &Membership, assignments: &[SyncGroupRequestAssignment]) -> SyncGroupRequest {

@@ -1,9 +1,6 @@
 //! What the leader of a classic group does between joining and syncing: it reads the subscriptions and assigns.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use ottla_protocol::{
@@ -47,7 +44,7 @@ pub(super) struct Election {
 pub(super) struct Assigned {
     pub(super) assignments: Vec<SyncGroupRequestAssignment>,
     /// How many partitions each topic had.
-    pub(super) counts: BTreeMap<Arc<str>, i32>,
+    pub(super) counts: Vec<(Arc<str>, i32)>,
 }
 
 impl Election {
@@ -61,13 +58,18 @@ impl Election {
 
     /// Every topic that some member wants.
     pub(super) fn topics(&self) -> BTreeSet<Arc<str>> {
-        let names: BTreeSet<&str> = self.members.iter().flat_map(Member::topics).collect();
-        names.into_iter().map(Arc::from).collect()
+        let mut topics = BTreeSet::new();
+        for name in self.members.iter().flat_map(Member::topics) {
+            if !topics.contains(name) {
+                topics.insert(name.into());
+            }
+        }
+        topics
     }
 
     pub(super) async fn assign(self, snapshot: &Snapshot) -> Result<Assigned> {
-        let counts: BTreeMap<_, _> =
-            self.topics().into_iter().map(|topic| (topic.clone(), partition_count(snapshot, &topic))).collect();
+        let counts: Vec<_> =
+            self.topics().iter().map(|topic| (topic.clone(), partition_count(snapshot, topic))).collect();
         if self.keeps_assignment {
             return Ok(Assigned { assignments: Vec::new(), counts });
         }
@@ -80,14 +82,15 @@ impl Election {
         if self.assignor.keeps_partitions() {
             plan.hold_back_moves(&group);
         }
-        let assignments = group.members().iter().map(|member| {
-            let assignment = ConsumerProtocolAssignment {
+        let mut assignments = Vec::new();
+        for member in group.members() {
+            let assignment = encode(&ConsumerProtocolAssignment {
                 assigned_partitions: assignor::to_wire(plan.partitions_of(member.id())),
                 user_data: plan.user_data_of(member.id()),
-            };
-            Ok(SyncGroupRequestAssignment { member_id: member.id().to_owned(), assignment: encode(&assignment)? })
-        });
-        Ok(Assigned { assignments: assignments.collect::<Result<_>>()?, counts })
+            })?;
+            assignments.push(SyncGroupRequestAssignment { member_id: member.id().to_owned(), assignment });
+        }
+        Ok(Assigned { assignments, counts })
     }
 }
 

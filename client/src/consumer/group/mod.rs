@@ -49,9 +49,9 @@ async fn reply_to(in_flight: &mut InFlight) -> Reply {
 
 impl GroupTask {
     /// Runs until the consumer is closed or dropped, and its last commit and its leaving are done or given up.
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(&mut self) {
         let (mut membership, mut offsets): (InFlight, InFlight) = (None, None);
-        let mut bell = Bell::default();
+        let (mut bell, mut fetcher_knows) = (Bell::default(), None);
         loop {
             let (snapshot, mut alarm) = (self.metadata.snapshot(), Alarm::default());
             let concerns_fetcher = {
@@ -69,8 +69,10 @@ impl GroupTask {
                 if offsets.is_none() {
                     offsets = self.member.next_for_offsets(&state, now, &mut alarm).map(|request| self.start(request));
                 }
-                // Until the first assignment there is nothing to fetch.
-                state.rebalances > 0 || !state.assignment.cursors.is_empty()
+                // Until the first assignment there is nothing to fetch. After it, a commit or a turn that follows no reply
+                // is news only if partitions have come, have gone or are to go.
+                let news = (state.rebalances, state.assignment.cursors.len(), state.is_rebalancing);
+                (news.0 > 0 || news.1 > 0) && fetcher_knows.replace(news) != Some(news)
             };
             if self.member.awaits_topics() {
                 self.metadata.refresh();
@@ -86,6 +88,7 @@ impl GroupTask {
                 () = self.shared.member.notified() => continue,
                 () = bell.ring(alarm) => continue,
             };
+            fetcher_knows.take_if(|_| !matches!(reply, Reply::Commit(Ok(_))));
             self.member.on_reply(reply, &mut self.shared.state.lock(), Instant::now());
         }
     }
@@ -99,9 +102,8 @@ impl GroupTask {
             Request::FindCoordinator(of) => {
                 (None, self.brokers.clone().coordinator(of).map(Reply::FindCoordinator).boxed())
             }
-            Request::Assign(election) => {
-                self.metadata.edit_topics(|watched| *watched = election.topics());
-                let snapshot = self.metadata.reach(self.metadata.refresh_at_once());
+            Request::Assign(election, since) => {
+                let snapshot = self.metadata.reach(self.metadata.describe(election.topics(), since));
                 (None, async move { election.assign(&*snapshot.await?).await }.map(Reply::Assign).boxed())
             }
             Request::Join(to, request) => call(to, own, request, parked, Reply::Join),

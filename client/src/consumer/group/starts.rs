@@ -3,8 +3,7 @@
 //! Only offset -1 with no error at any level means that nothing is committed. Taking an error for that would reset
 //! the partition, and so lose or repeat records.
 
-use std::collections::BTreeMap;
-
+use litemap::LiteMap;
 use ottla_protocol::{
     ErrorCode, TopicPartition,
     messages::offset_fetch::{
@@ -63,7 +62,7 @@ pub(in crate::consumer) fn request(
 /// What a response says of each partition, in either layout.
 pub(in crate::consumer) struct Answers<'a> {
     group: &'a str,
-    partitions: BTreeMap<(&'a str, i32), (ErrorCode, Offset)>,
+    partitions: LiteMap<(&'a str, i32), (ErrorCode, Offset)>,
 }
 
 impl<'a> Answers<'a> {

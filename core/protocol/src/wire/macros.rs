@@ -53,7 +53,7 @@ macro_rules! messages {
                     // The tag to write this field under, after the untagged ones.
                     let $field = tag.filter(|_| {
                         let default: $type = $crate::first_of!($($default,)? Default::default());
-                        present && self.$field != default
+                        present && writer.is_flexible() && self.$field != default
                     });
                     tag_count += u32::from($field.is_some());
                     match (present && tag.is_none(), nullable) {
@@ -62,31 +62,30 @@ macro_rules! messages {
                         (false, _) => {}
                     }
                 )*
-                if writer.is_flexible() {
-                    writer.put_tag_count(tag_count);
-                    $(if let Some(tag) = $field {
-                        writer.put_tagged(tag, &self.$field);
-                    })*
-                }
+                writer.put_tag_count(tag_count);
+                $(if let Some(tag) = $field {
+                    writer.put_tagged(tag, &self.$field);
+                })*
             }
 
-            fn decode(reader: &mut $crate::wire::Reader) -> Result<Self, $crate::wire::DecodeError> {
+            fn read(reader: &mut $crate::wire::Reader) -> Self {
                 let version = reader.version();
-                let mut message = Self::default();
-                $(if $crate::first_of!($($({ let _ = $tag; false },)? ($versions).contains(&version),)? true) {
-                    message.$field = $crate::wire::Wire::decode(reader)
-                        .map_err(|error| error.in_field(concat!(stringify!($name), ".", stringify!($field))))?;
-                })*
-                reader.tagged_fields(|tag, reader| {
-                    $($(
+                let mut message = Self {$(
+                    $field: if $crate::first_of!($($({ let _ = $tag; false },)? ($versions).contains(&version),)? true) {
+                        reader.field(&concat!(stringify!($name), ".", stringify!($field)))
+                    } else {
+                        $crate::first_of!($($default,)? Default::default())
+                    },
+                )*};
+                if !reader.skip_empty_tags() {
+                    reader.tagged_fields(&stringify!($name), &mut |tag, reader| {$($(
                         let wanted: Option<u32> = $crate::first_of!($(Some($tag),)? None);
                         if wanted == Some(tag) && ($versions).contains(&version) {
-                            message.$field = $crate::wire::Wire::decode(reader)?;
+                            message.$field = $crate::wire::Wire::read(reader);
                         }
-                    )?)*
-                    Ok(())
-                })?;
-                Ok(message)
+                    )?)*});
+                }
+                message
             }
         }
 

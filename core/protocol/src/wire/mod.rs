@@ -22,8 +22,14 @@ pub trait Wire: Sized {
     /// Appends the value.
     fn encode(&self, writer: &mut Writer);
 
-    /// Reads a value.
-    fn decode(reader: &mut Reader) -> Result<Self, DecodeError>;
+    /// Reads a value, which means nothing if the reader has failed by then.
+    fn read(reader: &mut Reader) -> Self;
+
+    /// Reads a value, or gives the reader's first error.
+    fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
+        let value = Self::read(reader);
+        reader.check().map(|()| value)
+    }
 
     /// Appends the value in a version where it may not be null: `None` is written as empty.
     fn encode_non_null(&self, writer: &mut Writer) {
@@ -45,9 +51,9 @@ impl<T: NullableStruct> Wire for Option<T> {
         }
     }
 
-    fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
+    fn read(reader: &mut Reader) -> Self {
         // In a tagged field, Kafka writes null as 0.
-        (i8::decode(reader)? > 0).then(|| T::decode(reader)).transpose()
+        (i8::read(reader) > 0).then(|| T::read(reader))
     }
 }
 

@@ -1,23 +1,25 @@
 //! [`Wire`] for numbers, strings, bytes and arrays.
+//!
+//! They are not inlined. A short-lived client runs each message's code once or twice, so its size is what it costs.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{DecodeError, Reader, Wire, Writer};
+use super::{Reader, Wire, Writer};
 use crate::{ApiKey, ErrorCode, Uuid};
 
 macro_rules! fixed_width {
     ($($type:ty: $to_bytes:expr, $from_bytes:expr;)*) => {$(
         impl Wire for $type {
-            #[inline]
+            #[inline(never)]
             fn encode(&self, writer: &mut Writer) {
                 writer.put(&$to_bytes(*self));
             }
 
-            #[inline]
-            fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
-                reader.array().map($from_bytes)
+            #[inline(never)]
+            fn read(reader: &mut Reader) -> Self {
+                $from_bytes(reader.array())
             }
         }
     )*};
@@ -39,13 +41,16 @@ fixed_width! {
 macro_rules! length_prefixed {
     ($(impl$(<$item:ident>)? for $type:ty, short $short:literal, $write:expr, $read:expr;)*) => {$(
         impl$(<$item: Wire>)? Wire for $type {
+            #[inline(never)]
             fn encode(&self, writer: &mut Writer) {
                 writer.put_length(Some(self.len()), $short);
                 $write(writer, self);
             }
 
-            fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
-                Option::decode(reader)?.ok_or(DecodeError::new("a required field is null"))
+            #[inline(never)]
+            fn read(reader: &mut Reader) -> Self {
+                let length = reader.required_length($short);
+                $read(reader, length)
             }
         }
 
@@ -57,8 +62,9 @@ macro_rules! length_prefixed {
                 }
             }
 
-            fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
-                reader.length($short)?.map(|length| $read(reader, length)).transpose()
+            #[inline(never)]
+            fn read(reader: &mut Reader) -> Self {
+                reader.length($short).map(|length| $read(reader, length))
             }
 
             fn encode_non_null(&self, writer: &mut Writer) {
@@ -82,9 +88,9 @@ impl<T: Wire> Wire for Arc<T> {
         T::encode(self, writer);
     }
 
-    fn decode(reader: &mut Reader) -> Result<Self, DecodeError> {
-        reader.spend(size_of::<T>())?;
-        T::decode(reader).map(Self::new)
+    fn read(reader: &mut Reader) -> Self {
+        reader.spend(size_of::<T>());
+        Self::new(T::read(reader))
     }
 }
 
@@ -96,11 +102,14 @@ fn write_array<T: Wire>(writer: &mut Writer, items: &[T]) {
     items.iter().for_each(|item| item.encode(writer));
 }
 
-fn read_array<T: Wire>(reader: &mut Reader, count: usize) -> Result<Vec<T>, DecodeError> {
-    reader.spend(count.saturating_mul(size_of::<T>()))?;
-    let mut items = Vec::with_capacity(count.min(1024));
-    for _ in 0..count {
-        items.push(T::decode(reader)?);
+fn read_array<T: Wire>(reader: &mut Reader, count: usize) -> Vec<T> {
+    if count == 0 {
+        return Vec::new();
     }
-    Ok(items)
+    reader.spend(count.saturating_mul(size_of::<T>()));
+    let mut items = Vec::with_capacity(count.min(1024));
+    while items.len() < count && !reader.has_failed() {
+        items.push(T::read(reader));
+    }
+    items
 }

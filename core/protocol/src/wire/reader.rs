@@ -1,8 +1,10 @@
 //! Decoding from untrusted bytes, in memory that is bounded by their number.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use bytes::{Buf, Bytes};
+
+use super::Wire;
 
 /// An array element can take one byte on the wire and a hundred in memory, so decoded arrays have a budget:
 /// this much, plus a multiple of the input.
@@ -21,12 +23,6 @@ impl DecodeError {
     pub const fn new(reason: &'static str) -> Self {
         Self { reason, field: None }
     }
-
-    /// Names the field being read, unless an inner one is already named.
-    #[doc(hidden)]
-    pub fn in_field(self, field: &'static str) -> Self {
-        Self { field: self.field.or(Some(field)), ..self }
-    }
 }
 
 impl fmt::Display for DecodeError {
@@ -38,24 +34,30 @@ impl fmt::Display for DecodeError {
 
 impl std::error::Error for DecodeError {}
 
-const TRUNCATED: DecodeError = DecodeError::new("the message ends early");
+const TRUNCATED: &str = "the message ends early";
 
-type ReadTagged<'a> = dyn FnMut(u32, &mut Reader) -> Result<(), DecodeError> + 'a;
+/// The name of a field or a struct, in one word since every field notes its own.
+type Name = &'static &'static str;
 
 /// Decodes one version of a message. Byte fields share the input instead of copying it.
+///
+/// It keeps its first error and has no input from then on, so a message's fields need no error path of their own.
 #[derive(Debug)]
 pub struct Reader {
     input: Bytes,
     version: i16,
     flexible: bool,
     budget_bytes: usize,
+    field: Option<Name>,
+    error: Option<DecodeError>,
 }
 
 impl Reader {
     /// Starts at the first byte of `input`.
+    #[inline(never)]
     pub fn new(input: Bytes, version: i16, flexible: bool) -> Self {
         let budget_bytes = input.len().saturating_mul(BUDGET_PER_INPUT_BYTE).saturating_add(BUDGET_BASE_BYTES);
-        Self { input, version, flexible, budget_bytes }
+        Self { input, version, flexible, budget_bytes, field: None, error: None }
     }
 
     /// The version being read.
@@ -78,85 +80,135 @@ impl Reader {
         self.input
     }
 
+    /// Fails with the first error so far.
+    pub fn check(&self) -> Result<(), DecodeError> {
+        self.error.clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
+    /// Gives what stands in for the value that could not be read.
+    #[cold]
+    fn fail<T>(&mut self, reason: &'static str, stand_in: T) -> T {
+        self.error.get_or_insert(DecodeError { reason, field: self.field.copied() });
+        self.input.clear();
+        stand_in
+    }
+
+    /// Reads a value that an error should call by this name.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
-        let bytes = *self.input.first_chunk().ok_or(TRUNCATED)?;
+    pub fn field<T: Wire>(&mut self, name: Name) -> T {
+        self.field = Some(name);
+        T::read(self)
+    }
+
+    #[inline]
+    pub(crate) fn array<const N: usize>(&mut self) -> [u8; N] {
+        let Some(&bytes) = self.input.first_chunk() else { return self.fail(TRUNCATED, [0; N]) };
         self.input.advance(N);
-        Ok(bytes)
+        bytes
     }
 
-    pub(crate) fn bytes(&mut self, length: usize) -> Result<Bytes, DecodeError> {
-        if length > self.input.len() {
-            return Err(TRUNCATED);
-        }
-        Ok(self.input.split_to(length))
+    #[inline(never)]
+    pub(crate) fn bytes(&mut self, length: usize) -> Bytes {
+        if length > self.input.len() { self.fail(TRUNCATED, Bytes::new()) } else { self.input.split_to(length) }
     }
 
-    pub(crate) fn string(&mut self, length: usize) -> Result<String, DecodeError> {
+    #[inline(never)]
+    pub(crate) fn string(&mut self, length: usize) -> String {
+        let Some(bytes) = self.input.get(..length) else { return self.fail(TRUNCATED, String::new()) };
         // Java replaces what is not UTF-8, and a stray byte in a client id should not cost a connection.
-        let bytes = self.input.get(..length).ok_or(TRUNCATED)?;
         let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned);
         self.input.advance(length);
-        Ok(text)
+        text
     }
 
-    fn unsigned_varint(&mut self) -> Result<u32, DecodeError> {
+    /// The same, which is `likely` itself if the bytes are that.
+    pub(crate) fn shared_string(&mut self, length: usize, likely: Option<Arc<str>>) -> Arc<str> {
+        match likely.filter(|likely| self.input.get(..length) == Some(likely.as_bytes())) {
+            Some(same) => {
+                self.input.advance(length);
+                same
+            }
+            None => self.string(length).into(),
+        }
+    }
+
+    fn unsigned_varint(&mut self) -> u32 {
         let mut value = 0;
         for shift in (0..35).step_by(7) {
-            let [byte] = self.array()?;
+            let [byte] = self.array();
             value |= u32::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return Ok(value);
+                return value;
             }
         }
-        Err(DecodeError::new("a varint is longer than five bytes"))
+        self.fail("a varint is longer than five bytes", 0)
     }
 
     /// Reads a length that the remaining input could hold, or null. Strings have a `short` one.
-    pub(crate) fn length(&mut self, short: bool) -> Result<Option<usize>, DecodeError> {
+    #[inline(never)]
+    pub(crate) fn length(&mut self, short: bool) -> Option<usize> {
         let length = match (self.flexible, short) {
-            (true, _) => i64::from(self.unsigned_varint()?) - 1,
-            (false, true) => i16::from_be_bytes(self.array()?).into(),
-            (false, false) => i32::from_be_bytes(self.array()?).into(),
+            (true, _) => i64::from(self.unsigned_varint()) - 1,
+            (false, true) => i16::from_be_bytes(self.array()).into(),
+            (false, false) => i32::from_be_bytes(self.array()).into(),
         };
-        match usize::try_from(length) {
-            Err(_) => Ok(None),
-            Ok(length) if length > self.input.len() => Err(DecodeError::new("a length exceeds the message")),
-            Ok(length) if short && length > i16::MAX as usize => Err(DecodeError::new("a string is too long")),
-            Ok(length) => Ok(Some(length)),
+        match usize::try_from(length).ok()? {
+            length if length > self.input.len() => self.fail("a length exceeds the message", None),
+            length if short && length > i16::MAX as usize => self.fail("a string is too long", None),
+            length => Some(length),
         }
     }
 
-    pub(crate) fn spend(&mut self, bytes: usize) -> Result<(), DecodeError> {
+    #[inline(never)]
+    pub(crate) fn required_length(&mut self, short: bool) -> usize {
+        self.length(short).unwrap_or_else(|| self.fail("a required field is null", 0))
+    }
+
+    #[inline(never)]
+    pub(crate) fn spend(&mut self, bytes: usize) {
         let left = self.budget_bytes.checked_sub(bytes);
-        self.budget_bytes = left.ok_or(DecodeError::new("the message has too many array elements"))?;
-        Ok(())
+        self.budget_bytes = left.unwrap_or_else(|| self.fail("the message has too many array elements", 0));
     }
 
-    /// Calls `read` with each tagged field of a struct. What it leaves unread is skipped.
+    /// Passes the end of a struct that has no tagged field. Gives whether it was one, as most are.
     #[doc(hidden)]
-    #[inline]
-    pub fn tagged_fields(
-        &mut self,
-        mut read: impl FnMut(u32, &mut Reader) -> Result<(), DecodeError>,
-    ) -> Result<(), DecodeError> {
-        match (self.flexible, self.input.first()) {
-            (false, _) => Ok(()),
-            (true, Some(0)) => self.array::<1>().map(drop),
-            (true, _) => self.some_tagged_fields(&mut read),
+    #[inline(never)]
+    pub fn skip_empty_tags(&mut self) -> bool {
+        let is_empty_list = self.flexible && self.input.first() == Some(&0);
+        self.input.advance(is_empty_list.into());
+        is_empty_list || !self.flexible
+    }
+
+    /// Passes the end of the struct called `name`, whatever tagged fields it has.
+    pub(crate) fn skip_tags(&mut self, name: Name) {
+        if !self.skip_empty_tags() {
+            self.tagged_fields(name, &mut |_, _| {});
         }
     }
 
-    /// Most structs have none, so one copy of this serves them all.
+    /// Calls `read` with each tagged field of the struct called `name`. What it leaves unread is skipped.
+    #[doc(hidden)]
     #[cold]
-    fn some_tagged_fields(&mut self, read: &mut ReadTagged<'_>) -> Result<(), DecodeError> {
-        for _ in 0..self.unsigned_varint()? {
-            let tag = self.unsigned_varint()?;
-            let size = self.unsigned_varint()?;
-            let mut field = Self { input: self.bytes(size as usize)?, ..*self };
-            read(tag, &mut field)?;
+    pub fn tagged_fields(&mut self, name: Name, read: &mut dyn FnMut(u32, &mut Reader)) {
+        self.field = Some(name);
+        for _ in 0..self.unsigned_varint() {
+            let (tag, size) = (self.unsigned_varint(), self.unsigned_varint());
+            let input = self.bytes(size as usize);
+            if self.has_failed() {
+                return;
+            }
+            let mut field = Self { input, error: None, ..*self };
+            read(tag, &mut field);
             self.budget_bytes = field.budget_bytes;
+            if let Some(error) = field.error {
+                self.error = Some(error);
+                return self.input.clear();
+            }
         }
-        Ok(())
     }
 }

@@ -34,6 +34,7 @@ impl Writer {
     }
 
     /// Starts a message with room for the length that [`finish_frame`](Self::finish_frame) fills in.
+    #[inline(never)]
     pub(crate) fn frame(version: i16, flexible: bool) -> Self {
         let mut writer = Self::new(version, flexible);
         writer.put(&[0; PREFIX_BYTES]);
@@ -63,7 +64,6 @@ impl Writer {
         if bytes.len() < SPLICE_BYTES { self.put(bytes) } else { self.chunks.splice(bytes.clone()) }
     }
 
-    #[inline]
     pub(crate) fn put_unsigned_varint(&mut self, mut value: u32) {
         while value >= 0x80 {
             self.put(&[value as u8 | 0x80]);
@@ -73,6 +73,7 @@ impl Writer {
     }
 
     /// Writes a length, or null. Strings have a `short` one.
+    #[inline(never)]
     pub(crate) fn put_length(&mut self, length: Option<usize>, short: bool) {
         let limit = if short { i16::MAX as usize } else { i32::MAX as usize - 1 };
         let length = match length {
@@ -87,11 +88,13 @@ impl Writer {
         }
     }
 
-    /// Opens a struct's tagged fields.
+    /// Opens a struct's tagged fields, in a version that has them.
     #[doc(hidden)]
-    #[inline]
+    #[inline(never)]
     pub fn put_tag_count(&mut self, count: u32) {
-        self.put_unsigned_varint(count);
+        if self.flexible {
+            self.put_unsigned_varint(count);
+        }
     }
 
     /// Writes one tagged field. Tags must ascend.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt::Write,
     path::PathBuf,
     sync::{
         Arc,
@@ -142,9 +143,9 @@ impl Ledger {
     pub(crate) fn write(&self) -> Result<()> {
         let State { logs, gone, written } = &mut *self.state.lock();
         for (index, name) in FILES.into_iter().enumerate() {
-            let text = checkpoint::format(logs.iter().map(|(partition, marks)| {
-                format!("{} {} {}", partition.topic(), partition.partition(), marks.in_file_order()[index].get())
-            }));
+            let text = checkpoint::format(logs.iter(), |text, (partition, marks)| {
+                writeln!(text, "{} {} {}", partition.topic(), partition.partition(), marks.in_file_order()[index].get())
+            });
             if text != written[index] {
                 written[index].clear();
                 self.data.fs.replace(&self.path.join(name), text.as_bytes(), true)?;

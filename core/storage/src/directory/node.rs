@@ -43,9 +43,10 @@ fn is_marked_deleted(name: &str) -> bool {
 }
 
 /// Records who the directory belongs to, or checks that it is the same as before.
-fn claim(fs: &dyn FileSystem, directory: &Path, node_id: i32, cluster_id: &str) -> Result<()> {
+fn claim(fs: &dyn FileSystem, directory: &Path, names: &[String], node_id: i32, cluster_id: &str) -> Result<()> {
     let path = directory.join(IDENTITY_FILE);
-    let Some(stored) = read_properties(fs, &path)? else {
+    let stored = if names.is_empty() { None } else { read_properties(fs, &path)? };
+    let Some(stored) = stored else {
         fs.replace(&path, format!("version=1\ncluster.id={cluster_id}\nnode.id={node_id}\n").as_bytes(), true)?;
         return fs.sync(directory);
     };
@@ -62,10 +63,10 @@ impl NodeDirectory {
     pub(super) fn open(data: DataDirectory, path: PathBuf, identity: Option<(i32, &str)>) -> Result<Self> {
         let fs = data.fs.clone();
         create_durably(&*fs, &path)?;
-        if let Some((node_id, cluster_id)) = identity {
-            claim(&*fs, &path, node_id, cluster_id)?;
-        }
         let names = fs.list(&path)?;
+        if let Some((node_id, cluster_id)) = identity {
+            claim(&*fs, &path, &names, node_id, cluster_id)?;
+        }
         let is_clean = names.iter().any(|name| name == CLEAN_SHUTDOWN_FILE);
         let stored = names.iter().filter_map(|name| parse_partition(name));
         let ledger = Ledger::load(data, path.clone(), &names, stored, is_clean)?;
@@ -148,6 +149,7 @@ impl NodeDirectory {
             self.set_aside(partition)?;
             marks = None;
         }
+        let is_new = marks.is_none();
         let marks = match marks {
             Some(marks) => marks,
             None => {
@@ -163,7 +165,8 @@ impl NodeDirectory {
             let text = format!("version: 0\ntopic_id: {topic_id}");
             folder.create(Name::PartitionMetadata)?.append([text.as_bytes(), &[]])?;
         }
-        Log::open(folder, self.ledger.clone(), marks, config, topic_id.0 as u64 ^ partition.partition() as u64, now_ms)
+        let jitter_seed = topic_id.0 as u64 ^ partition.partition() as u64;
+        Log::open(folder, self.ledger.clone(), marks, is_new, config, jitter_seed, now_ms)
     }
 
     /// Marks a partition's log as deleted, if it has one. Its name is free at once, and its [`Log`] refuses all work.

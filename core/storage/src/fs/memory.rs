@@ -2,10 +2,9 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::{OsStr, OsString},
     fmt::{self, Debug},
     io::ErrorKind,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf, is_separator},
     sync::{Arc, Weak},
 };
 
@@ -16,6 +15,8 @@ use crate::{Error, Result};
 
 /// Below the size at which allocators map pages of their own, so that retention's freed blocks are used again.
 const BLOCK_BYTES: usize = 64 << 10;
+/// Room for a few small batches.
+const FIRST_BYTES: usize = 256;
 
 /// A file's bytes, in blocks so that growing never moves more than the first.
 #[derive(Default)]
@@ -33,7 +34,7 @@ impl Content {
             match self.blocks.last_mut() {
                 Some(last) if last.len() < BLOCK_BYTES => {
                     let (head, rest) = bytes.split_at(bytes.len().min(BLOCK_BYTES - last.len()));
-                    last.reserve_exact((last.len() + head.len()).next_power_of_two() - last.len());
+                    last.reserve_exact((last.len() + head.len()).next_power_of_two().max(FIRST_BYTES) - last.len());
                     last.extend_from_slice(head);
                     bytes = rest;
                 }
@@ -69,7 +70,7 @@ impl Content {
     }
 }
 
-pub(super) type Entries = BTreeMap<OsString, Node>;
+pub(super) type Entries = BTreeMap<Vec<u8>, Node>;
 
 #[derive(Clone)]
 pub(super) enum Node {
@@ -90,12 +91,14 @@ impl Debug for MemoryFileSystem {
     }
 }
 
-fn names(path: &Path) -> impl DoubleEndedIterator<Item = &OsStr> {
-    path.components().filter(|part| matches!(part, Component::Normal(_))).map(Component::as_os_str)
+/// The names in a path. They are cut from its bytes, which costs a fraction of [`Path::components`].
+fn names(path: &Path) -> impl DoubleEndedIterator<Item = &[u8]> {
+    let parts = path.as_os_str().as_encoded_bytes().split(|&byte| is_separator(byte.into()));
+    parts.filter(|part| !matches!(*part, b"" | b"." | b".."))
 }
 
 impl MemoryFileSystem {
-    fn walk<'a>(&self, mut names: impl Iterator<Item = &'a OsStr>) -> Option<Node> {
+    fn walk<'a>(&self, mut names: impl Iterator<Item = &'a [u8]>) -> Option<Node> {
         names.try_fold(Node::Directory(self.root.clone()), |node, name| match node {
             Node::Directory(entries) => entries.lock().get(name).cloned(),
             Node::File(_) => None,
@@ -107,7 +110,7 @@ impl MemoryFileSystem {
     }
 
     /// The directory that holds `path`, and the name that it has there.
-    pub(super) fn parent<'a>(&self, action: &'static str, path: &'a Path) -> Result<(Arc<Mutex<Entries>>, &'a OsStr)> {
+    pub(super) fn parent<'a>(&self, action: &'static str, path: &'a Path) -> Result<(Arc<Mutex<Entries>>, &'a [u8])> {
         let mut names = names(path);
         match (names.next_back(), self.walk(names)) {
             (Some(name), Some(Node::Directory(entries))) => Ok((entries, name)),
@@ -205,7 +208,7 @@ impl FileSystem for MemoryFileSystem {
     fn list(&self, path: &Path) -> Result<Vec<String>> {
         match self.find("list", path)? {
             Node::Directory(entries) => {
-                Ok(entries.lock().keys().filter_map(|name| Some(name.to_str()?.into())).collect())
+                Ok(entries.lock().keys().filter_map(|name| Some(str::from_utf8(name).ok()?.into())).collect())
             }
             Node::File(_) => Err(Error::io("list", path, ErrorKind::NotADirectory)),
         }
@@ -213,7 +216,7 @@ impl FileSystem for MemoryFileSystem {
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         let (entries, name) = self.parent("rename", from)?;
-        let new_name = to.file_name().filter(|_| from.parent() == to.parent());
+        let new_name = names(to).next_back().filter(|_| from.parent() == to.parent());
         let new_name = new_name.ok_or_else(|| Error::io("rename", from, ErrorKind::CrossesDevices))?;
         let mut entries = entries.lock();
         let node = entries.remove(name).ok_or_else(|| Error::io("rename", from, ErrorKind::NotFound))?;
@@ -229,6 +232,10 @@ impl FileSystem for MemoryFileSystem {
 
     fn sync(&self, _: &Path) -> Result<()> {
         Ok(())
+    }
+
+    fn is_volatile(&self) -> bool {
+        true
     }
 
     fn replace(&self, path: &Path, content: &[u8], _: bool) -> Result<()> {

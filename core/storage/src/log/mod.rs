@@ -81,11 +81,15 @@ impl Log {
         mut folder: Folder,
         ledger: Arc<Ledger>,
         marks: Arc<Marks>,
+        is_new: bool,
         config: LogConfig,
         jitter_seed: u64,
         now_ms: i64,
     ) -> Result<Self> {
-        let contents = recovery::load(&mut folder, &ledger, &marks, &config, now_ms)?;
+        let contents = match is_new {
+            true => recovery::begin(&mut folder, &config, now_ms)?,
+            false => recovery::load(&mut folder, &ledger, &marks, &config, now_ms)?,
+        };
         let (cleaner, status) = (Cleaner::new(&contents.segments), Status::Open);
         Ok(Self {
             folder,

@@ -28,6 +28,15 @@ struct Loader<'a> {
     synced: Synced,
 }
 
+/// What [`load`] would come to in a directory that was just made.
+pub(super) fn begin(folder: &mut Folder, config: &LogConfig, now_ms: i64) -> Result<Contents> {
+    folder.may_have_gaps |= config.compact;
+    folder.changed(Name::Parent);
+    let (segments, mut epochs) = (vec![Segment::create(folder, 0, Stage::Live, now_ms)?], Epochs::rebuilt());
+    epochs.save(folder)?;
+    Ok(Contents { segments, producers: Producers::default(), epochs, snapshots: BTreeSet::new() })
+}
+
 pub(super) fn load(
     folder: &mut Folder,
     ledger: &Ledger,

@@ -33,8 +33,8 @@ impl ClassicGroup {
         if self.state == State::Stable {
             self.answer_parked_syncs(turn, Ok(()));
         } else if self.is_leader(&request.member_id) {
-            let assignments: BTreeMap<_, _> =
-                request.assignments.into_iter().map(|entry| (entry.member_id, entry.assignment)).collect();
+            let mut assignments = BTreeMap::new();
+            assignments.extend(request.assignments.into_iter().map(|entry| (entry.member_id, entry.assignment)));
             let record = self.record(|id, _| assignments.get(id).cloned().unwrap_or_default());
             turn.write(vec![record], Waiting::Assignment { group_id: self.id.clone() });
         }

@@ -5,11 +5,7 @@
 
 mod answers;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use ottla_protocol::{
     TopicPartition,
@@ -34,7 +30,7 @@ use crate::{
         state::{Mode, State},
     },
     metadata::{Hints, Snapshot},
-    net::CallOptions,
+    net::{ByNode, CallOptions},
     settings::ConsumerConfig,
     time::Alarm,
 };
@@ -55,14 +51,11 @@ pub(super) struct Plan {
     pub(super) alarm: Alarm,
 }
 
-/// Asks by the node that they go to.
-type ByNode = BTreeMap<i32, Vec<Ask>>;
-
 #[derive(Debug, Default)]
 struct Asks {
-    fetches: ByNode,
-    lookups: ByNode,
-    verifications: ByNode,
+    fetches: ByNode<Vec<Ask>>,
+    lookups: ByNode<Vec<Ask>>,
+    verifications: ByNode<Vec<Ask>>,
 }
 
 #[derive(Debug)]
@@ -71,7 +64,7 @@ pub(super) struct Planner {
     /// How long a follower is fetched from before its leader is asked again.
     follower_lease: Duration,
     in_flight: Asks,
-    sessions: BTreeMap<i32, Session>,
+    sessions: ByNode<Session>,
     undecoded: VecDeque<Fetched>,
     served: u64,
     full_since: Option<Instant>,
@@ -140,7 +133,7 @@ impl Planner {
 
     /// Drops each fetch that has lost all of its partitions, or that a newly assigned or sought one would wait behind.
     /// Gives whether there was one.
-    fn abandon(&mut self, wanted: &ByNode, assignment: &mut Assignment, plan: &mut Plan) -> bool {
+    fn abandon(&mut self, wanted: &ByNode<Vec<Ask>>, assignment: &mut Assignment, plan: &mut Plan) -> bool {
         self.in_flight.fetches.retain(|node, asks| {
             let is_in_the_way =
                 wanted.get(node).is_some_and(|asks| asks.iter().any(|ask| assignment.cursors[&ask.partition].is_fresh));
@@ -251,18 +244,19 @@ impl Planner {
 
 /// The requests for those nodes that have none of this kind in flight.
 fn launch<R>(
-    mut wanted: ByNode,
-    in_flight: &mut ByNode,
+    wanted: ByNode<Vec<Ask>>,
+    in_flight: &mut ByNode<Vec<Ask>>,
     assignment: &mut Assignment,
     request: impl Fn(&[Ask]) -> R,
 ) -> Vec<(i32, R)> {
-    if wanted.is_empty() {
-        return Vec::new();
+    let mut requests = Vec::new();
+    for (node, asks) in wanted {
+        if !in_flight.contains_key(&node) {
+            set_busy(&asks, true, assignment);
+            requests.push((node, request(&asks)));
+            in_flight.insert(node, asks);
+        }
     }
-    wanted.retain(|node, _| !in_flight.contains_key(node));
-    wanted.values().for_each(|asks| set_busy(asks, true, assignment));
-    let requests = wanted.iter().map(|(node, asks)| (*node, request(asks))).collect();
-    in_flight.extend(wanted);
     requests
 }
 

@@ -43,6 +43,12 @@ impl Member {
     fn on_membership_reply(&mut self, reply: Reply, state: &mut State, now: Instant) -> Result<()> {
         match (reply, &mut self.protocol) {
             (Reply::FindCoordinator(found), _) => drop(found?),
+            // Every first join is told to come again with an id (KIP-394), which is no failure.
+            (Reply::Join(Ok(response)), _)
+                if response.error_code == ErrorCode::MEMBER_ID_REQUIRED && self.refused_joins == 0 =>
+            {
+                (self.membership.member_id, self.is_parked, self.refused_joins) = (response.member_id, false, 1);
+            }
             (Reply::Join(response), Protocol::Classic(classic)) => {
                 if let Some(reason) = classic.on_join(response?, &mut self.membership)? {
                     self.lose_partitions(state, &reason);

@@ -29,7 +29,8 @@ impl Member {
         alarm: &mut Alarm,
     ) -> bool {
         state.commits.drain(..).for_each(|commit| self.commits.push(commit));
-        if snapshot.round >= self.first_round && self.topics.1 != Some(snapshot.revision) {
+        let may_differ = |revision| revision != snapshot.revision && !self.subscription.patterns.is_empty();
+        if snapshot.round >= self.first_round && self.topics.1.is_none_or(may_differ) {
             self.topics = (self.subscription.topics(snapshot), Some(snapshot.revision));
         }
         let mut interrupts = self.check_liveness(state, now, alarm);

@@ -2,7 +2,6 @@
 
 use std::{
     future::poll_fn,
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -14,6 +13,8 @@ use std::{
 use ottla_transport::WallClock;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+use crate::tasks::BoxFuture;
 
 /// Less than this is the noise of reading two clocks.
 const SUSPENSION_MS: u64 = 1000;
@@ -136,7 +137,7 @@ pub(crate) struct Timer<'a> {
 
 struct Set<'a> {
     at_ms: i64,
-    sleep: Pin<Box<dyn Future<Output = ()> + Send + 'a>>,
+    sleep: BoxFuture<'a, ()>,
     relay: Arc<Relay>,
 }
 

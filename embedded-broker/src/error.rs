@@ -34,10 +34,12 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string(), source: None }
     }
 
+    #[cold]
     pub(crate) fn caused_by(
         kind: ErrorKind,
         what_failed: impl fmt::Display,
@@ -46,6 +48,7 @@ impl Error {
         Self { kind, message: format!("{what_failed}: {cause}"), source: Some(Arc::new(cause)) }
     }
 
+    #[cold]
     pub(crate) fn storage(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self { kind: ErrorKind::Storage, message: cause.to_string(), source: Some(Arc::new(cause)) }
     }
@@ -83,6 +86,7 @@ pub(crate) struct Refusal {
 }
 
 impl Refusal {
+    #[cold]
     pub(crate) fn new(code: ErrorCode, message: impl fmt::Display) -> Self {
         // A message may quote the request, and must still fit a protocol string.
         Self { code, message: Some(message.to_string().chars().take(4096).collect()) }
@@ -95,6 +99,7 @@ impl Refusal {
 }
 
 impl From<ErrorCode> for Refusal {
+    #[cold]
     fn from(code: ErrorCode) -> Self {
         Self { code, message: None }
     }
@@ -112,12 +117,14 @@ impl fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 impl From<ottla_storage::Error> for Refusal {
+    #[cold]
     fn from(error: ottla_storage::Error) -> Self {
         Self::new(error.code(), error)
     }
 }
 
 impl From<Refusal> for ErrorCode {
+    #[cold]
     fn from(refusal: Refusal) -> Self {
         refusal.code
     }

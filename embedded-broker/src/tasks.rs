@@ -9,6 +9,8 @@ use tokio::{
     task::{JoinError, JoinSet},
 };
 
+pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
 /// Tasks that end together. Clones are the same set.
 #[derive(Debug, Clone)]
 pub(crate) struct Tasks(Arc<Mutex<Option<Running>>>);
@@ -42,7 +44,7 @@ impl Tasks {
 
     /// Tokio copies a task several times as it starts, and has a copy of its own code for each type of task.
     #[inline(never)]
-    fn spawn_boxed(&self, task: Pin<Box<dyn Future<Output = ()> + Send>>) -> bool {
+    fn spawn_boxed(&self, task: BoxFuture<'static, ()>) -> bool {
         let Some(running) = &mut *self.0.lock() else { return false };
         while let Some(outcome) = running.set.try_join_next() {
             running.note(outcome);

@@ -129,7 +129,8 @@ impl ConsumerBuilder {
         let parts = &self.client.0;
         let mut config = parts.config.clone();
         let mut problems = std::mem::take(&mut self.settings).apply(&mut config, Role::Consumer);
-        config.consumer.assignors.splice(..0, self.assignors.drain(..));
+        self.assignors.append(&mut config.consumer.assignors);
+        config.consumer.assignors = std::mem::take(&mut self.assignors);
         check(&mut config.consumer, &mut problems);
         let subscription = self.subscription(&config.consumer, &mut problems);
         let Config { mut network, consumer, .. } = settings::checked(Some(config), problems)?;
@@ -183,12 +184,12 @@ impl ConsumerBuilder {
         for partition in self.partitions.iter().filter(|partition| partition.partition() < 0) {
             problems.push(format!("topic {:?} cannot have the partition {}", partition.topic(), partition.partition()));
         }
-        let assigned = self.partitions.iter().map(TopicPartition::topic);
-        let names: BTreeSet<&str> = self.topics.iter().map(|topic| &**topic).chain(assigned).collect();
-        names
-            .into_iter()
-            .filter_map(|name| validate_topic_name(name).err())
-            .for_each(|cause| problems.push(cause.to_string()));
+        let mut last = None;
+        let assigned =
+            self.partitions.iter().map(TopicPartition::topic).filter(|name| last.replace(*name) != Some(name));
+        for name in self.topics.iter().map(|topic| &**topic).chain(assigned) {
+            validate_topic_name(name).unwrap_or_else(|cause| problems.push(cause.to_string()));
+        }
         let patterns = self.patterns.iter().map(|pattern| subscription::compile(pattern));
         Subscription {
             names: self.topics.clone(),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use ottla_protocol::{
     ApiKey,
     frame::Request,
@@ -94,23 +94,37 @@ impl AnyBroker {
 
     /// Makes one attempt at `request`.
     pub(crate) async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {
-        let last_good = self.addresses.lock().last_good.clone();
-        let address = match last_good.filter(|address| self.pool.open_to(address).is_some()) {
+        let address = match self.last_good_if_open() {
             Some(address) => address,
             None => Box::pin(self.reachable()).await?,
         };
         let response = self.pool.call(&address, request, CallOptions::default()).await;
-        let mut addresses = self.addresses.lock();
-        if response.is_err() {
-            addresses.put_last(&address);
-        }
-        addresses.last_good = response.is_ok().then_some(address);
+        self.note(address, response.is_ok());
         response
     }
 
+    #[inline(never)]
+    fn last_good_if_open(&self) -> Option<Address> {
+        let last_good = self.addresses.lock().last_good.clone();
+        last_good.filter(|address| self.pool.open_to(address).is_some())
+    }
+
+    #[inline(never)]
+    fn note(&self, address: Address, has_answered: bool) {
+        let mut addresses = self.addresses.lock();
+        if !has_answered {
+            addresses.put_last(&address);
+        }
+        addresses.last_good = has_answered.then_some(address);
+    }
+
     /// Makes one attempt at a Metadata request, and remembers the brokers that it names.
-    pub(crate) async fn metadata(&self, request: &MetadataRequest) -> Result<MetadataResponse> {
-        let response = self.call(request).await?;
+    #[inline(never)]
+    pub(crate) fn metadata<'a>(&'a self, request: &'a MetadataRequest) -> BoxFuture<'a, Result<MetadataResponse>> {
+        Box::pin(async move { self.learn_from(self.call(request).await?) })
+    }
+
+    fn learn_from(&self, response: MetadataResponse) -> Result<MetadataResponse> {
         let mut advertised: Vec<_> = brokers_of(&response).map(|(_, address)| address).collect();
         let mut addresses = self.addresses.lock();
         if !response.error_code.is_ok() {

@@ -183,6 +183,7 @@ impl Reply {
 }
 
 impl Peer {
+    #[cold]
     pub(super) fn closed(&self) -> Error {
         Error::new(ErrorKind::Connection, format!("the connection to {} closed", self.address))
     }

@@ -31,6 +31,9 @@ pub(crate) fn by_topic<'a, I: 'a, P, T>(
     partition: impl Fn(&'a I) -> P,
     topic: impl Fn(&'a I, Vec<P>) -> T,
 ) -> Vec<T> {
-    let runs = items.chunk_by(|a, b| topic_of(a) == topic_of(b));
-    runs.map(|run| topic(&run[0], run.iter().map(&partition).collect())).collect()
+    let mut topics = Vec::new();
+    for run in items.chunk_by(|a, b| topic_of(a) == topic_of(b)) {
+        topics.push(topic(&run[0], run.iter().map(&partition).collect()));
+    }
+    topics
 }

@@ -206,8 +206,7 @@ impl Shared {
             error = until(&self.changed, || self.accumulator.lock().closed.clone()) => return Err(error),
             count = described => return count,
             error = self.metadata.next_refusal() => return Err(error),
-            () = tokio::time::sleep_until(deadline) => {}
-            () = self.keep_warning(topic, cause) => {}
+            () = self.warn_until(deadline, topic, cause) => {}
         }
         let cause = cause();
         let kind = cause.as_ref().map(Error::kind).filter(|kind| *kind == ErrorKind::UnknownTopicOrPartition);
@@ -215,11 +214,14 @@ impl Shared {
         Err(Error::new(kind.unwrap_or(ErrorKind::Timeout), message).after(cause))
     }
 
-    /// Says from time to time that a caller still waits for a topic. It never ends.
-    async fn keep_warning(&self, topic: &str, cause: impl Fn() -> Option<Error>) {
+    /// Says from time to time that a caller still waits for a topic.
+    async fn warn_until(&self, deadline: Instant, topic: &str, cause: impl Fn() -> Option<Error>) {
         let since = Instant::now();
         loop {
             let (now, mut alarm) = (Instant::now(), Alarm::default());
+            if alarm.reached(deadline, now) {
+                return;
+            }
             if self.accumulator.lock().ledger.stall.is_due(since, now, &mut alarm) {
                 let error =
                     cause().unwrap_or_else(|| Error::new(ErrorKind::Timeout, "no broker has described the topic"));

@@ -63,6 +63,9 @@ impl Security {
 
 /// Takes prefixes such as `SASL_SSL://` off a list of addresses. One that promises more than `protocol` is an error.
 pub(crate) fn strip_prefixes(addresses: &str, protocol: SecurityProtocol) -> Result<String, String> {
+    if !addresses.bytes().any(|byte| byte == b'/') {
+        return Ok(addresses.to_owned());
+    }
     let strip = |address| match str::split_once(address, "://") {
         Some((prefix, rest)) => match SecurityProtocol::parse(prefix) {
             Ok(named) if (named.tls && !protocol.tls) || (named.sasl && !protocol.sasl) => {

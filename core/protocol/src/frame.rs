@@ -129,9 +129,14 @@ fn begin_request(key: ApiKey, version: i16, flexible: bool, correlation_id: i32,
 
 /// Decodes what follows a [`RequestHeader`].
 pub fn decode_request<R: Request>(rest: Bytes, version: i16) -> Result<R, DecodeError> {
+    R::decode(&mut request_reader::<R>(rest, version))
+}
+
+/// A reader at the body of that request.
+pub fn request_reader<R: Request>(rest: Bytes, version: i16) -> Reader {
     let mut reader = Reader::new(rest, version, version >= R::FLEXIBLE_FROM);
     reader.skip_tags(HEADER);
-    R::decode(&mut reader)
+    reader
 }
 
 /// An ApiVersions response never has header tags: the client must read it before it knows what the broker speaks.
@@ -161,10 +166,16 @@ pub fn response_correlation_id(frame: &[u8]) -> Option<i32> {
 
 /// Decodes the response to an `R` from a frame without its length.
 pub fn decode_response<R: Request>(frame: Bytes, version: i16) -> Result<R::Response, DecodeError> {
-    let mut reader = Reader::new(frame, version, version >= R::FLEXIBLE_FROM);
+    let flexible = version >= R::FLEXIBLE_FROM;
+    R::Response::decode(&mut begin_response(frame, version, flexible, response_header_has_tags::<R>(version)))
+}
+
+#[inline(never)]
+fn begin_response(frame: Bytes, version: i16, flexible: bool, has_tags: bool) -> Reader {
+    let mut reader = Reader::new(frame, version, flexible);
     let _correlation_id: i32 = reader.field(HEADER);
-    if response_header_has_tags::<R>(version) {
+    if has_tags {
         reader.skip_tags(HEADER);
     }
-    R::Response::decode(&mut reader)
+    reader
 }

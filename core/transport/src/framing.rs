@@ -3,6 +3,7 @@
 use std::{
     future::poll_fn,
     io,
+    ops::RangeInclusive,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
 };
@@ -11,7 +12,8 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const PREFIX_BYTES: usize = 4;
-const MIN_READ_BYTES: usize = 4096;
+/// The least room for a read lies between these, by the size of the frames so far.
+const MIN_READ_BYTES: RangeInclusive<usize> = 1024..=4096;
 
 /// Why a stream gave no further frame.
 #[derive(Debug, thiserror::Error)]
@@ -84,7 +86,8 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             if self.buffer.capacity() - self.buffer.len() < missing {
                 // A length alone buys no memory: the buffer grows with the bytes that arrive.
                 let backed = self.proven_bytes.max(self.buffer.len()).saturating_mul(2);
-                self.buffer.reserve(missing.min(backed).max(MIN_READ_BYTES));
+                let least = backed.clamp(*MIN_READ_BYTES.start(), *MIN_READ_BYTES.end());
+                self.buffer.reserve(missing.min(backed).max(least));
             }
             if ready!(pin!(self.stream.read_buf(&mut self.buffer)).poll(cx))? == 0 {
                 let torn = io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed inside a frame");

@@ -43,10 +43,9 @@ impl Topic {
         self.partitions.first().map_or(0, |partition| partition.target().len())
     }
 
-    pub(super) fn record(&self) -> Record {
+    pub(super) fn record(self) -> Record {
         let Self { id, name, settings, partitions } = self;
-        let (name, partitions) = (name.clone(), partitions.clone());
-        Record::Topic(TopicRecord { id: *id, name, settings: to_records(settings), partitions })
+        Record::Topic(TopicRecord { id, name, settings: to_records(settings), partitions })
     }
 }
 

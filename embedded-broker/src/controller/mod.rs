@@ -38,6 +38,7 @@ use crate::{
     error::Refusal,
     node::Node,
     settings::{NodeSettings, Values},
+    tasks::BoxFuture,
 };
 
 /// Producer ids are reserved this many at a time, so that few of them cost a sync.
@@ -126,21 +127,25 @@ impl Controller {
         Ok(())
     }
 
-    async fn carry_out(&self, record: Record) -> Result<(), Refusal> {
-        self.journal.append(&record).await?;
-        let nodes = self.attached_nodes();
-        let change = {
-            // Under one lock, so that nobody sees a topic whose replicas do not exist yet.
-            let mut image = self.image.write();
-            let change = image.replay(record);
-            nodes.iter().for_each(|node| node.follow(&change, &image));
-            change
-        };
-        for node in nodes {
-            node.settle(&change).await;
-        }
-        self.environment.note_change();
-        Ok(())
+    /// Boxed, so that every kind of decision shares one copy of its code.
+    #[inline(never)]
+    fn carry_out(&self, record: Record) -> BoxFuture<'_, Result<(), Refusal>> {
+        Box::pin(async move {
+            self.journal.append(&record).await?;
+            let nodes = self.attached_nodes();
+            let change = {
+                // Under one lock, so that nobody sees a topic whose replicas do not exist yet.
+                let mut image = self.image.write();
+                let change = image.replay(record);
+                nodes.iter().for_each(|node| node.follow(&change, &image));
+                change
+            };
+            for node in nodes {
+                node.settle(&change).await;
+            }
+            self.environment.note_change();
+            Ok(())
+        })
     }
 
     pub(crate) async fn close(&self) -> Result<(), Error> {
@@ -194,7 +199,7 @@ impl Controller {
     ) -> Result<(), Refusal> {
         let mut writer = self.writer().await;
         let present = self.image().broker_settings(node_id);
-        let record = Record::BrokerSettings(BrokerSettingsRecord { node_id, settings: to_records(&alter(present)?) });
+        let record = Record::BrokerSettings(BrokerSettingsRecord { node_id, settings: to_records(alter(present)?) });
         if validate_only { Ok(()) } else { writer.commit_settings(record).await }
     }
 }

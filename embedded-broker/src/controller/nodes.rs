@@ -70,7 +70,9 @@ impl Controller {
                 replica.map_or((-1, 0), |replica| replica.position().extent())
             });
         };
-        writer.revise_all(&nodes.iter().map(|node| node.id).collect(), resume).await?;
+        if self.image().partition_count > 0 {
+            writer.revise_all(&nodes.iter().map(|node| node.id).collect(), resume).await?;
+        }
         let image = self.image.write();
         nodes.iter().for_each(|node| node.activate(&image));
         Ok(())

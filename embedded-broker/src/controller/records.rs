@@ -164,8 +164,8 @@ impl Record {
     }
 }
 
-pub(super) fn to_records(values: &Values) -> Vec<SettingRecord> {
-    values.iter().map(|(name, value)| SettingRecord { name: name.clone(), value: value.clone() }).collect()
+pub(super) fn to_records(values: Values) -> Vec<SettingRecord> {
+    values.into_iter().map(|(name, value)| SettingRecord { name, value }).collect()
 }
 
 pub(super) fn to_values(records: Vec<SettingRecord>) -> Values {

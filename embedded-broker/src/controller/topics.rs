@@ -50,11 +50,14 @@ impl Controller {
             }
             Topic { id: self.environment.new_uuid(), name: new.name, settings: new.settings, partitions }
         };
-        if !validate_only {
-            writer.commit(topic.record()).await?;
-            tracing::debug!(topic = topic.name, partitions = topic.partitions.len(), "created a topic");
+        if validate_only {
+            return Ok(Arc::new(topic));
         }
-        Ok(Arc::new(topic))
+        let id = topic.id;
+        writer.commit(topic.record()).await?;
+        let topic = self.image().find("", Some(id))?.clone();
+        tracing::debug!(topic = topic.name, partitions = topic.partitions.len(), "created a topic");
+        Ok(topic)
     }
 
     /// Like `create_topic`, except that losing a race to create it is no error.

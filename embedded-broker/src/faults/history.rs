@@ -7,6 +7,8 @@ use parking_lot::Mutex;
 
 /// About 10,000 requests that name one topic each.
 const MAX_BYTES: usize = 1 << 20;
+/// Room for what a client asks before it reads its first record.
+const FIRST_REQUESTS: usize = 32;
 
 /// One request, from [`Broker::requests`](crate::Broker::requests). It is noted when it arrives, before any fault.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,6 +62,9 @@ impl History {
         *bytes += request.bytes();
         while let Some(oldest) = (*bytes > MAX_BYTES).then(|| requests.pop_front()).flatten() {
             *bytes -= oldest.bytes();
+        }
+        if requests.capacity() == 0 {
+            requests.reserve(FIRST_REQUESTS);
         }
         requests.push_back(request);
     }

@@ -6,7 +6,7 @@
 use std::{mem, sync::Arc};
 
 use ottla_protocol::ErrorCode;
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, error::TrySendError};
 
 use super::{
     Shard, Turn,
@@ -84,8 +84,12 @@ impl ShardHandle {
         event: impl FnOnce(&mut Shard, &mut Turn, Reply<T>) + Send + 'static,
     ) -> Result<T, ErrorCode> {
         let (reply, answer) = Reply::channel();
-        let sent = self.events.send(Box::new(move |shard, turn| event(shard, turn, reply))).await;
-        sent.map_err(|_| ErrorCode::NOT_COORDINATOR)?;
+        if let Err(TrySendError::Full(event)) =
+            self.events.try_send(Box::new(move |shard, turn| event(shard, turn, reply)))
+        {
+            // An event that is not taken is dropped with its reply, which the wait below notices.
+            let _ = Box::pin(self.events.send(event)).await;
+        }
         answer.await.map_err(|_| ErrorCode::NOT_COORDINATOR)
     }
 
@@ -132,9 +136,11 @@ struct Driver {
 impl Driver {
     async fn run(&mut self, mut events: mpsc::Receiver<Event>) {
         let controller = self.controller.clone();
-        // A crash may have come between a topic's deletion and that of its offsets.
-        self.handle(|shard, turn| shard.drop_orphaned_offsets(turn, &controller.image())).await;
-        self.handle(Shard::schedule_all).await;
+        if self.tenure.replica.position().log_end > 0 {
+            // A crash may have come between a topic's deletion and that of its offsets.
+            self.handle(|shard, turn| shard.drop_orphaned_offsets(turn, &controller.image())).await;
+            self.handle(Shard::schedule_all).await;
+        }
         let mut retention_check_ms = self.clock.after(self.settings.offsets_retention_check_interval_ms);
         let clock = self.clock.clone();
         let mut timer = Timer::new(&clock);

@@ -18,9 +18,12 @@ pub(super) fn start(node: &Arc<Node>) {
 
 impl Node {
     /// Waits for an interval, which may be altered during the wait.
-    async fn pause(&self, interval_ms: impl Fn(&NodeSettings) -> i64) {
+    async fn pause(&self, interval_ms: fn(&NodeSettings) -> i64) {
+        self.pause_since(self.environment.clock.now_ms(), interval_ms).await;
+    }
+
+    async fn pause_since(&self, since_ms: i64, interval_ms: fn(&NodeSettings) -> i64) {
         let clock = &self.environment.clock;
-        let since_ms = clock.now_ms();
         loop {
             let altered = self.settings_changed.notified();
             // An interval of zero must not spin.
@@ -51,7 +54,27 @@ impl Node {
 
 /// They share a task, and none waits for another.
 async fn look_after_logs(node: Arc<Node>) {
-    tokio::join!(retain(&node), expire_producers(&node), remove_deleted_logs(&node), compact(&node));
+    let since_ms = node.environment.clock.now_ms();
+    if !node.environment.is_on_disk() {
+        // Most brokers in memory are gone before any of them is due, so until then one timer stands for all.
+        let first = |it: &NodeSettings| {
+            it.first_retention_check_ms.min(it.producer_check_interval_ms).min(it.cleaner_backoff_ms)
+        };
+        tokio::select! {
+            biased;
+            () = node.pause_since(since_ms, first) => {}
+            () = node.has_deleted_logs.notified() => {}
+        }
+    }
+    let all = async {
+        tokio::join!(
+            retain(&node, since_ms),
+            expire_producers(&node, since_ms),
+            compact(&node, since_ms),
+            remove_deleted_logs(&node)
+        )
+    };
+    Box::pin(all).await;
 }
 
 async fn keep_in_sync(node: Arc<Node>) {
@@ -68,8 +91,8 @@ async fn keep_in_sync(node: Arc<Node>) {
     }
 }
 
-async fn retain(node: &Node) {
-    node.pause(|settings| settings.first_retention_check_ms).await;
+async fn retain(node: &Node, since_ms: i64) {
+    node.pause_since(since_ms, |settings| settings.first_retention_check_ms).await;
     loop {
         for replica in node.used_replicas() {
             let _ = replica.apply_retention().await;
@@ -79,25 +102,27 @@ async fn retain(node: &Node) {
     }
 }
 
-async fn expire_producers(node: &Node) {
+async fn expire_producers(node: &Node, mut since_ms: i64) {
     loop {
-        node.pause(|settings| settings.producer_check_interval_ms).await;
+        node.pause_since(since_ms, |settings| settings.producer_check_interval_ms).await;
         for replica in node.used_replicas() {
             replica.expire_producers().await;
         }
+        since_ms = node.environment.clock.now_ms();
     }
 }
 
 /// One log at a time, so that `log.cleaner.dedupe.buffer.size` bounds the node's memory for it.
-async fn compact(node: &Node) {
+async fn compact(node: &Node, mut since_ms: i64) {
     if !node.settings().cleaner_enabled {
         return;
     }
     loop {
-        node.pause(|settings| settings.cleaner_backoff_ms).await;
+        node.pause_since(since_ms, |settings| settings.cleaner_backoff_ms).await;
         for replica in node.used_replicas() {
             replica.compact().await;
         }
+        since_ms = node.environment.clock.now_ms();
     }
 }
 

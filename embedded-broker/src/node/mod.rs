@@ -163,6 +163,8 @@ impl Node {
 
     /// Closes every log that it can, and reports the first that it cannot. The node's tasks must have ended.
     pub(crate) async fn close(&self, exit: Exit) -> Result<(), Error> {
+        // One that was made after this would open a log behind the back of the node's next run.
+        self.replicas.write().close();
         let (replicas, directory) = (self.all_replicas(), self.directory.clone());
         let close = move || {
             let closed: Vec<_> = replicas.iter().map(|replica| replica.close(exit)).collect();

@@ -37,7 +37,7 @@ impl Replicas {
     }
 
     pub(super) fn of(&self, topic_id: Uuid) -> impl Iterator<Item = &Arc<Replica>> {
-        self.0.get(&topic_id).into_iter().flat_map(|topic| &topic.places).flatten()
+        self.0.get(&topic_id).map_or(&[][..], |topic| &topic.places).iter().flatten()
     }
 
     pub(super) fn topic(&mut self, topic_id: Uuid) -> Option<&mut OfTopic> {
@@ -49,6 +49,11 @@ impl Replicas {
         let entry = self.0.entry(topic.id).or_default();
         entry.places.resize(entry.places.len().max(topic.partitions.len()), None);
         entry
+    }
+
+    /// No more replicas will be made.
+    pub(super) fn close(&mut self) {
+        self.0.values_mut().for_each(|topic| topic.unmade = None);
     }
 
     pub(super) fn remove(&mut self, replica: &Replica) {

@@ -70,23 +70,24 @@ impl FetchSessions {
             }
             return Ok(());
         }
-        let session = self.sessions.get(&request.session_id).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+        let session = self.sessions.get_mut(&request.session_id).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
         if session.next_epoch != request.session_epoch {
             return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
         }
         if session.uses_topic_ids != uses_topic_ids {
             return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
         }
-        let mut session = self.take(request.session_id).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
         (session.next_epoch, session.used_ms) = (session.next_epoch.checked_add(1).unwrap_or(1), now_ms);
+        self.bytes -= session.bytes;
         session.update(request);
-        if self.bytes + session.bytes > MAX_BYTES {
+        self.bytes += session.bytes;
+        if self.bytes > MAX_BYTES {
+            self.take(request.session_id);
             return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
         }
         request.topics = session.wanted();
-        match request.topics.is_empty() {
-            true => request.session_id = NO_SESSION,
-            false => self.put(request.session_id, session),
+        if request.topics.is_empty() {
+            self.take(std::mem::take(&mut request.session_id));
         }
         Ok(())
     }
@@ -111,11 +112,6 @@ impl FetchSessions {
         self.sessions.remove(&id).inspect(|session| self.bytes -= session.bytes)
     }
 
-    fn put(&mut self, id: i32, session: Session) {
-        self.bytes += session.bytes;
-        self.sessions.insert(id, session);
-    }
-
     /// When there is no room, a session that is stale makes way, or else one that is smaller.
     fn admit(&mut self, session: Session, slots: usize, new_id: impl FnMut() -> i32) -> Option<i32> {
         let has_room = |all: &Self| all.sessions.len() < slots && all.bytes + session.bytes <= MAX_BYTES;
@@ -127,7 +123,8 @@ impl FetchSessions {
         }
         let id =
             std::iter::repeat_with(new_id).find(|id| !self.sessions.contains_key(id)).filter(|_| has_room(self))?;
-        self.put(id, session);
+        self.bytes += session.bytes;
+        self.sessions.insert(id, session);
         Some(id)
     }
 }
@@ -154,11 +151,10 @@ impl Session {
     }
 
     fn wanted(&self) -> Vec<FetchTopic> {
-        let mut queue: Vec<_> = self
-            .topics
-            .iter()
-            .flat_map(|(key, partitions)| partitions.values().map(move |cached| (key, cached)))
-            .collect();
+        let mut queue = Vec::new();
+        for (key, partitions) in &self.topics {
+            partitions.values().for_each(|cached| queue.push((key, cached)));
+        }
         queue.sort_unstable_by_key(|(_, cached)| cached.turn);
         let topics = queue.chunk_by(|a, b| std::ptr::eq(a.0, b.0)).map(|run| {
             let (topic, topic_id) = run[0].0.clone();

@@ -25,7 +25,7 @@ impl Serve for JoinGroupRequest {
                 request: self,
                 version: call.version(),
                 client_id: call.header.client_id.as_deref().unwrap_or_default().to_owned(),
-                client_host: format!("/{}", call.peer.host),
+                client_host: call.peer.host,
             };
             shard.submit(|shard, turn, reply| shard.join(turn, joiner, reply)).await
         };

@@ -55,14 +55,14 @@ mod sasl_handshake;
 mod sync_group;
 mod txn_offset_commit;
 
-use std::{collections::BTreeSet, ops::RangeInclusive, pin::Pin, sync::Arc};
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use bytes::Bytes;
 use ottla_protocol::{
     ApiKey, ErrorCode, Uuid,
-    frame::{Request, RequestHeader, Response, decode_request, encode_response},
+    frame::{Request, RequestHeader, Response, encode_response, request_reader},
     messages::{self, metadata::MetadataResponseBroker},
-    wire::{Chunks, DecodeError, EncodeError},
+    wire::{Chunks, EncodeError, Reader},
 };
 
 use crate::{
@@ -70,6 +70,7 @@ use crate::{
     network::Peer,
     node::{Node, ReadBuffer, Validator},
     security::{Security, Session},
+    tasks::BoxFuture,
 };
 
 /// One request's surroundings. A handler sees one node, and the controller through it.
@@ -171,8 +172,6 @@ trait Serve: Request {
     }
 }
 
-type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
-
 /// Boxed, or every connection would carry the state of the largest handler.
 type Handler = for<'a, 'b> fn(&'a mut Call<'b>, Bytes) -> BoxFuture<'a, Result<Answer, String>>;
 
@@ -267,7 +266,9 @@ pub(crate) async fn answer(mut call: Call<'_>, body: Bytes) -> Result<Answer, St
 
 /// There is a copy of this for each API, so all that it can leave to a shared or a rare routine is left there.
 async fn answer_as<R: guards::Guard>(call: &mut Call<'_>, body: Bytes) -> Result<Answer, String> {
-    let mut request: R = decode_request(body, call.version()).map_err(|error| unreadable(call.header, &error))?;
+    let mut reader = request_reader::<R>(body, call.version());
+    let mut request = R::read(&mut reader);
+    finish_reading(reader, call.header)?;
     let expanded = request.expand(call);
     let fault = show(&mut request.topics(), call);
     let unanswered = request.unanswered();
@@ -308,9 +309,9 @@ fn serve_hindered<'a, R: guards::Guard>(
     })
 }
 
-#[cold]
-fn unreadable(header: &RequestHeader, error: &DecodeError) -> String {
-    format!("{} v{}: {error}", header.api_key, header.api_version)
+#[inline(never)]
+fn finish_reading(reader: Reader, header: &RequestHeader) -> Result<(), String> {
+    reader.check().map_err(|error| format!("{} v{}: {error}", header.api_key, header.api_version))
 }
 
 /// Shows the faults a request that names these topics, and gives the one that takes it.
@@ -331,6 +332,7 @@ fn show(named: &mut dyn Iterator<Item = (&str, Uuid)>, call: &Call<'_>) -> Optio
     call.node.faults.show(SeenRequest { api, version, node_id: call.node.id, client_id, topics })
 }
 
+#[inline(never)]
 fn framed(api: ApiKey, frame: Result<Chunks, EncodeError>) -> Result<Answer, String> {
     frame.map(Answer::Frame).map_err(|error| format!("cannot encode the reply to {api}: {error}"))
 }

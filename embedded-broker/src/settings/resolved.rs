@@ -251,8 +251,8 @@ pub(crate) struct TopicSettings {
 
 impl TopicSettings {
     pub(crate) fn new(layers: &Layers, own: &Values) -> Self {
-        let text = |row| layers.get_for_topic::<String>(row, own);
-        let compression = match text(topic_row!("compression.type")).as_str() {
+        let text = |row| layers.topic_value(row, own).0.unwrap_or_default();
+        let compression = match &*text(topic_row!("compression.type")) {
             "uncompressed" => Some(Compression::None),
             codec => codec.parse().ok(),
         };
@@ -289,7 +289,10 @@ fn log_config(layers: &Layers, own: &Values) -> LogConfig {
     let duration = |row| Duration::from_millis(number(row));
     // Kafka says "no limit" with a negative number for some settings, and with the largest one for others.
     let limit = |row| u64::try_from(layers.get_for_topic::<i64>(row, own)).ok().filter(|&n| n != i64::MAX as u64);
-    let policy: String = layers.get_for_topic(topic_row!("cleanup.policy"), own);
+    let (mut delete, mut compact) = (false, false);
+    for policy in list(&layers.topic_value(topic_row!("cleanup.policy"), own).0.unwrap_or_default()) {
+        (delete, compact) = (delete || policy == "delete", compact || policy == "compact");
+    }
     let internal_segment_bytes = own.get(INTERNAL_SEGMENT_BYTES).and_then(|bytes| bytes.parse().ok());
     LogConfig {
         segment_bytes: internal_segment_bytes.unwrap_or_else(|| number(topic_row!("segment.bytes"))),
@@ -299,10 +302,10 @@ fn log_config(layers: &Layers, own: &Values) -> LogConfig {
         index_interval_bytes: number(topic_row!("index.interval.bytes")),
         flush_messages: limit(topic_row!("flush.messages")),
         flush_interval: limit(topic_row!("flush.ms")).map(Duration::from_millis),
-        delete: list(&policy).any(|policy| policy == "delete"),
+        delete,
         retention: limit(topic_row!("retention.ms")).map(Duration::from_millis),
         retention_bytes: limit(topic_row!("retention.bytes")),
-        compact: list(&policy).any(|policy| policy == "compact"),
+        compact,
         delete_retention: duration(topic_row!("delete.retention.ms")),
         min_cleanable_dirty_ratio: layers.get_for_topic(topic_row!("min.cleanable.dirty.ratio"), own),
         min_compaction_lag: duration(topic_row!("min.compaction.lag.ms")),

@@ -1,6 +1,6 @@
 //! Leaders, replicas and coordinators that move.
 
-use ottla_broker::{Broker, ErrorCode, TopicPartition};
+use ottla_broker::{Broker, ErrorCode, Topic, TopicPartition};
 use ottla_protocol::messages::{join_group::JoinGroupRequest, list_partition_reassignments::*};
 
 use crate::{MINUTE, SECOND, T0, cluster, endpoint_of, node, pass, raw::*, texts};
@@ -191,4 +191,26 @@ async fn a_marker_waits_for_its_partition_to_have_a_leader_again() {
     pass(MINUTE).await;
     broker.start_node(1).await.unwrap();
     assert_eq!(texts(broker.wait_for_records("t", 1).await.unwrap()), ["a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sole_replica_that_was_never_used_is_listed_and_leaves_nothing_behind_when_it_moves() {
+    let topic = Topic::new("t").partitions(4).replication_factor(1);
+    let listed = async |raw: &mut Raw| {
+        let topics = raw.call(&log_dirs_request("t", &[0, 1, 2, 3])).await.results.remove(0).topics;
+        Vec::from_iter(topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.partition_index))
+    };
+    for is_moved in [false, true] {
+        let broker = Broker::builder().nodes(2).declare(topic.clone()).start().await.unwrap();
+        let [mut first, mut second] = [node(&broker, 1).await, node(&broker, 2).await];
+        if is_moved {
+            broker.reassign(T0, [2]).await.unwrap();
+            pass(SECOND).await;
+        }
+        let [refusing, leading] = if is_moved { [&mut first, &mut second] } else { [&mut second, &mut first] };
+        assert_eq!(refusing.fetch("t", 0).await.error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        assert_eq!(leading.store("t", &["a"]).await, 0);
+        let expected = if is_moved { [vec![2], vec![0, 1, 3]] } else { [vec![0, 2], vec![1, 3]] };
+        assert_eq!([listed(&mut first).await, listed(&mut second).await], expected);
+    }
 }

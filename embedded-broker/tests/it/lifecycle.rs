@@ -128,3 +128,12 @@ async fn many_connections_at_once_get_distinct_offsets_and_one_topic() {
     assert_eq!(raw.records("shared").await.len(), 400);
     tokio::spawn(async move { broker.restart().await.and(broker.shutdown().await) }).await.unwrap().unwrap();
 }
+
+#[tokio::test]
+async fn an_endpoint_that_outlives_its_broker_refuses() {
+    let (broker, _raw) = start_plain().await;
+    let endpoint = broker.endpoint();
+    drop(broker);
+    let refusal = Raw::try_connect(endpoint).await.err().unwrap();
+    assert_eq!(refusal.kind(), std::io::ErrorKind::ConnectionRefused);
+}

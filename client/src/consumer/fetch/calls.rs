@@ -1,7 +1,5 @@
 //! The requests that go to a partition's leader, and the matching of their answers to what was asked.
 
-use std::collections::BTreeMap;
-
 use litemap::LiteMap;
 use ottla_protocol::{
     ApiKey, ErrorCode, TopicPartition, Uuid,
@@ -129,22 +127,24 @@ pub(super) fn fetched(
         Err(error) => return vec![Err(error); asks.len()],
     };
     node_endpoints.iter().for_each(|node| hints.add_broker(node.node_id, &node.host, node.port));
-    let (mut answers, mut has_seen_records) = (BTreeMap::new(), false);
+    let (mut answers, mut has_seen_records) = (Vec::new(), false);
     for topic in &mut responses {
         for data in topic.partitions.drain(..) {
             let has_records = data.records.as_ref().is_some_and(|bytes| !bytes.is_empty());
             let is_first = has_records && !std::mem::replace(&mut has_seen_records, true);
-            answers.insert((topic.topic.as_str(), topic.topic_id, data.partition_index), Answer { data, is_first });
+            answers
+                .push(((topic.topic.as_str(), topic.topic_id, data.partition_index), Some(Answer { data, is_first })));
         }
     }
-    let answers = &mut answers;
+    answers.sort_unstable_by_key(|(key, _)| *key);
+    let mut take = |key| answers.binary_search_by_key(&key, |(key, _)| *key).ok().and_then(|at| answers[at].1.take());
     let verdicts = asks.iter().map(|ask| {
         if !error_code.is_ok() {
             return Err(ask.refusal(ApiKey::FETCH, error_code));
         }
         // An answer has the topic's name or its id, according to its version.
         let keys = [(ask.partition.topic(), Uuid::ZERO), ("", ask.topic_id)];
-        let answer = keys.into_iter().find_map(|(name, id)| answers.remove(&(name, id, ask.partition.partition())));
+        let answer = keys.into_iter().find_map(|(name, id)| take((name, id, ask.partition.partition())));
         if answer.is_none() && (is_incremental || throttle_time_ms > 0) {
             return Ok(None);
         }

@@ -80,12 +80,12 @@ impl Fetcher {
             self.metadata.take_hints(std::mem::take(&mut self.planner.hints));
             let snapshot = self.metadata.snapshot();
             let plan = {
-                let mut state = self.shared.state.lock();
+                let (mut state, now) = (self.shared.state.lock(), Instant::now());
                 let is_missing_topics = self.topics.review(&snapshot, &mut state);
-                let mut plan = self.planner.plan(&mut state, &snapshot, &self.topics, Instant::now());
+                let mut plan = self.planner.plan(&mut state, &snapshot, &self.topics, now);
                 plan.needs_metadata |= is_missing_topics;
-                self.report.export(&state, &self.shared.network.meter, Instant::now());
-                self.report.review(&state, &snapshot, &self.metadata, Instant::now(), &mut plan.alarm);
+                self.report.export(&state, &self.shared.network.meter, now);
+                self.report.review(&state, &snapshot, &self.metadata, now, &mut plan.alarm);
                 if state.assignment.has_new_start {
                     self.shared.member.notify_one();
                 }

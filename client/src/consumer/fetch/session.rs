@@ -1,7 +1,6 @@
 //! An incremental fetch session with one broker (KIP-227): a request lists only what has changed since the last.
 
-use std::collections::BTreeMap;
-
+use litemap::LiteMap;
 use ottla_protocol::{ErrorCode, TopicPartition, Uuid, messages::fetch::FetchResponse};
 
 use super::calls::Ask;
@@ -16,7 +15,7 @@ pub(super) struct Session {
     id: i32,
     /// Of the next request. Zero starts a new session, and closes the one with `id`.
     epoch: i32,
-    entries: BTreeMap<TopicPartition, Entry>,
+    entries: LiteMap<TopicPartition, Entry>,
     by_name: bool,
     is_in_flight: bool,
 }
@@ -44,8 +43,8 @@ impl Session {
     /// Begins a request for exactly `asks`.
     pub(super) fn begin<'a>(&mut self, asks: &'a [Ask], by_name: bool) -> Delta<'a> {
         let entry = |ask: &Ask| (ask.topic_id, ask.target.number(), ask.leader_epoch);
-        let mut earlier = std::mem::take(&mut self.entries);
-        self.entries.extend(asks.iter().map(|ask| (ask.partition.clone(), entry(ask))));
+        let entries = asks.iter().map(|ask| (ask.partition.clone(), entry(ask))).collect();
+        let mut earlier = std::mem::replace(&mut self.entries, entries);
         let is_replaced =
             |(partition, (id, ..)): (_, &Entry)| self.entries.get(partition).is_some_and(|new| new.0 != *id);
         // A request that was abandoned may or may not have changed the session.
@@ -56,8 +55,15 @@ impl Session {
             earlier.clear();
         }
         (self.is_in_flight, self.by_name) = (true, by_name);
-        let changed = asks.iter().filter(|ask| earlier.remove(&ask.partition) != Some(entry(ask))).collect();
-        let forgotten = earlier.into_iter().map(|(partition, (topic_id, ..))| (partition, topic_id)).collect();
+        let (mut changed, mut forgotten) = (Vec::new(), Vec::new());
+        for ask in asks.iter().filter(|ask| earlier.get(&ask.partition) != Some(&entry(ask))) {
+            changed.push(ask);
+        }
+        for (partition, (topic_id, ..)) in
+            earlier.iter().filter(|(partition, _)| !self.entries.contains_key(*partition))
+        {
+            forgotten.push((partition.clone(), *topic_id));
+        }
         Delta { id: self.id, epoch: self.epoch, changed, forgotten }
     }
 

@@ -176,8 +176,10 @@ impl Classic {
             })?;
         }
         let (topics, claimed) = &self.joined_with;
-        let (partitions, foreign): (BTreeSet<_>, _) =
-            assignor::from_wire(assignment.assigned_partitions).partition(|given| topics.contains(given.topic()));
+        let (mut partitions, mut foreign) = (BTreeSet::new(), Vec::new());
+        for given in assignor::from_wire(assignment.assigned_partitions) {
+            if topics.contains(given.topic()) { _ = partitions.insert(given) } else { foreign.push(given) }
+        }
         if !foreign.is_empty() {
             tracing::warn!(?foreign, "the group assigned partitions of topics that this member does not subscribe to");
         }

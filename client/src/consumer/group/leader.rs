@@ -36,6 +36,8 @@ pub(super) fn partition_count(snapshot: &Snapshot, topic: &str) -> i32 {
 pub(super) struct Election {
     assignor: Arc<dyn AnyAssignor>,
     members: Vec<Member>,
+    /// Every topic that some member wants.
+    pub(super) topics: BTreeSet<Arc<str>>,
     /// A static leader has restarted: the assignment stands, and only its topics need watching again (KIP-814).
     keeps_assignment: bool,
 }
@@ -53,23 +55,21 @@ impl Election {
         members: Vec<JoinGroupResponseMember>,
         keeps_assignment: bool,
     ) -> Self {
-        Self { assignor, members: members.into_iter().map(read_member).collect(), keeps_assignment }
-    }
-
-    /// Every topic that some member wants.
-    pub(super) fn topics(&self) -> BTreeSet<Arc<str>> {
-        let mut topics = BTreeSet::new();
-        for name in self.members.iter().flat_map(Member::topics) {
-            if !topics.contains(name) {
-                topics.insert(name.into());
+        let mut election = Self { assignor, members: Vec::new(), topics: BTreeSet::new(), keeps_assignment };
+        for member in members.into_iter().map(read_member) {
+            for name in member.topics() {
+                if !election.topics.contains(name) {
+                    election.topics.insert(name.into());
+                }
             }
+            election.members.push(member);
         }
-        topics
+        election
     }
 
     pub(super) async fn assign(self, snapshot: &Snapshot) -> Result<Assigned> {
         let counts: Vec<_> =
-            self.topics().iter().map(|topic| (topic.clone(), partition_count(snapshot, topic))).collect();
+            self.topics.iter().map(|topic| (topic.clone(), partition_count(snapshot, topic))).collect();
         if self.keeps_assignment {
             return Ok(Assigned { assignments: Vec::new(), counts });
         }

@@ -103,7 +103,7 @@ impl GroupTask {
                 (None, self.brokers.clone().coordinator(of).map(Reply::FindCoordinator).boxed())
             }
             Request::Assign(election, since) => {
-                let snapshot = self.metadata.reach(self.metadata.describe(election.topics(), since));
+                let snapshot = self.metadata.reach(self.metadata.describe(election.topics.clone(), since));
                 (None, async move { election.assign(&*snapshot.await?).await }.map(Reply::Assign).boxed())
             }
             Request::Join(to, request) => call(to, own, request, parked, Reply::Join),
@@ -124,7 +124,8 @@ fn call<R: frame::Request>(
     options: CallOptions,
     reply: fn(Result<R::Response>) -> Reply,
 ) -> (Option<Coordinator>, BoxFuture<'static, Reply>) {
-    (Some(to.clone()), to.call(pool.clone(), request, options).map(reply).boxed())
+    let (pool, Coordinator { node, address }) = (pool.clone(), to.clone());
+    (Some(to), Box::pin(async move { reply(pool.call_node(node, &address, &request, options).await) }))
 }
 
 /// However the task ends, nobody is left waiting for it.

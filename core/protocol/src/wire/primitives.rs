@@ -102,12 +102,13 @@ fn write_array<T: Wire>(writer: &mut Writer, items: &[T]) {
     items.iter().for_each(|item| item.encode(writer));
 }
 
+#[inline]
 fn read_array<T: Wire>(reader: &mut Reader, count: usize) -> Vec<T> {
-    if count == 0 {
-        return Vec::new();
+    let mut items = Vec::new();
+    if count > 0 {
+        reader.spend(count.saturating_mul(size_of::<T>()));
+        items.reserve_exact(count.min(1024));
     }
-    reader.spend(count.saturating_mul(size_of::<T>()));
-    let mut items = Vec::with_capacity(count.min(1024));
     while items.len() < count && !reader.has_failed() {
         items.push(T::read(reader));
     }

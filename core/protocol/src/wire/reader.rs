@@ -185,6 +185,7 @@ impl Reader {
     }
 
     /// Passes the end of the struct called `name`, whatever tagged fields it has.
+    #[inline(never)]
     pub(crate) fn skip_tags(&mut self, name: Name) {
         if !self.skip_empty_tags() {
             self.tagged_fields(name, &mut |_, _| {});
@@ -209,6 +210,44 @@ impl Reader {
                 self.error = Some(error);
                 return self.input.clear();
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    crate::messages! {
+        struct Note {
+            text: String,
+            numbers: Vec<i32>,
+            remark: String [0.., tag 0],
+        }
+    }
+
+    #[test]
+    fn the_first_error_is_kept_with_its_field_whatever_follows_it() {
+        let cases: [(&[u8], _); 5] = [
+            (&[0, 9, 9], "a required field is null at Note.text"),
+            (&[1, 3, 0, 0, 0, 1, 0], "the message ends early at Note.numbers"),
+            (&[1, 1], "the message ends early at Note"),
+            (&[1, 1, 0xff, 0xff, 0xff, 0xff, 0x0f], "the message ends early at Note"),
+            (&[1, 1, 2, 0, 1, 9, 1, 0], "a length exceeds the message at Note"),
+        ];
+        for (bytes, expected) in cases {
+            assert_eq!(Note::decode(&mut Reader::new(bytes.into(), 0, true)).unwrap_err().to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn a_likely_string_is_shared_only_if_it_is_the_one_that_was_sent() {
+        let likely: Arc<str> = "ab".into();
+        for (length, expected) in [(1, "a"), (2, "ab"), (3, "abc")] {
+            let mut reader = Reader::new("abcd".into(), 0, false);
+            let read = reader.shared_string(length, Some(likely.clone()));
+            assert_eq!((&*read, Arc::ptr_eq(&read, &likely)), (expected, length == 2));
+            assert_eq!(reader.into_rest().len(), 4 - length);
         }
     }
 }

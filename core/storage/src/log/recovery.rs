@@ -33,7 +33,10 @@ pub(super) fn begin(folder: &mut Folder, config: &LogConfig, now_ms: i64) -> Res
     folder.may_have_gaps |= config.compact;
     folder.changed(Name::Parent);
     let (segments, mut epochs) = (vec![Segment::create(folder, 0, Stage::Live, now_ms)?], Epochs::rebuilt());
-    epochs.save(folder)?;
+    // In memory nobody looks for the file before there is an epoch in it.
+    if !folder.fs.is_volatile() {
+        epochs.save(folder)?;
+    }
     Ok(Contents { segments, producers: Producers::default(), epochs, snapshots: BTreeSet::new() })
 }
 

@@ -1,5 +1,7 @@
 //! JoinGroup: who may enter a group, and whether their entry starts a rebalance.
 
+use std::net::IpAddr;
+
 use ottla_protocol::{
     ErrorCode,
     messages::join_group::{JoinGroupRequest, JoinGroupResponse, JoinGroupResponseMember},
@@ -19,7 +21,7 @@ pub(crate) struct Joiner {
     pub(crate) request: JoinGroupRequest,
     pub(crate) version: i16,
     pub(crate) client_id: String,
-    pub(crate) client_host: String,
+    pub(crate) client_host: IpAddr,
 }
 
 pub(crate) fn join_error(member_id: &str, error_code: ErrorCode) -> JoinGroupResponse {
@@ -119,7 +121,7 @@ impl ClassicGroup {
             .members
             .entry(member_id.to_owned())
             .or_insert_with(|| Member { instance_id: request.group_instance_id, ..Default::default() });
-        (member.client_id, member.client_host) = (client_id, client_host);
+        (member.client_id, member.client_host) = (client_id, format!("/{client_host}"));
         member.session_timeout_ms = request.session_timeout_ms;
         // Version 0 has one timeout for both.
         member.rebalance_timeout_ms =
@@ -193,7 +195,7 @@ impl ClassicGroup {
 /// `<prefix>-<UUID>`, as Kafka spells it.
 fn new_member_id(prefix: &str, random: &mut fastrand::Rng) -> String {
     // The id must still fit a protocol string when the client id nearly fills one.
-    let prefix: String = prefix.chars().take(1024).collect();
+    let prefix = prefix.char_indices().nth(1024).map_or(prefix, |(end, _)| &prefix[..end]);
     let (high, middle, low) = (random.u32(..), [random.u16(..), random.u16(..), random.u16(..)], random.u64(..1 << 48));
     format!("{prefix}-{high:08x}-{:04x}-{:04x}-{:04x}-{low:012x}", middle[0], middle[1], middle[2])
 }

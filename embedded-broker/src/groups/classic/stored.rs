@@ -1,6 +1,6 @@
 //! A generation as a record, and back.
 
-use std::mem;
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use ottla_protocol::messages::join_group::JoinGroupRequestProtocol;
@@ -34,9 +34,13 @@ impl ClassicGroup {
     /// Takes on a stored generation. A member that is already here keeps what the record lacks: its other protocols,
     /// its session and its parked requests. One that is not gets a full session, counted from now.
     pub(in crate::groups) fn replay(&mut self, stored: GroupMetadataValue, now_ms: i64) {
-        let mut present = mem::take(&mut self.members);
+        let ids = || stored.members.iter().map(|entry| &entry.member_id);
+        if !self.members.keys().eq(ids()) {
+            let ids: BTreeSet<_> = ids().collect();
+            self.members.retain(|id, _| ids.contains(id));
+        }
         for entry in stored.members {
-            let mut member = present.remove(&entry.member_id).unwrap_or_else(|| Member {
+            let member = self.members.entry(entry.member_id).or_insert_with(|| Member {
                 instance_id: entry.group_instance_id,
                 client_id: entry.client_id,
                 client_host: entry.client_host,
@@ -52,7 +56,6 @@ impl ClassicGroup {
             member.rebalance_timeout_ms =
                 if entry.rebalance_timeout == -1 { entry.session_timeout } else { entry.rebalance_timeout };
             member.assignment = entry.assignment;
-            self.members.insert(entry.member_id, member);
         }
         self.state = if self.members.is_empty() { State::Empty } else { State::Stable };
         self.state_since_ms = Some(stored.current_state_timestamp).filter(|&since| since != -1);

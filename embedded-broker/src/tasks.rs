@@ -21,10 +21,13 @@ struct Running {
     runtime: Handle,
     set: JoinSet<()>,
     first_panic: Option<JoinError>,
+    /// Before the set is stopped, only the end of its runtime cancels a task.
+    has_lost_task: bool,
 }
 
 impl Running {
     fn note(&mut self, outcome: Result<(), JoinError>) {
+        self.has_lost_task |= outcome.as_ref().is_err_and(JoinError::is_cancelled);
         if let Some(panic) = outcome.err().filter(JoinError::is_panic) {
             tracing::error!("a task of the broker failed: {panic}");
             self.first_panic.get_or_insert(panic);
@@ -34,10 +37,15 @@ impl Running {
 
 impl Tasks {
     pub(crate) fn new(runtime: Handle) -> Self {
-        Self(Arc::new(Mutex::new(Some(Running { runtime, set: JoinSet::new(), first_panic: None }))))
+        Self(Arc::new(Mutex::new(Some(Running {
+            runtime,
+            set: JoinSet::new(),
+            first_panic: None,
+            has_lost_task: false,
+        }))))
     }
 
-    /// Does nothing once the set has been stopped. Gives whether it was still running.
+    /// Does nothing once the set has been stopped. Gives whether it and its runtime were still running.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> bool {
         self.spawn_boxed(Box::pin(task))
     }
@@ -50,7 +58,7 @@ impl Tasks {
             running.note(outcome);
         }
         running.set.spawn_on(task, &running.runtime);
-        true
+        !running.has_lost_task
     }
 
     /// Runs `work` as one of these tasks, so that cancelling the caller cannot leave it half done. `None` if it was

@@ -129,11 +129,19 @@ async fn many_connections_at_once_get_distinct_offsets_and_one_topic() {
     tokio::spawn(async move { broker.restart().await.and(broker.shutdown().await) }).await.unwrap().unwrap();
 }
 
-#[tokio::test]
-async fn an_endpoint_that_outlives_its_broker_refuses() {
-    let (broker, _raw) = start_plain().await;
-    let endpoint = broker.endpoint();
-    drop(broker);
-    let refusal = Raw::try_connect(endpoint).await.err().unwrap();
-    assert_eq!(refusal.kind(), std::io::ErrorKind::ConnectionRefused);
+#[test]
+fn an_endpoint_that_outlives_its_broker_or_its_runtime_refuses() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    for loses_runtime in [false, true] {
+        let own = runtime();
+        let broker = own.block_on(Broker::start()).unwrap();
+        let endpoint = broker.endpoint();
+        if loses_runtime {
+            drop(own)
+        } else {
+            drop(broker)
+        }
+        let refusal = runtime().block_on(Raw::try_connect(endpoint)).err().unwrap();
+        assert_eq!(refusal.kind(), std::io::ErrorKind::ConnectionRefused);
+    }
 }

@@ -9,6 +9,7 @@ mod churn;
 mod connecting;
 mod delivery;
 mod failovers;
+mod fetch_sessions;
 mod fetching;
 mod idempotence;
 mod membership;

@@ -120,6 +120,7 @@ pub(super) fn fetched(
     asks: &[Ask],
     response: Result<FetchResponse>,
     is_incremental: bool,
+    session: &mut Session,
     hints: &mut Hints,
 ) -> Vec<Result<Option<Answer>>> {
     let FetchResponse { error_code, mut responses, node_endpoints, throttle_time_ms, .. } = match response {
@@ -136,15 +137,15 @@ pub(super) fn fetched(
                 .push(((topic.topic.as_str(), topic.topic_id, data.partition_index), Some(Answer { data, is_first })));
         }
     }
-    answers.sort_unstable_by_key(|(key, _)| *key);
-    let mut take = |key| answers.binary_search_by_key(&key, |(key, _)| *key).ok().and_then(|at| answers[at].1.take());
+    let mut answers = LiteMap::<_, _>::from_iter(answers);
     let verdicts = asks.iter().map(|ask| {
         if !error_code.is_ok() {
             return Err(ask.refusal(ApiKey::FETCH, error_code));
         }
         // An answer has the topic's name or its id, according to its version.
         let keys = [(ask.partition.topic(), Uuid::ZERO), ("", ask.topic_id)];
-        let answer = keys.into_iter().find_map(|(name, id)| take((name, id, ask.partition.partition())));
+        let answer =
+            keys.into_iter().find_map(|(name, id)| answers.get_mut(&(name, id, ask.partition.partition()))?.take());
         if answer.is_none() && (is_incremental || throttle_time_ms > 0) {
             return Ok(None);
         }
@@ -153,7 +154,12 @@ pub(super) fn fetched(
         }
         ask.verdict(ApiKey::FETCH, answer.map(|answer| (answer.data.error_code, Some(answer))))
     });
-    verdicts.collect()
+    let verdicts = verdicts.collect();
+    // News of a partition that we did not ask for would end every later fetch of this session at once.
+    if answers.values().any(Option::is_some) {
+        session.restart();
+    }
+    verdicts
 }
 
 pub(in crate::consumer) fn look_up(asks: &[Ask], config: &ConsumerConfig) -> ListOffsetsRequest {

@@ -82,4 +82,9 @@ impl Session {
         };
         was_incremental
     }
+
+    /// Makes the next request a full one, which replaces whatever the broker remembers.
+    pub(super) fn restart(&mut self) {
+        self.epoch = 0;
+    }
 }

@@ -88,8 +88,9 @@ impl Planner {
         now: Instant,
     ) {
         let asks = self.in_flight.fetches.remove(&node).unwrap_or_default();
-        let is_incremental = self.sessions.entry(node).or_default().finish(&response);
-        let answers = calls::fetched(&asks, response, is_incremental, &mut self.hints);
+        let session = self.sessions.entry(node).or_default();
+        let is_incremental = session.finish(&response);
+        let answers = calls::fetched(&asks, response, is_incremental, session, &mut self.hints);
         for (Ask { partition, token, source, leader_epoch, .. }, answer) in asks.into_iter().zip(answers) {
             let (Some(cursor), Source::Offset(offset)) = (finish(&partition, token, source, assignment), source) else {
                 continue;

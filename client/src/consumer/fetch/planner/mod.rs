@@ -114,7 +114,8 @@ impl Planner {
         });
         let share = i32::try_from(half_budget / (fetches.len() + fetching.len()).max(1)).unwrap_or(i32::MAX);
         let max_bytes = share.max(self.config.fetch_min_bytes).min(self.config.fetch_max_bytes);
-        self.sessions.retain(|node, _| snapshot.brokers.contains_key(node));
+        // An answer that is still to come must find the session that it belongs to.
+        self.sessions.retain(|node, _| snapshot.brokers.contains_key(node) || fetching.contains_key(node));
         for (node, mut asks) in fetches {
             asks.retain(|ask| {
                 let cursor = assignment.cursors.get_mut(&ask.partition).filter(|cursor| cursor.source == ask.source);

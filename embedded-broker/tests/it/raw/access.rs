@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use ottla_protocol::{
-    ApiKey, ErrorCode,
+    ApiKey, ErrorCode, Uuid,
     batch::Attributes,
     frame::Request,
     messages::{
@@ -106,8 +106,9 @@ impl Probe {
     /// Tries each API without each of its ACLs, and then with them all. Gives the APIs that it tried.
     pub(crate) async fn every_api(admin: Raw, user: Raw) -> BTreeSet<ApiKey> {
         let mut probe = Self { admin, user, visited: BTreeSet::new() };
-        probe.admin.create("probed", 1, &[]).await;
-        probe.records().await;
+        // Kafka's Metadata may not know the topic yet. It does by the time that it lists an ACL made after it.
+        let topic_id = probe.admin.create("probed", 1, &[]).await;
+        probe.records(topic_id).await;
         probe.groups().await;
         probe.transactions().await;
         probe.topics().await;
@@ -174,8 +175,7 @@ impl Probe {
         self.visited.insert(R::KEY);
     }
 
-    async fn records(&mut self) {
-        let id = self.admin.topic("probed").await.topic_id;
+    async fn records(&mut self, id: Uuid) {
         let mut produce = produce_request("probed", batch(self.admin.now_ms(), &["k=v"]));
         let mut fetch = fetch_request("probed", 0);
         (produce.topic_data[0].topic_id, fetch.topics[0].topic_id) = (id, id);

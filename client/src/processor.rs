@@ -67,6 +67,8 @@ impl Processor {
                 tracing::warn!(%error, "a processor waits for its last transaction to end");
                 continue;
             }
+            // A commit may have failed after its caller was cancelled. What it did not do is now done again.
+            self.producer.forget_failure_if(|error| passing_outcome(error).is_some());
             if std::mem::take(&mut self.must_rewind) {
                 self.consumer.rewind();
                 self.backoff.fail(Instant::now());
@@ -96,6 +98,9 @@ impl Processor {
     }
 
     /// Waits for the last transaction to end, and leaves the group.
+    ///
+    /// It fails if a commit did whose future had been dropped, unless that was an outage or a rebalance which a later
+    /// [`next_step`](Self::next_step) has dealt with.
     pub async fn close(self) -> Result<()> {
         let settled = self.producer.close().await;
         self.consumer.close().await.and(settled)
@@ -183,11 +188,16 @@ impl Drop for Unfinished<'_, '_> {
 
 fn outcome_of(verdict: Result<()>) -> Result<StepOutcome> {
     let Err(error) = verdict else { return Ok(StepOutcome::Committed) };
-    let outcome = match error.kind() {
-        ErrorKind::TransactionUnknown if !error.is_fenced() => StepOutcome::Unknown,
-        ErrorKind::TransactionAborted if error.is_retriable() => StepOutcome::Aborted,
-        _ => return Err(error),
-    };
+    let Some(outcome) = passing_outcome(&error) else { return Err(error) };
     tracing::warn!(%error, "a processor's transaction did not commit, and will be made again");
     Ok(outcome)
+}
+
+/// What a commit's failure comes to, if the processor can go on after it.
+fn passing_outcome(error: &Error) -> Option<StepOutcome> {
+    match error.kind() {
+        ErrorKind::TransactionUnknown if !error.is_fenced() => Some(StepOutcome::Unknown),
+        ErrorKind::TransactionAborted if error.is_retriable() => Some(StepOutcome::Aborted),
+        _ => None,
+    }
 }

@@ -200,6 +200,38 @@ async fn a_processors_seek_survives_an_abort_and_its_loop_an_outage() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_outage_that_a_cancelled_next_step_met_does_not_fail_the_close() {
+    under_both_versions(async |target, producer| {
+        target.fill(0, 0..1).await;
+        let mut processor = processor(target, producer).await;
+        // The call is cancelled while it commits where reading starts.
+        let outage = target.broker().inject(Fault::on(ApiKey::END_TXN).disconnect().until_released());
+        tokio::select! {
+            step = processor.next_step() => panic!("{step:?}"),
+            () = outage.wait_for_hits(1) => {}
+        }
+        tokio::time::timeout(2 * MAX_BLOCK, processor.next_step()).await.unwrap_err();
+        outage.release();
+        assert_eq!(next_offset(&mut processor, true).await, 0);
+        processor.close().await.unwrap();
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_step_that_fails_unawaited_fails_the_close() {
+    under_both_versions(async |target, producer| {
+        target.fill(0, 0..1).await;
+        let mut processor = processor(target, producer).await;
+        let step = processor.next_step().await.unwrap();
+        step.fail(ottla::HandlerError::transient("the database is away"));
+        drop(step.commit());
+        assert_eq!(processor.close().await.unwrap_err().kind(), ErrorKind::TransactionAborted);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_step_whose_enqueue_was_cancelled_does_not_commit() {
     under_both_versions(async |target, producer| {
         target.fill(0, 0..1).await;

@@ -98,6 +98,11 @@ impl TransactionalProducer {
     pub(crate) async fn wait_until_settled(&self) -> Result<()> {
         self.settle(|_, _| ()).await
     }
+
+    /// Keeps `close` from reporting a commit that failed with nobody awaiting it, if the caller makes up for it.
+    pub(crate) fn forget_failure_if(&self, is_made_good: impl FnOnce(&Error) -> bool) {
+        self.0.shared().with_machine(|machine, _| machine.unheard_failure.take_if(|error| is_made_good(error)));
+    }
 }
 
 /// An open transaction. Dropping it aborts it.

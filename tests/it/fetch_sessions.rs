@@ -1,25 +1,18 @@
 //! The consumer and a broker agree on what their fetch session holds. If they did not, a partition that only the broker
 //! remembers would end every fetch at once, and the consumer would spin.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use ottla::{Consumer, ErrorCode};
+use ottla::ErrorCode;
 use ottla_broker::Broker;
 use ottla_protocol::messages::{
     fetch::{FetchRequest, FetchableTopicResponse, PartitionData},
     metadata::MetadataRequest,
 };
-use ottla_tests::{Tap, Target, read};
-
-async fn idle(consumer: &mut Consumer, seconds: u64) {
-    assert!(consumer.poll_timeout(Duration::from_secs(seconds)).await.unwrap().is_empty());
-}
+use ottla_tests::{Tap, Target, idle, read};
 
 #[tokio::test(start_paused = true)]
 async fn a_session_stays_true_when_its_broker_leaves_the_metadata_during_a_fetch() {

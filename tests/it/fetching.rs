@@ -3,7 +3,7 @@
 use std::{io::Write, time::Duration};
 
 use bytes::Bytes;
-use ottla::{Compression, Consumer, ConsumerBuilder, ErrorCode, ErrorKind, OffsetReset};
+use ottla::{Compression, ConsumerBuilder, ErrorCode, ErrorKind, OffsetReset};
 use ottla_broker::{ApiKey, Fault};
 use ottla_protocol::{
     batch::{BatchBuilder, HEADER_BYTES, NewRecord},
@@ -12,7 +12,7 @@ use ottla_protocol::{
         list_offsets::ListOffsetsRequest,
     },
 };
-use ottla_tests::{Raw, Tap, Target, read};
+use ottla_tests::{Raw, Tap, Target, idle, read};
 
 async fn tapped(target: &Target, partitions: i32) -> (Tap, ConsumerBuilder) {
     let tap = Tap::new(&target.endpoint);
@@ -23,10 +23,6 @@ async fn tapped(target: &Target, partitions: i32) -> (Tap, ConsumerBuilder) {
 fn records_of(response: &mut FetchResponse, partition: i32) -> Option<&mut Bytes> {
     let mut partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
     partitions.find(|data| data.partition_index == partition)?.records.as_mut().filter(|records| !records.is_empty())
-}
-
-async fn idle(consumer: &mut Consumer) {
-    assert!(consumer.poll_timeout(Duration::from_secs(2)).await.unwrap().is_empty());
 }
 
 /// A batch of the numbers 0 to 2,999 whose payload is compressed by `compress`, as another client might.
@@ -132,7 +128,7 @@ async fn a_corrupt_batch_fails_after_the_good_records_and_pauses_its_partition_a
     target.fill(1, 10..11).await;
     assert_eq!(read(&mut consumer, 1).await, [10]);
     tap.rewrite::<FetchRequest>(|_| {});
-    idle(&mut consumer).await;
+    idle(&mut consumer, 2).await;
     consumer.resume(error.partition().unwrap()).await.unwrap();
     assert_eq!(read(&mut consumer, 1).await, [2]);
 }
@@ -203,11 +199,11 @@ async fn a_seek_does_not_wait_for_a_parked_fetch_and_a_paused_consumer_fetches_n
     target.fill(0, 0..1).await;
     let mut consumer = target.reader([0]).fetch_max_wait(Duration::from_secs(20)).build().await.unwrap();
     read(&mut consumer, 1).await;
-    idle(&mut consumer).await;
+    idle(&mut consumer, 2).await;
     consumer.seek((&*target.topic, 0), 0).await.unwrap();
     assert_eq!(consumer.poll_timeout(Duration::from_millis(1)).await.unwrap().len(), 1);
 
-    idle(&mut consumer).await;
+    idle(&mut consumer, 2).await;
     consumer.pause((&*target.topic, 0)).await.unwrap();
     let fetches = target.broker().inject(Fault::on(ApiKey::FETCH).until_released());
     assert!(consumer.poll_timeout(Duration::from_secs(100)).await.unwrap().is_empty());
@@ -241,6 +237,6 @@ async fn answers_that_never_advance_cause_no_spin() {
 
     let refusals =
         target.broker().inject(Fault::on(ApiKey::FETCH).error(ErrorCode::OFFSET_OUT_OF_RANGE).until_released());
-    idle(&mut target.reader([0]).build().await.unwrap()).await;
+    idle(&mut target.reader([0]).build().await.unwrap(), 2).await;
     assert!(refusals.hits() < 10);
 }

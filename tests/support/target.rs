@@ -232,6 +232,11 @@ pub async fn read(consumer: &mut Consumer, count: usize) -> Vec<i64> {
     gather(consumer, count, number).await
 }
 
+/// Polls for so long, and asserts that no record comes.
+pub async fn idle(consumer: &mut Consumer, seconds: u64) {
+    assert!(consumer.poll_timeout(Duration::from_secs(seconds)).await.unwrap().is_empty());
+}
+
 /// The records' values as numbers.
 pub fn values(records: &[OwnedRecord]) -> Vec<i64> {
     records.iter().map(|record| number(record.view())).collect()

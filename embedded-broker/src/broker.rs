@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::{
     ApiKey, BrokerBuilder, Error, ErrorKind, Fault, FaultHandle, Topic,
-    cluster::{Cluster, Plan, Storage},
+    cluster::{Cluster, ClusterConfig, Storage},
     controller::Controller,
     declared,
     network::{Listeners, Server},
@@ -24,11 +24,11 @@ use crate::{
 ///
 /// A call that changes the broker runs to its end even if its future is dropped, and can be made from any runtime.
 #[must_use = "the broker stops when it is dropped"]
-pub struct Broker(pub(crate) Arc<Shared>);
+pub struct Broker(pub(crate) Arc<BrokerState>);
 
 /// What the handle shares with the calls that are in progress.
-pub(crate) struct Shared {
-    pub(crate) plan: Plan,
+pub(crate) struct BrokerState {
+    pub(crate) config: ClusterConfig,
     pub(crate) listeners: Arc<Listeners>,
     pub(crate) security: Arc<Security>,
     /// `None` after a restart that failed. Nodes stop and start one at a time, under this lock.
@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     controller: RwLock<Option<Arc<Controller>>>,
 }
 
-impl Shared {
+impl BrokerState {
     pub(crate) fn controller(&self) -> Result<Arc<Controller>, Error> {
         self.controller.read().clone().ok_or_else(is_down)
     }
@@ -50,7 +50,7 @@ impl Shared {
     fn adopt(&self, slot: &mut Option<Cluster>, cluster: Cluster) {
         *self.controller.write() = Some(cluster.controller.clone());
         slot.insert(cluster).nodes.values().for_each(|node| self.serve(node.clone()));
-        self.plan.environment.note_change();
+        self.config.environment.note_change();
     }
 
     async fn close(&self, slot: &mut Option<Cluster>) -> Result<(), Error> {
@@ -77,22 +77,23 @@ impl Broker {
         BrokerBuilder::default()
     }
 
-    pub(crate) async fn launch(
-        plan: Plan,
+    pub(crate) async fn open(
+        config: ClusterConfig,
         listeners: Arc<Listeners>,
         security: Arc<Security>,
         topics: Vec<Topic>,
     ) -> Result<Self, Error> {
-        let cluster = Cluster::open(&plan).await?;
+        let cluster = Cluster::open(&config).await?;
         let declare = async {
             security.declare(&cluster.controller).await?;
-            declared::declare(&cluster.controller, &plan.settings[0], topics).await
+            declared::declare(&cluster.controller, &config.settings[0], topics).await
         };
         if let Err(error) = declare.await {
             // The directory must be free again by the time that the caller sees the error.
             return cluster.close().await.and(Err(error));
         }
-        let mut shared = Shared { plan, listeners, security, cluster: Mutex::new(None), controller: RwLock::new(None) };
+        let mut shared =
+            BrokerState { config, listeners, security, cluster: Mutex::new(None), controller: RwLock::new(None) };
         let mut slot = None;
         shared.adopt(&mut slot, cluster);
         *shared.cluster.get_mut() = slot;
@@ -102,9 +103,9 @@ impl Broker {
     /// Runs a call as a task of the broker's.
     pub(crate) async fn call<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send + 'static>(
         &self,
-        work: impl FnOnce(Arc<Shared>) -> F,
+        work: impl FnOnce(Arc<BrokerState>) -> F,
     ) -> Result<T, Error> {
-        let outcome = self.0.plan.environment.tasks.call(work(self.0.clone())).await;
+        let outcome = self.0.config.environment.tasks.call(work(self.0.clone())).await;
         outcome.unwrap_or_else(|| {
             Err(Error::new(ErrorKind::Internal, "the broker's runtime has ended, or a task panicked"))
         })
@@ -113,9 +114,9 @@ impl Broker {
     /// Where Ottla's client reaches this broker through an in-memory pipe, whether or not it also listens on TCP.
     /// It stays good across restarts.
     pub fn endpoint(&self) -> Endpoint {
-        let Shared { plan, listeners, .. } = &*self.0;
+        let BrokerState { config, listeners, .. } = &*self.0;
         let connector = Some(Arc::new(listeners.network()) as _);
-        EndpointParts { bootstrap_servers: listeners.in_memory(), connector, clock: plan.environment.clock.wall() }
+        EndpointParts { bootstrap_servers: listeners.in_memory(), connector, clock: config.environment.clock.wall() }
             .into_endpoint()
     }
 
@@ -134,12 +135,12 @@ impl Broker {
 
     /// The ids of the nodes, whether they run or not.
     pub fn node_ids(&self) -> Vec<i32> {
-        self.0.plan.node_ids()
+        self.0.config.node_ids()
     }
 
     /// Where the data is kept, unless that is in memory.
     pub fn data_dir(&self) -> Option<&Path> {
-        match &self.0.plan.storage {
+        match &self.0.config.storage {
             Storage::Disk(path) => Some(path),
             Storage::Memory(..) => None,
         }
@@ -147,7 +148,7 @@ impl Broker {
 
     /// Puts a fault in force. See [`Fault`].
     pub fn inject(&self, fault: Fault) -> FaultHandle {
-        self.0.plan.faults.inject(fault)
+        self.0.config.faults.inject(fault)
     }
 
     /// Advertises and serves an API only up to this version, as an older broker would. A version below its first hides
@@ -155,7 +156,7 @@ impl Broker {
     ///
     /// A connection that goes on using a higher version is closed, so that its client asks again.
     pub fn cap_version(&self, api: ApiKey, max_version: i16) {
-        self.0.plan.faults.cap_version(api, max_version);
+        self.0.config.faults.cap_version(api, max_version);
     }
 
     /// Stops every node cleanly, and starts them all again from what is stored, in memory or on disk.
@@ -166,8 +167,8 @@ impl Broker {
         self.call(async |shared| {
             let mut slot = shared.cluster.lock().await;
             shared.close(&mut slot).await?;
-            shared.plan.node_ids().into_iter().try_for_each(|node_id| shared.listeners.resume(node_id))?;
-            shared.adopt(&mut slot, Cluster::open(&shared.plan).await?);
+            shared.config.node_ids().into_iter().try_for_each(|node_id| shared.listeners.resume(node_id))?;
+            shared.adopt(&mut slot, Cluster::open(&shared.config).await?);
             Ok(())
         })
         .await
@@ -177,14 +178,14 @@ impl Broker {
     pub async fn shutdown(self) -> Result<(), Error> {
         self.0.listeners.close();
         let closed = self.call(async |shared| shared.close(&mut *shared.cluster.lock().await).await).await;
-        self.0.plan.environment.stop().await.and(closed)
+        self.0.config.environment.stop().await.and(closed)
     }
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
         self.0.listeners.close();
-        self.0.plan.environment.tasks.abort();
+        self.0.config.environment.tasks.abort();
     }
 }
 

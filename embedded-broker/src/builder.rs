@@ -10,12 +10,12 @@ use tempfile::TempDir;
 use crate::{
     Broker, Error, ErrorKind, Topic,
     clock::Clock,
-    cluster::{Plan, Storage},
+    cluster::{ClusterConfig, Storage},
     environment::Environment,
     network::Listeners,
-    security::{Security, Wishes},
+    security::{Security, SecurityOptions},
     settings::{self, Layers, NodeSettings, Scope, Values},
-    transactions::Protocol,
+    transactions::TransactionVersion,
 };
 
 const MAX_NODES: usize = 100;
@@ -45,7 +45,7 @@ pub struct BrokerBuilder {
     racks: Vec<String>,
     topics: Vec<Topic>,
     transaction_version: Option<i16>,
-    pub(crate) security: Wishes,
+    pub(crate) security: SecurityOptions,
 }
 
 #[derive(Debug, Clone)]
@@ -145,14 +145,14 @@ impl BrokerBuilder {
         }
         let settings = self.node_settings(values, &mut problems);
         self.topics.iter_mut().for_each(|topic| topic.check(&settings[0], &mut problems));
-        let transaction_protocol = self.transaction_protocol(&mut problems);
+        let transaction_version = self.checked_transaction_version(&mut problems);
         problems.into_result().map_err(|problems| Error::new(ErrorKind::Settings, problems))?;
 
         let (storage, temporary) = storage(data_dir)?;
         let environment = Environment::new(clock, matches!(storage, Storage::Disk(_)), temporary);
-        let plan = Plan { environment, faults: Arc::default(), settings, transaction_protocol, storage };
-        let listeners = Listeners::bind(&listeners, &plan.node_ids()).await?;
-        Broker::launch(plan, listeners, security.into(), self.topics).await
+        let config = ClusterConfig { environment, faults: Arc::default(), settings, transaction_version, storage };
+        let listeners = Listeners::bind(&listeners, &config.node_ids()).await?;
+        Broker::open(config, listeners, security.into(), self.topics).await
     }
 
     /// Those of each node. They differ in the id and the rack.
@@ -201,13 +201,13 @@ impl BrokerBuilder {
         entries
     }
 
-    fn transaction_protocol(&self, problems: &mut Problems) -> Protocol {
+    fn checked_transaction_version(&self, problems: &mut Problems) -> TransactionVersion {
         match self.transaction_version {
-            Some(1) => return Protocol::One,
+            Some(1) => return TransactionVersion::V1,
             None | Some(2) => {}
             Some(other) => problems.push(format!("the transaction version must be 1 or 2, not {other}")),
         }
-        Protocol::Two
+        TransactionVersion::V2
     }
 }
 

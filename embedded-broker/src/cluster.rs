@@ -6,12 +6,12 @@ use ottla_storage::DataDirectory;
 
 use crate::{
     Error, ErrorKind,
-    controller::{Controller, Exit, MemoryJournal},
+    controller::{Controller, MemoryMetadataLog, Shutdown},
     environment::Environment,
-    faults::FaultSeam,
+    faults::FaultInjector,
     node::Node,
     settings::NodeSettings,
-    transactions::Protocol,
+    transactions::TransactionVersion,
 };
 
 /// A broker that was just dropped lets go of its directory once the runtime has dropped its tasks.
@@ -20,23 +20,23 @@ const LOCK_RETRY_MS: i64 = 20;
 
 /// What each run starts from.
 #[derive(Debug)]
-pub(crate) struct Plan {
+pub(crate) struct ClusterConfig {
     /// The handle's own. The controller and each node get a sibling of it.
     pub(crate) environment: Environment,
-    pub(crate) faults: Arc<FaultSeam>,
+    pub(crate) faults: Arc<FaultInjector>,
     /// Of each node, in the order of their ids.
     pub(crate) settings: Vec<Arc<NodeSettings>>,
-    pub(crate) transaction_protocol: Protocol,
+    pub(crate) transaction_version: TransactionVersion,
     pub(crate) storage: Storage,
 }
 
 #[derive(Debug)]
 pub(crate) enum Storage {
-    Memory(DataDirectory, MemoryJournal),
+    Memory(DataDirectory, MemoryMetadataLog),
     Disk(PathBuf),
 }
 
-impl Plan {
+impl ClusterConfig {
     pub(crate) fn node_ids(&self) -> Vec<i32> {
         self.settings.iter().map(|settings| settings.node_id).collect()
     }
@@ -67,24 +67,24 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) async fn open(plan: &Plan) -> Result<Self, Error> {
-        let environment = plan.environment.sibling();
-        let directory = plan.open_directory(&environment).await?;
-        let in_memory = match &plan.storage {
+    pub(crate) async fn open(config: &ClusterConfig) -> Result<Self, Error> {
+        let environment = config.environment.sibling();
+        let directory = config.open_directory(&environment).await?;
+        let in_memory = match &config.storage {
             Storage::Memory(_, journal) => Some(journal.clone()),
             Storage::Disk(_) => None,
         };
-        let controller = Controller::open(environment, directory.clone(), in_memory, &plan.settings).await?;
+        let controller = Controller::open(environment, directory.clone(), in_memory, &config.settings).await?;
         let mut cluster = Self { controller, directory, nodes: BTreeMap::new() };
-        match cluster.start_all(plan).await {
+        match cluster.start_all(config).await {
             Ok(()) => Ok(cluster),
             Err(error) => cluster.stop_tasks().await.and(Err(error)),
         }
     }
 
-    async fn start_all(&mut self, plan: &Plan) -> Result<(), Error> {
-        for settings in &plan.settings {
-            let node = Node::new(plan, settings.clone(), self.directory.clone(), self.controller.clone()).await?;
+    async fn start_all(&mut self, config: &ClusterConfig) -> Result<(), Error> {
+        for settings in &config.settings {
+            let node = Node::new(config, settings.clone(), self.directory.clone(), self.controller.clone()).await?;
             self.nodes.entry(node.id).or_insert(node).recover().await?;
         }
         let nodes: Vec<_> = self.nodes.values().cloned().collect();
@@ -100,8 +100,12 @@ impl Cluster {
     }
 
     /// Brings back a node that is down.
-    pub(crate) async fn start_node(&mut self, plan: &Plan, settings: Arc<NodeSettings>) -> Result<Arc<Node>, Error> {
-        let node = Node::new(plan, settings, self.directory.clone(), self.controller.clone()).await?;
+    pub(crate) async fn start_node(
+        &mut self,
+        config: &ClusterConfig,
+        settings: Arc<NodeSettings>,
+    ) -> Result<Arc<Node>, Error> {
+        let node = Node::new(config, settings, self.directory.clone(), self.controller.clone()).await?;
         let started = async {
             node.recover().await?;
             self.controller.activate(&node).await.map_err(Error::storage)
@@ -116,15 +120,15 @@ impl Cluster {
     }
 
     /// A node that stops cleanly hands its partitions over while it still serves. One that crashes goes silent first.
-    pub(crate) async fn stop_node(&mut self, node_id: i32, exit: Exit) -> Result<(), Error> {
+    pub(crate) async fn stop_node(&mut self, node_id: i32, shutdown: Shutdown) -> Result<(), Error> {
         let is_down = || Error::new(ErrorKind::Refused, format!("node {node_id} is not running"));
         let node = self.nodes.get(&node_id).cloned().ok_or_else(is_down)?;
-        let crashed = if exit == Exit::Crash { node.environment.stop().await } else { Ok(()) };
-        self.controller.fence(&node, exit).await.map_err(Error::storage)?;
+        let crashed = if shutdown == Shutdown::Crash { node.environment.stop().await } else { Ok(()) };
+        self.controller.fence(&node, shutdown).await.map_err(Error::storage)?;
         self.controller.detach(node_id).await;
         self.nodes.remove(&node_id);
         let stopped = node.environment.stop().await;
-        crashed.and(stopped).and(node.close(exit).await)
+        crashed.and(stopped).and(node.close(shutdown).await)
     }
 
     async fn stop_tasks(&self) -> Result<(), Error> {
@@ -140,7 +144,7 @@ impl Cluster {
     pub(crate) async fn close(self) -> Result<(), Error> {
         let mut outcome = self.stop_tasks().await;
         for node in self.nodes.values() {
-            outcome = outcome.and(node.close(Exit::Clean).await);
+            outcome = outcome.and(node.close(Shutdown::Clean).await);
         }
         outcome.and(self.controller.close().await)
     }

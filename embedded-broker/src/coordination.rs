@@ -14,7 +14,7 @@ use crate::{
     error::Refusal,
     keyed_records::{self, Entry},
     node::{Node, ReadLimit, Replica},
-    transactions::Enlistment,
+    transactions::VerificationGuard,
 };
 
 const LOAD_LIMIT: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, list_aborted: false };
@@ -31,34 +31,34 @@ impl Node {
     }
 
     /// The partition of an internal topic that holds a group or a transactional id, if this node leads it.
-    pub(crate) fn home_of(&self, topic: &str, key: &str) -> Result<Arc<Replica>, ErrorCode> {
+    pub(crate) fn coordinator_replica(&self, topic: &str, key: &str) -> Result<Arc<Replica>, ErrorCode> {
         // Without the topic nobody coordinates. FindCoordinator, which this code sends the client to, creates it.
-        let index = self.controller.home_index(topic, key).ok_or(ErrorCode::NOT_COORDINATOR)?;
+        let index = self.controller.coordinator_partition(topic, key).ok_or(ErrorCode::NOT_COORDINATOR)?;
         self.leader(topic, None, index).map_err(|_| ErrorCode::NOT_COORDINATOR)
     }
 }
 
 impl Controller {
     /// The index of the partition that holds a group or a transactional id, once its internal topic exists.
-    pub(crate) fn home_index(&self, topic: &str, key: &str) -> Option<i32> {
+    pub(crate) fn coordinator_partition(&self, topic: &str, key: &str) -> Option<i32> {
         Some(partition_of(key, self.image().topic(topic)?.partitions.len() as i32))
     }
 
     /// The node that coordinates a group or a transactional id now.
     pub(crate) fn coordinator_of(&self, topic: &str, key: &str) -> Result<Arc<Node>, ErrorCode> {
-        let leader = self.home_index(topic, key).and_then(|index| self.leader_of(topic, index).ok());
+        let leader = self.coordinator_partition(topic, key).and_then(|index| self.leader_of(topic, index).ok());
         leader.map(|(node, _)| node).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
     }
 }
 
 /// A coordinator's log, for the one leader epoch in which what was loaded from it is true.
 #[derive(Debug, Clone)]
-pub(crate) struct Tenure {
+pub(crate) struct CoordinatorLog {
     pub(crate) replica: Arc<Replica>,
     pub(crate) epoch: i32,
 }
 
-impl Tenure {
+impl CoordinatorLog {
     pub(crate) fn of(replica: Arc<Replica>) -> Result<Self, ErrorCode> {
         let epoch = replica.leading_epoch().map_err(|_| ErrorCode::NOT_COORDINATOR)?;
         Ok(Self { replica, epoch })
@@ -78,7 +78,7 @@ impl Tenure {
     }
 
     /// Clients fix what each code means, so the errors are Kafka's.
-    pub(crate) async fn append(&self, batch: Bytes, within: Option<Enlistment>) -> Result<(), ErrorCode> {
+    pub(crate) async fn append(&self, batch: Bytes, within: Option<VerificationGuard>) -> Result<(), ErrorCode> {
         let Err(refusal) = self.replica.append(self.epoch, batch, Origin::Coordinator, within).await else {
             return Ok(());
         };
@@ -94,8 +94,8 @@ impl Tenure {
     }
 
     /// Waits until no failover can undo what the log holds now.
-    pub(crate) async fn settled(&self, deadline_ms: i64) -> Result<(), ErrorCode> {
-        self.replica.settled(self.epoch, deadline_ms).await.map_err(|error| match error {
+    pub(crate) async fn replicated_to_end(&self, deadline_ms: i64) -> Result<(), ErrorCode> {
+        self.replica.replicated_to_end(self.epoch, deadline_ms).await.map_err(|error| match error {
             ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::NOT_COORDINATOR,
             _ => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         })

@@ -184,12 +184,12 @@ async fn declare_one(controller: &Controller, node: &NodeSettings, topic: Topic)
     let Topic { name, partitions: wanted, settings, seeds, .. } = topic;
     let Some(present) = controller.image().topic(&name).cloned() else {
         let created = controller.create_topic(NewTopic { name, placement, settings }, false).await?;
-        let planted = plant(controller, &created, seeds).await;
-        if planted.is_err() {
+        let seeded = append_seeds(controller, &created, seeds).await;
+        if seeded.is_err() {
             // The next start would find the topic, and take it for complete.
             controller.delete_topic(created.id).await?;
         }
-        return planted;
+        return seeded;
     };
     let count = present.partitions.len() as i32;
     if count < wanted {
@@ -205,12 +205,17 @@ async fn declare_one(controller: &Controller, node: &NodeSettings, topic: Topic)
 }
 
 /// Each record is checked as a producer's would be.
-async fn plant(controller: &Controller, topic: &Arc<controller::Topic>, seeds: Vec<Seed>) -> Result<(), Refusal> {
+async fn append_seeds(
+    controller: &Controller,
+    topic: &Arc<controller::TopicImage>,
+    seeds: Vec<Seed>,
+) -> Result<(), Refusal> {
     let (clock, count) = (&controller.environment.clock, topic.partitions.len() as u32);
-    let (mut validator, mut turns, mut written) = (None, (0..count).cycle(), BTreeMap::new());
+    let (mut validator, mut round_robin, mut written) = (None, (0..count).cycle(), BTreeMap::new());
     for seed in seeds {
         let by_key = seed.key.as_ref().map(|key| (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % count);
-        let index = seed.partition.or_else(|| by_key.or_else(|| turns.next()).map(|index| index as i32)).unwrap_or(0);
+        let index =
+            seed.partition.or_else(|| by_key.or_else(|| round_robin.next()).map(|index| index as i32)).unwrap_or(0);
         let ((_, replica), now_ms) = (controller.leader_of(&topic.name, index)?, clock.time_of_day_ms());
         let validator = validator.get_or_insert_with(|| Validator::new(0));
         let batch = validator.check(seed.to_batch(now_ms), &replica.settings(), now_ms).map_err(|it| it.refusal)?;
@@ -219,7 +224,7 @@ async fn plant(controller: &Controller, topic: &Arc<controller::Topic>, seeds: V
         written.insert(index, (replica, epoch));
     }
     for (replica, epoch) in written.into_values() {
-        replica.settled(epoch, clock.after(REPLICATION_TIMEOUT_MS)).await?;
+        replica.replicated_to_end(epoch, clock.after(REPLICATION_TIMEOUT_MS)).await?;
     }
     Ok(())
 }

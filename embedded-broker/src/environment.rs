@@ -22,12 +22,12 @@ pub(crate) struct Parts {
     pub(crate) tasks: Tasks,
     /// Only on disk. Each job in progress holds it for reading.
     disk_jobs: Option<Arc<RwLock<()>>>,
-    shared: Arc<Shared>,
+    common: Arc<Common>,
 }
 
 /// What siblings have in common, beside the clock.
 #[derive(Debug)]
-struct Shared {
+struct Common {
     runtime: Handle,
     random: Mutex<fastrand::Rng>,
     changed: Arc<Notify>,
@@ -47,17 +47,17 @@ impl Environment {
     /// On the runtime of the caller.
     pub(crate) fn new(clock: Clock, on_disk: bool, temporary: Option<TempDir>) -> Self {
         let (runtime, random) = (Handle::current(), Mutex::default());
-        Self::of(clock, on_disk, Arc::new(Shared { runtime, random, changed: Arc::default(), _temporary: temporary }))
+        Self::of(clock, on_disk, Arc::new(Common { runtime, random, changed: Arc::default(), _temporary: temporary }))
     }
 
     /// One whose tasks and jobs can be stopped on their own.
     pub(crate) fn sibling(&self) -> Self {
-        Self::of(self.clock.clone(), self.is_on_disk(), self.shared.clone())
+        Self::of(self.clock.clone(), self.is_on_disk(), self.common.clone())
     }
 
-    fn of(clock: Clock, on_disk: bool, shared: Arc<Shared>) -> Self {
-        let tasks = Tasks::new(shared.runtime.clone());
-        Self(Arc::new(Parts { clock, tasks, disk_jobs: on_disk.then(Arc::default), shared }))
+    fn of(clock: Clock, on_disk: bool, common: Arc<Common>) -> Self {
+        let tasks = Tasks::new(common.runtime.clone());
+        Self(Arc::new(Parts { clock, tasks, disk_jobs: on_disk.then(Arc::default), common }))
     }
 
     pub(crate) fn is_on_disk(&self) -> bool {
@@ -66,18 +66,18 @@ impl Environment {
 
     /// Tells whoever waits for some state of the whole cluster that a log or the controller has changed.
     pub(crate) fn note_change(&self) {
-        self.shared.changed.notify_waiters();
+        self.common.changed.notify_waiters();
     }
 
     pub(crate) fn next_change(&self) -> OwnedNotified {
-        self.shared.changed.clone().notified_owned()
+        self.common.changed.clone().notified_owned()
     }
 
     /// Runs storage work: inline in memory, where a paused clock must see no other thread, and off the runtime on
     /// disk. A job that has begun runs to its end even if this is cancelled.
     pub(crate) async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
         let Some(jobs) = &self.disk_jobs else { return job() };
-        let in_progress = (jobs.clone().read_owned().await, self.shared.clone());
+        let in_progress = (jobs.clone().read_owned().await, self.common.clone());
         let job = tokio::task::spawn_blocking(move || {
             let outcome = job();
             drop(in_progress);
@@ -101,17 +101,17 @@ impl Environment {
     }
 
     pub(crate) fn fork_random(&self) -> fastrand::Rng {
-        self.shared.random.lock().fork()
+        self.common.random.lock().fork()
     }
 
     pub(crate) fn new_session_id(&self) -> i32 {
-        self.shared.random.lock().i32(1..)
+        self.common.random.lock().i32(1..)
     }
 
     /// An id whose text does not start with '-', which a command line would take for a flag.
     pub(crate) fn new_uuid(&self) -> Uuid {
         // The lowest ids are reserved, and one with its top bit clear starts with a letter.
-        Uuid(self.shared.random.lock().u128(1 << 64..1 << 127))
+        Uuid(self.common.random.lock().u128(1 << 64..1 << 127))
     }
 }
 

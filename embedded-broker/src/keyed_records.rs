@@ -8,7 +8,7 @@ use ottla_protocol::{
     wire::EncodeError,
 };
 
-use crate::{error::Refusal, transactions::Identity};
+use crate::{error::Refusal, transactions::ProducerIdAndEpoch};
 
 /// We write these logs uncompressed, but Apache Kafka can be told to compress its own.
 const DECOMPRESSED_LIMIT_BYTES: usize = 100 << 20;
@@ -23,7 +23,7 @@ pub(crate) fn batch(
 
 /// The same, as part of this producer's transaction if there is one.
 pub(crate) fn batch_within(
-    transaction: Option<Identity>,
+    transaction: Option<ProducerIdAndEpoch>,
     records: impl IntoIterator<Item = Result<(Bytes, Option<Bytes>), EncodeError>>,
     now_ms: i64,
 ) -> Result<Bytes, Refusal> {
@@ -33,7 +33,7 @@ pub(crate) fn batch_within(
         builder.push(&NewRecord::new(now_ms, Some(&key), value.as_deref(), ()));
     }
     let mut header = builder.header();
-    if let Some(Identity { id, epoch }) = transaction {
+    if let Some(ProducerIdAndEpoch { id, epoch }) = transaction {
         let attributes = header.attributes.with(Attributes::TRANSACTIONAL, true);
         header = BatchHeader { attributes, producer_id: id, producer_epoch: epoch, base_sequence: 0, ..header };
     }

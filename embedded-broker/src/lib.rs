@@ -31,13 +31,13 @@ mod error;
 mod faults;
 mod groups;
 mod keyed_records;
-mod kit;
 mod network;
 mod node;
 mod requests;
 mod security;
 mod settings;
 mod tasks;
+mod testing;
 mod transactions;
 
 pub use broker::Broker;
@@ -45,7 +45,6 @@ pub use builder::BrokerBuilder;
 pub use declared::{Seed, Topic};
 pub use error::{Error, ErrorKind, Result};
 pub use faults::{Fault, FaultHandle, SeenRequest};
-pub use kit::{BrokerThread, PartitionState, Wait};
 pub use ottla_protocol::{
     ApiKey, ErrorCode, TopicPartition,
     batch::{Header, Headers},
@@ -57,3 +56,4 @@ pub use ottla_security::{
 };
 pub use ottla_transport::Endpoint;
 pub use security::{ClientSettings, TokenOwner, TokenValidator};
+pub use testing::{BrokerThread, PartitionState, Wait};

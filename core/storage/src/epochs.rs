@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use crate::{
-    Result, checkpoint,
+    Result, checkpoint_file,
     error::Expected,
-    folder::{Folder, Name},
+    log_directory::{FileName, LogDirectory},
 };
 
 /// Where a leader epoch ends in a log.
@@ -26,12 +26,13 @@ pub(crate) struct Epochs {
 
 impl Epochs {
     /// `None` if the file is missing or torn, which a power loss can cause.
-    pub(crate) fn load(folder: &Folder) -> Result<Option<Self>> {
+    pub(crate) fn load(folder: &LogDirectory) -> Result<Option<Self>> {
         let parse = |words: &[&str]| match words {
             [epoch, offset] => Some((epoch.parse::<i32>().ok()?, offset.parse::<i64>().ok()?)),
             _ => None,
         };
-        let starts = checkpoint::read(&*folder.fs, &folder.path(Name::LeaderEpochs), parse).unless_damaged()?.flatten();
+        let starts =
+            checkpoint_file::read(&*folder.fs, &folder.path(FileName::LeaderEpochs), parse).unless_damaged()?.flatten();
         let starts = starts.filter(|starts| starts.is_sorted_by(|a, b| a.0 < b.0 && a.1 <= b.1));
         Ok(starts.map(|starts| Self { starts, unsaved: false }))
     }
@@ -41,11 +42,11 @@ impl Epochs {
         Self { starts: Vec::new(), unsaved: true }
     }
 
-    pub(crate) fn save(&mut self, folder: &mut Folder) -> Result<()> {
+    pub(crate) fn save(&mut self, folder: &mut LogDirectory) -> Result<()> {
         if self.unsaved {
             let text =
-                checkpoint::format(self.starts.iter(), |text, (epoch, offset)| writeln!(text, "{epoch} {offset}"));
-            folder.replace(Name::LeaderEpochs, text.as_bytes())?;
+                checkpoint_file::format(self.starts.iter(), |text, (epoch, offset)| writeln!(text, "{epoch} {offset}"));
+            folder.replace(FileName::LeaderEpochs, text.as_bytes())?;
             self.unsaved = false;
         }
         Ok(())

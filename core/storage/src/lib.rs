@@ -36,15 +36,15 @@
 //! # Ok::<(), ottla_storage::Error>(())
 //! ```
 
-mod checkpoint;
+mod checkpoint_file;
 mod compaction;
 mod config;
 mod directory;
 mod epochs;
 mod error;
-mod folder;
 pub mod fs;
 mod log;
+mod log_directory;
 mod producers;
 mod segment;
 

@@ -9,7 +9,7 @@ use ottla_security::{
     scram::{Credential, Hash},
 };
 
-use super::{Controller, records::Record};
+use super::{Controller, records::MetadataRecord};
 use crate::error::Refusal;
 
 messages! {
@@ -81,26 +81,26 @@ impl AccessImage {
 impl Controller {
     /// A rule that exists already is no error.
     pub(crate) async fn create_acls(&self, mut acls: Vec<Acl>) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
+        let mut guard = self.lock().await;
         acls.retain(|acl| !self.image().access.acls.contains(acl));
         let record = AclsRecord { added: acls.iter().map(wire::creation).collect(), removed: Vec::new() };
-        if acls.is_empty() { Ok(()) } else { writer.commit(Record::Acls(record)).await }
+        if acls.is_empty() { Ok(()) } else { guard.commit(MetadataRecord::Acls(record)).await }
     }
 
     /// Gives the rules that were deleted.
     pub(crate) async fn delete_acls(&self, filter: &AclFilter) -> Result<Vec<Acl>, Refusal> {
-        let mut writer = self.writer().await;
+        let mut guard = self.lock().await;
         let acls: Vec<_> = self.image().access.acls().filter(|acl| filter.matches(acl)).cloned().collect();
         if !acls.is_empty() {
             let removed = acls.iter().map(wire::creation).collect();
-            writer.commit(Record::Acls(AclsRecord { added: Vec::new(), removed })).await?;
+            guard.commit(MetadataRecord::Acls(AclsRecord { added: Vec::new(), removed })).await?;
         }
         Ok(acls)
     }
 
     /// `None` removes the credential, which must exist.
     pub(crate) async fn set_credential(&self, user: &str, hash: Hash, new: Option<Credential>) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
+        let mut guard = self.lock().await;
         let removal = CredentialRecord { user: user.to_owned(), mechanism: hash as i8, ..Default::default() };
         let record = match new {
             Some(Credential { salt, iterations, stored_key, server_key }) => CredentialRecord {
@@ -116,6 +116,6 @@ impl Controller {
                 return Err(Refusal::new(ErrorCode::RESOURCE_NOT_FOUND, message));
             }
         };
-        writer.commit(Record::Credential(record)).await
+        guard.commit(MetadataRecord::Credential(record)).await
     }
 }

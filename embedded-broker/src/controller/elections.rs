@@ -11,14 +11,14 @@ pub(crate) const NO_LEADER: i32 = -1;
 
 /// What a topic's settings say about replication.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Rules {
+pub(crate) struct ElectionRules {
     pub(crate) min_in_sync: usize,
     pub(crate) unclean_election: bool,
 }
 
 /// How a node went down.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Exit {
+pub(crate) enum Shutdown {
     Clean,
     /// It may have lost records that it had acknowledged.
     Crash,
@@ -39,7 +39,7 @@ impl Partition {
         self.replicas.iter().copied().filter(|id| !self.removing.contains(id)).collect()
     }
 
-    pub(super) fn set_in_sync(&mut self, in_sync: Vec<i32>, rules: Rules) {
+    pub(super) fn set_in_sync(&mut self, in_sync: Vec<i32>, rules: ElectionRules) {
         let before = std::mem::replace(&mut self.in_sync, in_sync);
         let may_lead = |id: &i32| !self.in_sync.contains(id) && (before.contains(id) || self.eligible.contains(id));
         self.eligible = match self.has_enough_in_sync(rules.min_in_sync) {
@@ -56,13 +56,13 @@ impl Partition {
     }
 
     /// Takes a node that has gone down out of the in-sync set. [`review`](Self::review) must follow.
-    pub(super) fn lose(&mut self, node_id: i32, exit: Exit, rules: Rules) {
+    pub(super) fn lose(&mut self, node_id: i32, shutdown: Shutdown, rules: ElectionRules) {
         self.set_in_sync(self.in_sync.iter().copied().filter(|&id| id != node_id).collect(), rules);
-        self.eligible.retain(|&id| id != node_id || exit == Exit::Clean);
+        self.eligible.retain(|&id| id != node_id || shutdown == Shutdown::Clean);
     }
 
     /// Finishes a reassignment that has caught up, and elects a leader if the present one cannot go on.
-    pub(super) fn review(&mut self, running: &BTreeSet<i32>, rules: Rules) {
+    pub(super) fn review(&mut self, running: &BTreeSet<i32>, rules: ElectionRules) {
         if self.is_being_reassigned() && self.target().iter().all(|id| self.in_sync.contains(id)) {
             (self.replicas, self.adding, self.removing) = (self.target(), Vec::new(), Vec::new());
         }
@@ -122,44 +122,44 @@ impl Partition {
 mod tests {
     use super::*;
 
-    const TWO: Rules = Rules { min_in_sync: 2, unclean_election: false };
+    const TWO: ElectionRules = ElectionRules { min_in_sync: 2, unclean_election: false };
 
     fn healthy() -> Partition {
         Partition { replicas: vec![1, 2, 3], in_sync: vec![1, 2, 3], leader: 1, ..Default::default() }
     }
 
-    fn after(exits: &[(i32, Exit)], rules: Rules) -> Partition {
+    fn after(exits: &[(i32, Shutdown)], rules: ElectionRules) -> Partition {
         let (mut partition, mut running) = (healthy(), BTreeSet::from([1, 2, 3]));
-        for &(node_id, exit) in exits {
+        for &(node_id, shutdown) in exits {
             running.remove(&node_id);
-            partition.lose(node_id, exit, rules);
+            partition.lose(node_id, shutdown, rules);
             partition.review(&running, rules);
         }
         partition
     }
 
-    fn leader_when_alone(mut partition: Partition, node_id: i32, rules: Rules) -> i32 {
+    fn leader_when_alone(mut partition: Partition, node_id: i32, rules: ElectionRules) -> i32 {
         partition.review(&BTreeSet::from([node_id]), rules);
         partition.leader
     }
 
     #[test]
     fn only_a_change_of_leader_begins_an_epoch() {
-        let partition = after(&[(3, Exit::Clean), (1, Exit::Crash)], TWO);
+        let partition = after(&[(3, Shutdown::Clean), (1, Shutdown::Crash)], TWO);
         assert_eq!((partition.leader, partition.leader_epoch, partition.in_sync), (2, 1, vec![2]));
     }
 
     #[test]
     fn a_replica_that_left_below_the_minimum_may_lead_unless_it_crashed() {
-        let partition = after(&[(3, Exit::Clean), (2, Exit::Clean), (1, Exit::Crash)], TWO);
+        let partition = after(&[(3, Shutdown::Clean), (2, Shutdown::Clean), (1, Shutdown::Crash)], TWO);
         assert_eq!((partition.leader, &partition.eligible), (NO_LEADER, &vec![2]));
         assert_eq!([1, 2, 3].map(|id| leader_when_alone(partition.clone(), id, TWO)), [NO_LEADER, 2, NO_LEADER]);
-        assert_eq!(leader_when_alone(partition, 3, Rules { unclean_election: true, ..TWO }), 3);
+        assert_eq!(leader_when_alone(partition, 3, ElectionRules { unclean_election: true, ..TWO }), 3);
     }
 
     #[test]
     fn when_all_have_crashed_the_last_leader_is_waited_for() {
-        let partition = after(&[(1, Exit::Crash), (3, Exit::Crash), (2, Exit::Crash)], TWO);
+        let partition = after(&[(1, Shutdown::Crash), (3, Shutdown::Crash), (2, Shutdown::Crash)], TWO);
         assert_eq!([1, 2, 3].map(|id| leader_when_alone(partition.clone(), id, TWO)), [NO_LEADER, 2, NO_LEADER]);
     }
 

@@ -9,7 +9,7 @@ use ottla_protocol::{ErrorCode, Uuid};
 
 use super::{
     access::AccessImage,
-    records::{Partition, PartitionChange, Record, TopicRecord, to_records, to_values},
+    records::{MetadataRecord, Partition, PartitionChange, TopicRecord, to_records, to_values},
 };
 use crate::settings::Values;
 
@@ -24,7 +24,7 @@ pub(crate) fn is_internal(topic: &str) -> bool {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Topic {
+pub(crate) struct TopicImage {
     pub(crate) id: Uuid,
     pub(crate) name: String,
     /// Only those set on the topic itself.
@@ -33,7 +33,7 @@ pub(crate) struct Topic {
     pub(crate) partitions: Vec<Arc<Partition>>,
 }
 
-impl Topic {
+impl TopicImage {
     pub(crate) fn partition(&self, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         let partition = usize::try_from(index).ok().and_then(|index| self.partitions.get(index));
         partition.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
@@ -43,17 +43,17 @@ impl Topic {
         self.partitions.first().map_or(0, |partition| partition.target().len())
     }
 
-    pub(super) fn record(self) -> Record {
+    pub(super) fn record(self) -> MetadataRecord {
         let Self { id, name, settings, partitions } = self;
-        Record::Topic(TopicRecord { id, name, settings: to_records(settings), partitions })
+        MetadataRecord::Topic(TopicRecord { id, name, settings: to_records(settings), partitions })
     }
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Image {
+pub(crate) struct MetadataImage {
     pub(crate) cluster_id: Uuid,
-    by_name: BTreeMap<String, Arc<Topic>>,
-    by_id: BTreeMap<Uuid, Arc<Topic>>,
+    by_name: BTreeMap<String, Arc<TopicImage>>,
+    by_id: BTreeMap<Uuid, Arc<TopicImage>>,
     /// A directory with one of these ids is a leftover that is safe to remove.
     removed_topics: BTreeSet<Uuid>,
     broker_settings: BTreeMap<i32, Values>,
@@ -67,27 +67,27 @@ pub(crate) struct Image {
 
 /// What a record changed, for the nodes to follow.
 #[derive(Debug)]
-pub(crate) enum Change {
-    Topic(Arc<Topic>),
-    TopicRemoved(Arc<Topic>),
+pub(crate) enum MetadataDelta {
+    Topic(Arc<TopicImage>),
+    TopicRemoved(Arc<TopicImage>),
     /// By topic and index.
-    Partitions(Vec<(Arc<Topic>, i32)>),
+    Partitions(Vec<(Arc<TopicImage>, i32)>),
     /// Something that may touch every topic.
     Everything,
     Nothing,
 }
 
-impl Image {
-    pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+impl MetadataImage {
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<TopicImage>> {
         self.by_name.values()
     }
 
-    pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+    pub(crate) fn topic(&self, name: &str) -> Option<&Arc<TopicImage>> {
         self.by_name.get(name)
     }
 
     /// Finds a topic by id if the request's version has ids, and otherwise by name.
-    pub(crate) fn find(&self, name: &str, id: Option<Uuid>) -> Result<&Arc<Topic>, ErrorCode> {
+    pub(crate) fn find(&self, name: &str, id: Option<Uuid>) -> Result<&Arc<TopicImage>, ErrorCode> {
         match id {
             Some(id) => self.by_id.get(&id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID),
             None => self.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
@@ -103,61 +103,62 @@ impl Image {
         self.broker_settings.get(&node_id).cloned().unwrap_or_default()
     }
 
-    pub(super) fn replay(&mut self, record: Record) -> Change {
+    pub(super) fn replay(&mut self, record: MetadataRecord) -> MetadataDelta {
         match record {
-            Record::Cluster(record) => {
+            MetadataRecord::Cluster(record) => {
                 self.cluster_id = record.id;
-                Change::Nothing
+                MetadataDelta::Nothing
             }
-            Record::Topic(TopicRecord { id, name, settings, partitions }) => {
-                Change::Topic(self.put(Topic { id, name, settings: to_values(settings), partitions }))
+            MetadataRecord::Topic(TopicRecord { id, name, settings, partitions }) => {
+                MetadataDelta::Topic(self.put(TopicImage { id, name, settings: to_values(settings), partitions }))
             }
-            Record::RemoveTopic(record) => {
-                let Some(topic) = self.by_id.remove(&record.id) else { return Change::Nothing };
+            MetadataRecord::RemoveTopic(record) => {
+                let Some(topic) = self.by_id.remove(&record.id) else { return MetadataDelta::Nothing };
                 self.by_name.remove(&topic.name);
                 self.uncount(&topic);
                 self.removed_topics.insert(topic.id);
-                Change::TopicRemoved(topic)
+                MetadataDelta::TopicRemoved(topic)
             }
-            Record::BrokerSettings(record) => {
+            MetadataRecord::BrokerSettings(record) => {
                 self.broker_settings.insert(record.node_id, to_values(record.settings));
-                Change::Everything
+                MetadataDelta::Everything
             }
-            Record::ProducerIds(record) => {
+            MetadataRecord::ProducerIds(record) => {
                 self.producer_ids_end = record.end;
-                Change::Nothing
+                MetadataDelta::Nothing
             }
-            Record::NodeStarted(record) => {
+            MetadataRecord::NodeStarted(record) => {
                 self.nodes.insert(record.node_id);
                 self.renew_leader_epochs(record.node_id);
-                Change::Everything
+                MetadataDelta::Everything
             }
-            Record::Acls(record) => {
+            MetadataRecord::Acls(record) => {
                 self.access.replay_acls(record);
-                Change::Nothing
+                MetadataDelta::Nothing
             }
-            Record::Credential(record) => {
+            MetadataRecord::Credential(record) => {
                 self.access.replay_credential(record);
-                Change::Nothing
+                MetadataDelta::Nothing
             }
-            Record::Partitions(record) => Change::Partitions(self.change_partitions(record.changes)),
+            MetadataRecord::Partitions(record) => MetadataDelta::Partitions(self.change_partitions(record.changes)),
         }
     }
 
-    fn change_partitions(&mut self, changes: Vec<PartitionChange>) -> Vec<(Arc<Topic>, i32)> {
+    fn change_partitions(&mut self, changes: Vec<PartitionChange>) -> Vec<(Arc<TopicImage>, i32)> {
         let (mut topics, mut changed) = (BTreeMap::new(), Vec::new());
         for PartitionChange { topic_id, index, partition } in changes {
             let Some(topic) = self.by_id.get(&topic_id).filter(|topic| topic.partition(index).is_ok()) else {
                 continue;
             };
-            topics.entry(topic_id).or_insert_with(|| Topic::clone(topic)).partitions[index as usize] = partition.into();
+            topics.entry(topic_id).or_insert_with(|| TopicImage::clone(topic)).partitions[index as usize] =
+                partition.into();
             changed.push((topic_id, index));
         }
         topics.into_values().for_each(|topic| drop(self.put(topic)));
         changed.into_iter().map(|(topic_id, index)| (self.by_id[&topic_id].clone(), index)).collect()
     }
 
-    fn put(&mut self, topic: Topic) -> Arc<Topic> {
+    fn put(&mut self, topic: TopicImage) -> Arc<TopicImage> {
         let topic = Arc::new(topic);
         self.by_name.insert(topic.name.clone(), topic.clone());
         if let Some(replaced) = self.by_id.insert(topic.id, topic.clone()) {
@@ -168,13 +169,13 @@ impl Image {
         topic
     }
 
-    fn uncount(&mut self, topic: &Topic) {
+    fn uncount(&mut self, topic: &TopicImage) {
         self.partition_count -= topic.partitions.len();
         self.replica_count -= topic.partitions.len() * topic.replication_factor();
     }
 
     fn renew_leader_epochs(&mut self, leader: i32) {
-        for mut topic in self.topics().map(|topic| Topic::clone(topic)).collect::<Vec<_>>() {
+        for mut topic in self.topics().map(|topic| TopicImage::clone(topic)).collect::<Vec<_>>() {
             for partition in topic.partitions.iter_mut().filter(|partition| partition.leader == leader) {
                 Arc::make_mut(partition).leader_epoch = partition.leader_epoch.saturating_add(1);
             }

@@ -1,12 +1,12 @@
 //! The controller: the one place where topics, settings, leaders, in-sync sets and producer ids are decided.
 //!
-//! A decision is a record. It is synced to the controller's log, replayed into the [`Image`], and followed by the
+//! A decision is a record. It is synced to the controller's log, replayed into the [`MetadataImage`], and followed by the
 //! nodes, in that order and one decision at a time. So nothing that a client was told can be undone by a crash.
 
 mod access;
 mod elections;
 mod image;
-mod journal;
+mod metadata_log;
 mod nodes;
 mod partitions;
 mod records;
@@ -23,13 +23,15 @@ use ottla_storage::DataDirectory;
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-pub(crate) use elections::{Exit, NO_LEADER, Rules};
-pub(crate) use image::{Change, EVERY_NODE, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic, is_internal};
-use journal::Journal;
-pub(crate) use journal::MemoryJournal;
-pub(crate) use partitions::{Election, Proposal};
+pub(crate) use elections::{ElectionRules, NO_LEADER, Shutdown};
+pub(crate) use image::{
+    EVERY_NODE, MetadataDelta, MetadataImage, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicImage, is_internal,
+};
+pub(crate) use metadata_log::MemoryMetadataLog;
+use metadata_log::MetadataLog;
+pub(crate) use partitions::{Election, IsrChange};
 pub(crate) use records::Partition;
-use records::{BrokerSettingsRecord, ClusterRecord, NodeStartedRecord, ProducerIdsRecord, Record, to_records};
+use records::{BrokerSettingsRecord, ClusterRecord, MetadataRecord, NodeStartedRecord, ProducerIdsRecord, to_records};
 pub(crate) use topics::{MAX_NEW_PARTITIONS, NewTopic, Placement};
 
 use crate::{
@@ -51,23 +53,23 @@ pub(crate) struct Controller {
     /// Those that the first node started with.
     settings: Arc<NodeSettings>,
     /// The nodes in the order in which replicas are placed, with neighbours in different racks.
-    ring: Vec<i32>,
-    journal: Journal,
-    image: RwLock<Image>,
+    placement_order: Vec<i32>,
+    log: MetadataLog,
+    image: RwLock<MetadataImage>,
     nodes: RwLock<BTreeMap<i32, Weak<Node>>>,
-    right_to_decide: Arc<Mutex<()>>,
+    decision_lock: Arc<Mutex<()>>,
     /// Reserved and not yet handed out.
     producer_ids: parking_lot::Mutex<Range<i64>>,
 }
 
 /// The right to decide. What is read from the image while this is held stays true until it commits.
-struct Writer<'a> {
+struct DecisionGuard<'a> {
     controller: &'a Controller,
     right: Arc<OwnedMutexGuard<()>>,
 }
 
-impl Writer<'_> {
-    async fn commit(&mut self, record: Record) -> Result<(), Refusal> {
+impl DecisionGuard<'_> {
+    async fn commit(&mut self, record: MetadataRecord) -> Result<(), Refusal> {
         let environment = &self.controller.environment;
         let Some(controller) = self.controller.this.upgrade().filter(|_| environment.is_on_disk()) else {
             return self.controller.carry_out(record).await;
@@ -82,7 +84,7 @@ impl Writer<'_> {
     }
 
     /// Settings decide who may be elected.
-    async fn commit_settings(&mut self, record: Record) -> Result<(), Refusal> {
+    async fn commit_settings(&mut self, record: MetadataRecord) -> Result<(), Refusal> {
         self.commit(record).await?;
         self.review_all().await
     }
@@ -93,21 +95,21 @@ impl Controller {
     pub(crate) async fn open(
         environment: Environment,
         directory: DataDirectory,
-        in_memory: Option<MemoryJournal>,
+        in_memory: Option<MemoryMetadataLog>,
         nodes: &[Arc<NodeSettings>],
     ) -> Result<Arc<Self>, Error> {
-        let (journal, image) = Journal::open(environment.clone(), directory, in_memory).await?;
+        let (log, image) = MetadataLog::open(environment.clone(), directory, in_memory).await?;
         let node_ids: Vec<i32> = nodes.iter().map(|settings| settings.node_id).collect();
         check_nodes(&image, &node_ids)?;
         let controller = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             environment,
             settings: nodes[0].clone(),
-            ring: topics::ring(nodes),
-            journal,
+            placement_order: topics::placement_order(nodes),
+            log,
             image: RwLock::new(image),
             nodes: RwLock::default(),
-            right_to_decide: Arc::default(),
+            decision_lock: Arc::default(),
             producer_ids: parking_lot::Mutex::new(0..0),
         });
         controller.register(&node_ids).await.map_err(Error::storage)?;
@@ -119,19 +121,19 @@ impl Controller {
 
     async fn register(&self, node_ids: &[i32]) -> Result<(), Refusal> {
         if self.image().cluster_id.is_zero() {
-            self.carry_out(Record::Cluster(ClusterRecord { id: self.environment.new_uuid() })).await?;
+            self.carry_out(MetadataRecord::Cluster(ClusterRecord { id: self.environment.new_uuid() })).await?;
         }
         for &node_id in node_ids {
-            self.carry_out(Record::NodeStarted(NodeStartedRecord { node_id })).await?;
+            self.carry_out(MetadataRecord::NodeStarted(NodeStartedRecord { node_id })).await?;
         }
         Ok(())
     }
 
     /// Boxed, so that every kind of decision shares one copy of its code.
     #[inline(never)]
-    fn carry_out(&self, record: Record) -> BoxFuture<'_, Result<(), Refusal>> {
+    fn carry_out(&self, record: MetadataRecord) -> BoxFuture<'_, Result<(), Refusal>> {
         Box::pin(async move {
-            self.journal.append(&record).await?;
+            self.log.append(&record).await?;
             let nodes = self.attached_nodes();
             let change = {
                 // Under one lock, so that nobody sees a topic whose replicas do not exist yet.
@@ -149,29 +151,29 @@ impl Controller {
     }
 
     pub(crate) async fn close(&self) -> Result<(), Error> {
-        self.journal.close().await
+        self.log.close().await
     }
 
     /// How many decisions have been stored.
     pub(crate) async fn log_end(&self) -> i64 {
-        self.journal.end_offset().await
+        self.log.end_offset().await
     }
 
-    pub(crate) fn image(&self) -> RwLockReadGuard<'_, Image> {
+    pub(crate) fn image(&self) -> RwLockReadGuard<'_, MetadataImage> {
         self.image.read()
     }
 
-    async fn writer(&self) -> Writer<'_> {
-        Writer { controller: self, right: Arc::new(self.right_to_decide.clone().lock_owned().await) }
+    async fn lock(&self) -> DecisionGuard<'_> {
+        DecisionGuard { controller: self, right: Arc::new(self.decision_lock.clone().lock_owned().await) }
     }
 
     /// An id that no producer has had, before or since any restart.
     pub(crate) async fn new_producer_id(&self) -> Result<i64, Refusal> {
-        let mut writer = self.writer().await;
+        let mut guard = self.lock().await;
         if self.producer_ids.lock().is_empty() {
             let start = self.image().producer_ids_end;
             let end = start.saturating_add(PRODUCER_ID_BLOCK);
-            writer.commit(Record::ProducerIds(ProducerIdsRecord { end })).await?;
+            guard.commit(MetadataRecord::ProducerIds(ProducerIdsRecord { end })).await?;
             *self.producer_ids.lock() = start..end;
         }
         self.producer_ids.lock().next().ok_or_else(|| ErrorCode::UNKNOWN_SERVER_ERROR.into())
@@ -184,10 +186,10 @@ impl Controller {
         alter: impl FnOnce(Values) -> Result<Values, Refusal>,
         validate_only: bool,
     ) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
-        let mut topic = Topic::clone(self.image().find(name, None)?);
+        let mut guard = self.lock().await;
+        let mut topic = TopicImage::clone(self.image().find(name, None)?);
         topic.settings = alter(topic.settings)?;
-        if validate_only { Ok(()) } else { writer.commit_settings(topic.record()).await }
+        if validate_only { Ok(()) } else { guard.commit_settings(topic.record()).await }
     }
 
     /// The same for the dynamic settings of a node, or of `EVERY_NODE`.
@@ -197,15 +199,16 @@ impl Controller {
         alter: impl FnOnce(Values) -> Result<Values, Refusal>,
         validate_only: bool,
     ) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
+        let mut guard = self.lock().await;
         let present = self.image().broker_settings(node_id);
-        let record = Record::BrokerSettings(BrokerSettingsRecord { node_id, settings: to_records(alter(present)?) });
-        if validate_only { Ok(()) } else { writer.commit_settings(record).await }
+        let record =
+            MetadataRecord::BrokerSettings(BrokerSettingsRecord { node_id, settings: to_records(alter(present)?) });
+        if validate_only { Ok(()) } else { guard.commit_settings(record).await }
     }
 }
 
 /// A cluster may grow. A node that the directory knows must start, since it may hold the only copy of a record.
-fn check_nodes(image: &Image, node_ids: &[i32]) -> Result<(), Error> {
+fn check_nodes(image: &MetadataImage, node_ids: &[i32]) -> Result<(), Error> {
     let stored = Vec::from_iter(image.nodes.iter().copied());
     let message = match (&stored[..], node_ids) {
         _ if stored.iter().all(|id| node_ids.contains(id)) => return Ok(()),

@@ -10,7 +10,7 @@ use std::{
 
 use ottla_protocol::ErrorCode;
 
-use super::{Change, Controller, Exit, Partition, Topic};
+use super::{Controller, MetadataDelta, Partition, Shutdown, TopicImage};
 use crate::{
     error::Refusal,
     node::{Node, Replica},
@@ -19,14 +19,14 @@ use crate::{
 impl Controller {
     /// Brings a node up to date, and keeps it so.
     pub(crate) async fn attach(&self, node: &Arc<Node>) {
-        let _writer = self.writer().await;
-        node.follow(&Change::Everything, &self.image());
+        let _guard = self.lock().await;
+        node.follow(&MetadataDelta::Everything, &self.image());
         self.nodes.write().insert(node.id, Arc::downgrade(node));
     }
 
     /// Forgets a node that never took part, or has been fenced.
     pub(crate) async fn detach(&self, node_id: i32) {
-        let _writer = self.writer().await;
+        let _guard = self.lock().await;
         self.nodes.write().remove(&node_id);
     }
 
@@ -63,15 +63,15 @@ impl Controller {
 
     /// Lets every node of a cluster that is starting take part. Each has recovered its logs.
     pub(crate) async fn activate_all(&self, nodes: &[Arc<Node>]) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
-        let resume = |topic: &Topic, index, partition: &mut Partition, _| {
+        let mut guard = self.lock().await;
+        let resume = |topic: &TopicImage, index, partition: &mut Partition, _| {
             partition.resume(|id| {
                 let replica = nodes.iter().find(|node| node.id == id).and_then(|node| node.replica(topic.id, index));
                 replica.map_or((-1, 0), |replica| replica.position().extent())
             });
         };
         if self.image().partition_count > 0 {
-            writer.revise_all(&nodes.iter().map(|node| node.id).collect(), resume).await?;
+            guard.revise_all(&nodes.iter().map(|node| node.id).collect(), resume).await?;
         }
         let image = self.image.write();
         nodes.iter().for_each(|node| node.activate(&image));
@@ -80,17 +80,17 @@ impl Controller {
 
     /// Lets a node that has come back take part. It leads what was waiting for it, and follows the rest.
     pub(crate) async fn activate(&self, node: &Arc<Node>) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
+        let mut guard = self.lock().await;
         node.activate(&self.image.write());
-        writer.review_all().await.inspect(|()| self.environment.note_change())
+        guard.review_all().await.inspect(|()| self.environment.note_change())
     }
 
     /// Takes a node out of every in-sync set, and gives its partitions to others.
-    pub(crate) async fn fence(&self, node: &Node, exit: Exit) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
+    pub(crate) async fn fence(&self, node: &Node, shutdown: Shutdown) -> Result<(), Refusal> {
+        let mut guard = self.lock().await;
         let mut running = self.running_ids();
         running.remove(&node.id);
-        writer.revise_all(&running, |_, _, partition, rules| partition.lose(node.id, exit, rules)).await?;
+        guard.revise_all(&running, |_, _, partition, rules| partition.lose(node.id, shutdown, rules)).await?;
         node.deactivate();
         self.environment.note_change();
         Ok(())

@@ -5,15 +5,15 @@ use std::{collections::BTreeSet, sync::Arc};
 use ottla_protocol::{ErrorCode, TopicPartition, Uuid};
 
 use super::{
-    Controller, NO_LEADER, Partition, Rules, Topic, Writer,
-    records::{PartitionChange, PartitionsRecord, Record},
+    Controller, DecisionGuard, ElectionRules, NO_LEADER, Partition, TopicImage,
+    records::{MetadataRecord, PartitionChange, PartitionsRecord},
     topics::check_replicas,
 };
 use crate::error::Refusal;
 
 /// The in-sync set that a leader wants.
 #[derive(Debug)]
-pub(crate) struct Proposal {
+pub(crate) struct IsrChange {
     pub(crate) topic_id: Uuid,
     pub(crate) index: i32,
     pub(crate) in_sync: Vec<i32>,
@@ -29,12 +29,12 @@ pub(crate) enum Election {
     Node(i32),
 }
 
-impl Writer<'_> {
+impl DecisionGuard<'_> {
     /// Offers every partition to `change`, reviews it, and commits those that differ.
     pub(super) async fn revise_all(
         &mut self,
         running: &BTreeSet<i32>,
-        change: impl Fn(&Topic, i32, &mut Partition, Rules),
+        change: impl Fn(&TopicImage, i32, &mut Partition, ElectionRules),
     ) -> Result<(), Refusal> {
         let mut changes = Vec::new();
         {
@@ -59,20 +59,24 @@ impl Writer<'_> {
     }
 
     async fn commit_changes(&mut self, changes: Vec<PartitionChange>) -> Result<(), Refusal> {
-        if changes.is_empty() { Ok(()) } else { self.commit(Record::Partitions(PartitionsRecord { changes })).await }
+        if changes.is_empty() {
+            Ok(())
+        } else {
+            self.commit(MetadataRecord::Partitions(PartitionsRecord { changes })).await
+        }
     }
 }
 
 impl Controller {
-    pub(super) fn rules(&self, image: &super::Image, topic: &Topic) -> Rules {
-        self.settings.layers.replication_rules(image.broker_settings(super::EVERY_NODE), &topic.settings)
+    pub(super) fn rules(&self, image: &super::MetadataImage, topic: &TopicImage) -> ElectionRules {
+        self.settings.layers.election_rules(image.broker_settings(super::EVERY_NODE), &topic.settings)
     }
 
     /// `propose` is called once nothing else can change, so what it sees of leaders and nodes still holds.
-    pub(crate) async fn alter_in_sync(&self, propose: impl FnOnce() -> Vec<Proposal>) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
+    pub(crate) async fn alter_isr(&self, propose: impl FnOnce() -> Vec<IsrChange>) -> Result<(), Refusal> {
+        let mut guard = self.lock().await;
         let (running, mut changes) = (self.running_ids(), Vec::new());
-        for Proposal { topic_id, index, in_sync } in propose() {
+        for IsrChange { topic_id, index, in_sync } in propose() {
             let image = self.image();
             let topic = image.find("", Some(topic_id))?;
             let (mut partition, rules) = (Partition::clone(topic.partition(index)?), self.rules(&image, topic));
@@ -81,16 +85,16 @@ impl Controller {
             partition.review(&running, rules);
             changes.push(PartitionChange { topic_id, index, partition });
         }
-        writer.commit_changes(changes).await
+        guard.commit_changes(changes).await
     }
 
     /// Applies `change` to each of these partitions, in one decision, and gives an outcome for each.
     async fn revise<T>(
         &self,
         wanted: Vec<(TopicPartition, T)>,
-        change: impl Fn(&mut Partition, T, &BTreeSet<i32>, Rules) -> Result<(), Refusal>,
+        change: impl Fn(&mut Partition, T, &BTreeSet<i32>, ElectionRules) -> Result<(), Refusal>,
     ) -> Vec<Result<(), Refusal>> {
-        let mut writer = self.writer().await;
+        let mut guard = self.lock().await;
         let (running, mut changes, mut seen) = (self.running_ids(), Vec::new(), BTreeSet::new());
         let revise_one = |(name, detail): (TopicPartition, T)| {
             let unknown = |code| Refusal::new(code, format!("there is no partition {name}"));
@@ -106,7 +110,7 @@ impl Controller {
             Ok(())
         };
         let outcomes: Vec<_> = wanted.into_iter().map(revise_one).collect();
-        let committed = writer.commit_changes(changes).await;
+        let committed = guard.commit_changes(changes).await;
         outcomes.into_iter().map(|outcome| outcome.and(committed.clone())).collect()
     }
 
@@ -117,13 +121,13 @@ impl Controller {
 
     /// Gives every partition back to its first replica, wherever that is in sync.
     pub(crate) async fn elect_preferred_leaders(&self) -> Result<(), Refusal> {
-        let prefer = |_: &Topic, _, partition: &mut Partition, _| {
+        let prefer = |_: &TopicImage, _, partition: &mut Partition, _| {
             if partition.in_sync.contains(&partition.replicas[0]) {
                 partition.set_leader(partition.replicas[0]);
             }
         };
-        let mut writer = self.writer().await;
-        writer.revise_all(&self.running_ids(), prefer).await
+        let mut guard = self.lock().await;
+        guard.revise_all(&self.running_ids(), prefer).await
     }
 
     /// What `auto.leader.rebalance.enable` turns on.
@@ -160,13 +164,18 @@ impl Controller {
     }
 }
 
-fn elect(partition: &mut Partition, election: Election, running: &BTreeSet<i32>, rules: Rules) -> Result<(), Refusal> {
+fn elect(
+    partition: &mut Partition,
+    election: Election,
+    running: &BTreeSet<i32>,
+    rules: ElectionRules,
+) -> Result<(), Refusal> {
     let leader = match election {
         Election::Preferred => partition.replicas[0],
         Election::Node(node_id) => node_id,
         Election::Unclean if partition.leader != NO_LEADER => return Err(ErrorCode::ELECTION_NOT_NEEDED.into()),
         Election::Unclean => {
-            partition.review(running, Rules { unclean_election: true, ..rules });
+            partition.review(running, ElectionRules { unclean_election: true, ..rules });
             let is_led = partition.leader != NO_LEADER;
             return if is_led { Ok(()) } else { Err(ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.into()) };
         }

@@ -81,7 +81,7 @@ messages! {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Record {
+pub(crate) enum MetadataRecord {
     Cluster(ClusterRecord),
     Topic(TopicRecord),
     RemoveTopic(RemoveTopicRecord),
@@ -93,7 +93,7 @@ pub(crate) enum Record {
     Credential(CredentialRecord),
 }
 
-impl Record {
+impl MetadataRecord {
     pub(super) fn encode(&self) -> Result<(Bytes, Option<Bytes>), EncodeError> {
         fn with_type(record_type: i16, value: &impl Wire) -> Result<(Bytes, Option<Bytes>), EncodeError> {
             Ok((Bytes::copy_from_slice(&record_type.to_be_bytes()), Some(encode_versioned(value, VERSION, true)?)))
@@ -181,9 +181,10 @@ mod tests {
     #[test]
     fn a_record_that_this_release_cannot_obey_is_an_error() {
         let settings = vec![SettingRecord { name: "log.retention.ms".into(), value: "soon".into() }];
-        let (key, value) = Record::BrokerSettings(BrokerSettingsRecord { node_id: 1, settings }).encode().unwrap();
-        assert!(Record::decode(&key, &value.unwrap()).unwrap_err().contains("log.retention.ms=soon"));
-        assert!(Record::decode(&[0, 99], &[0, 0, 0]).unwrap_err().contains("type is from a newer release"));
-        assert!(Record::decode(&key, &[0, 1, 0]).unwrap_err().contains("version is from a newer release"));
+        let (key, value) =
+            MetadataRecord::BrokerSettings(BrokerSettingsRecord { node_id: 1, settings }).encode().unwrap();
+        assert!(MetadataRecord::decode(&key, &value.unwrap()).unwrap_err().contains("log.retention.ms=soon"));
+        assert!(MetadataRecord::decode(&[0, 99], &[0, 0, 0]).unwrap_err().contains("type is from a newer release"));
+        assert!(MetadataRecord::decode(&key, &[0, 1, 0]).unwrap_err().contains("version is from a newer release"));
     }
 }

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use ottla_protocol::{ErrorCode, Uuid, validate_topic_name};
 
 use super::{
-    Controller, Image, Topic, is_internal,
-    records::{Partition, Record, RemoveTopicRecord},
+    Controller, MetadataImage, TopicImage, is_internal,
+    records::{MetadataRecord, Partition, RemoveTopicRecord},
 };
 use crate::{
     error::Refusal,
@@ -38,8 +38,8 @@ pub(crate) enum Placement {
 
 impl Controller {
     /// The topic is ready for use when this returns. With `validate_only` it is described but not made.
-    pub(crate) async fn create_topic(&self, new: NewTopic, validate_only: bool) -> Result<Arc<Topic>, Refusal> {
-        let mut writer = self.writer().await;
+    pub(crate) async fn create_topic(&self, new: NewTopic, validate_only: bool) -> Result<Arc<TopicImage>, Refusal> {
+        let mut guard = self.lock().await;
         let topic = {
             let image = self.image();
             check_name(&image, &new.name)?;
@@ -48,20 +48,20 @@ impl Controller {
             if !is_internal(&new.name) {
                 check_room(&image, &partitions)?;
             }
-            Topic { id: self.environment.new_uuid(), name: new.name, settings: new.settings, partitions }
+            TopicImage { id: self.environment.new_uuid(), name: new.name, settings: new.settings, partitions }
         };
         if validate_only {
             return Ok(Arc::new(topic));
         }
         let id = topic.id;
-        writer.commit(topic.record()).await?;
+        guard.commit(topic.record()).await?;
         let topic = self.image().find("", Some(id))?.clone();
         tracing::debug!(topic = topic.name, partitions = topic.partitions.len(), "created a topic");
         Ok(topic)
     }
 
     /// Like `create_topic`, except that losing a race to create it is no error.
-    pub(crate) async fn ensure_topic(&self, new: NewTopic) -> Result<Arc<Topic>, Refusal> {
+    pub(crate) async fn ensure_topic(&self, new: NewTopic) -> Result<Arc<TopicImage>, Refusal> {
         let name = new.name.clone();
         // Boxed, since the requests that may create a topic nearly always find it there.
         let created = Box::pin(self.create_topic(new, false)).await;
@@ -75,8 +75,8 @@ impl Controller {
         assignments: Option<Vec<Vec<i32>>>,
         validate_only: bool,
     ) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
-        let mut topic = Topic::clone(self.image().find(name, None)?);
+        let mut guard = self.lock().await;
+        let mut topic = TopicImage::clone(self.image().find(name, None)?);
         let (present, replication_factor) = (topic.partitions.len(), topic.replication_factor());
         let added = count.saturating_sub(present as i32);
         if added <= 0 {
@@ -93,20 +93,21 @@ impl Controller {
             }
             Some(lists) => Placement::Manual(lists),
         };
-        let first = self.ring.iter().position(|&id| id == topic.partitions[0].replicas[0]).unwrap_or(0) + present;
+        let first =
+            self.placement_order.iter().position(|&id| id == topic.partitions[0].replicas[0]).unwrap_or(0) + present;
         let added = self.place(&self.image(), placement, first)?;
         check_room(&self.image(), &added)?;
         topic.partitions.extend(added);
-        if validate_only { Ok(()) } else { writer.commit(topic.record()).await }
+        if validate_only { Ok(()) } else { guard.commit(topic.record()).await }
     }
 
     pub(crate) async fn delete_topic(&self, id: Uuid) -> Result<(), Refusal> {
-        let mut writer = self.writer().await;
+        let mut guard = self.lock().await;
         let topic = self.image().find("", Some(id))?.clone();
-        writer.commit(Record::RemoveTopic(RemoveTopicRecord { id })).await?;
+        guard.commit(MetadataRecord::RemoveTopic(RemoveTopicRecord { id })).await?;
         tracing::debug!(topic = topic.name, "deleted a topic");
         // A coordinator's write may wait for an in-sync set to shrink, which is a decision too.
-        drop(writer);
+        drop(guard);
         for node in self.running_nodes() {
             for shard in node.groups.shards() {
                 let controller = node.controller.clone();
@@ -117,9 +118,9 @@ impl Controller {
     }
 
     /// Places new partitions, of which the first is led from this place in the ring.
-    fn place(&self, image: &Image, placement: Placement, first: usize) -> Result<Vec<Arc<Partition>>, Refusal> {
+    fn place(&self, image: &MetadataImage, placement: Placement, first: usize) -> Result<Vec<Arc<Partition>>, Refusal> {
         let (mut up, mut down) = (Vec::new(), Vec::new());
-        for &id in &self.ring {
+        for &id in &self.placement_order {
             if self.running_node(id).is_some() { up.push(id) } else { down.push(id) }
         }
         // The lists repeat until there are enough.
@@ -136,8 +137,8 @@ impl Controller {
                 if copies > 0 {
                     check_count(count)?;
                 }
-                if !(1..=self.ring.len()).contains(&copies) {
-                    return Err(bad_factor(replication_factor, self.ring.len()));
+                if !(1..=self.placement_order.len()).contains(&copies) {
+                    return Err(bad_factor(replication_factor, self.placement_order.len()));
                 }
                 // As in Kafka, a node that is down gets a replica only where the others are too few.
                 let replicas = |index: usize| {
@@ -163,7 +164,7 @@ impl Controller {
     }
 }
 
-fn check_name(image: &Image, name: &str) -> Result<(), Refusal> {
+fn check_name(image: &MetadataImage, name: &str) -> Result<(), Refusal> {
     validate_topic_name(name).map_err(|reason| Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, reason))?;
     if name == "__cluster_metadata" {
         return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "the name __cluster_metadata is reserved"));
@@ -198,7 +199,7 @@ fn check_count(partitions: usize) -> Result<(), Refusal> {
     }
 }
 
-fn check_room(image: &Image, new: &[Arc<Partition>]) -> Result<(), Refusal> {
+fn check_room(image: &MetadataImage, new: &[Arc<Partition>]) -> Result<(), Refusal> {
     let present = image.replica_count;
     let added: usize = new.iter().map(|partition| partition.replicas.len()).sum();
     if present + added <= MAX_REPLICAS {
@@ -221,14 +222,14 @@ fn bad_factor(factor: i16, nodes: usize) -> Refusal {
 }
 
 /// The first node of each rack, then the second of each, and so on.
-pub(super) fn ring(nodes: &[Arc<NodeSettings>]) -> Vec<i32> {
+pub(super) fn placement_order(nodes: &[Arc<NodeSettings>]) -> Vec<i32> {
     let rank_in_rack = |index: usize| nodes[..index].iter().filter(|other| other.rack == nodes[index].rack).count();
     let mut order: Vec<usize> = (0..nodes.len()).collect();
     order.sort_by_key(|&index| rank_in_rack(index));
     order.into_iter().map(|index| nodes[index].node_id).collect()
 }
 
-pub(super) fn check_replicas(image: &Image, replicas: &[i32], expected: usize) -> Result<(), Refusal> {
+pub(super) fn check_replicas(image: &MetadataImage, replicas: &[i32], expected: usize) -> Result<(), Refusal> {
     if let Some(unknown) = replicas.iter().find(|id| !image.nodes.contains(id)) {
         return Err(bad_assignment(format!("there is no node {unknown}")));
     }

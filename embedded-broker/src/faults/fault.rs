@@ -34,11 +34,11 @@ pub struct Fault {
     pub(super) times: Option<usize>,
     pub(super) delay: Option<Duration>,
     pub(super) throttle: Option<Duration>,
-    pub(super) outcome: Outcome,
+    pub(super) action: FaultAction,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum FaultAction {
     #[default]
     Serve,
     Error(ErrorCode),
@@ -63,7 +63,7 @@ impl Fault {
             times: Some(1),
             delay: None,
             throttle: None,
-            outcome: Outcome::Serve,
+            action: FaultAction::Serve,
         }
     }
 
@@ -99,17 +99,17 @@ impl Fault {
 
     /// Answers with `code`, wherever the API's response carries errors. The request is not applied.
     pub fn error(self, code: ErrorCode) -> Self {
-        Self { outcome: Outcome::Error(code), ..self }
+        Self { action: FaultAction::Error(code), ..self }
     }
 
     /// Closes the connection. The request is not applied.
     pub fn disconnect(self) -> Self {
-        Self { outcome: Outcome::Disconnect, ..self }
+        Self { action: FaultAction::Disconnect, ..self }
     }
 
     /// Applies the request, and closes the connection instead of answering.
     pub fn lose_reply(self) -> Self {
-        Self { outcome: Outcome::LoseReply, ..self }
+        Self { action: FaultAction::LoseReply, ..self }
     }
 
     /// Holds the request, and those behind it on its connection, for `duration` or until the fault is released.
@@ -126,6 +126,6 @@ impl Fault {
     }
 
     pub(super) fn only_counts(&self) -> bool {
-        self.delay.is_none() && self.throttle.is_none() && self.outcome == Outcome::Serve
+        self.delay.is_none() && self.throttle.is_none() && self.action == FaultAction::Serve
     }
 }

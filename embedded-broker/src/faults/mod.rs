@@ -2,10 +2,10 @@
 
 mod fault;
 mod history;
-mod seam;
+mod injector;
 
 pub use fault::Fault;
-pub(crate) use fault::Outcome;
+pub(crate) use fault::FaultAction;
 pub use history::SeenRequest;
-pub use seam::FaultHandle;
-pub(crate) use seam::FaultSeam;
+pub use injector::FaultHandle;
+pub(crate) use injector::FaultInjector;

@@ -10,14 +10,14 @@ use ottla_protocol::{
 };
 
 use super::{
-    records::{OffsetCommitKey, Record},
-    shard::Shard,
-    turn::{Reply, Turn, Waiting},
+    context::{Context, Reply, Waiting},
+    records::{GroupRecord, OffsetCommitKey},
+    shard::GroupShard,
 };
-use crate::controller::Image;
+use crate::controller::MetadataImage;
 
-impl Shard {
-    pub(crate) fn delete_group(&self, turn: &mut Turn, group_id: &str, reply: Reply<Result<(), ErrorCode>>) {
+impl GroupShard {
+    pub(crate) fn delete_group(&self, context: &mut Context, group_id: &str, reply: Reply<Result<(), ErrorCode>>) {
         let consumer_group = self.consumer_groups.get(group_id).map(|group| group.has_members());
         match consumer_group.or(self.groups.get(group_id).map(|group| group.has_members())) {
             None => reply.send(Err(ErrorCode::GROUP_ID_NOT_FOUND)),
@@ -26,15 +26,15 @@ impl Shard {
                 let held = self.held_partitions(group_id).into_iter();
                 let mut records: Vec<_> = held.map(|(topic, index)| tombstone(group_id, topic, index)).collect();
                 records.extend(self.group_tombstones(group_id));
-                turn.write(records, Waiting::GroupDeletion(reply));
+                context.write(records, Waiting::GroupDeletion(reply));
             }
         }
     }
 
     pub(crate) fn delete_offsets(
         &self,
-        turn: &mut Turn,
-        image: &Image,
+        context: &mut Context,
+        image: &MetadataImage,
         request: OffsetDeleteRequest,
         reply: Reply<Result<OffsetDeleteResponse, ErrorCode>>,
     ) {
@@ -64,7 +64,7 @@ impl Shard {
             let partitions = partitions.collect();
             response.topics.push(OffsetDeleteResponseTopic { name: entry.name.clone(), partitions });
         }
-        turn.write(records, Waiting::OffsetDeletion(response, reply));
+        context.write(records, Waiting::OffsetDeletion(response, reply));
     }
 
     /// Where a group has an offset. One that a transaction has pending counts, or its marker would bring it back.
@@ -75,6 +75,6 @@ impl Shard {
     }
 }
 
-fn tombstone(group_id: &str, topic: &str, partition: i32) -> Record {
-    Record::Offset(OffsetCommitKey { group: group_id.to_owned(), topic: topic.to_owned(), partition }, None)
+fn tombstone(group_id: &str, topic: &str, partition: i32) -> GroupRecord {
+    GroupRecord::Offset(OffsetCommitKey { group: group_id.to_owned(), topic: topic.to_owned(), partition }, None)
 }

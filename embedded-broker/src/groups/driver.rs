@@ -1,7 +1,7 @@
 //! The task that drives one shard: it feeds it requests and the time, and stores and replays what it writes.
 //!
 //! A write is answered, and the next event taken, when the high watermark has passed it or its time is up. So the
-//! state can be ahead of what is replicated, and an answer that reveals it waits in [`ShardHandle::ask_settled`].
+//! state can be ahead of what is replicated, and an answer that reveals it waits in [`ShardHandle::ask_replicated`].
 
 use std::{mem, sync::Arc};
 
@@ -9,46 +9,46 @@ use ottla_protocol::ErrorCode;
 use tokio::sync::mpsc::{self, error::TrySendError};
 
 use super::{
-    Shard, Turn,
-    records::Record,
-    turn::{Content, Reply, Waiting, Write},
+    Context, GroupShard,
+    context::{Content, Reply, Waiting, Write},
+    records::GroupRecord,
 };
 use crate::{
     clock::{Clock, Timer},
     controller::Controller,
-    coordination::{self, Tenure},
+    coordination::{self, CoordinatorLog},
     error::Refusal,
     keyed_records::{self, Entry},
     node::{Node, Replica},
     settings::GroupSettings,
-    transactions::Ending,
+    transactions::TransactionMarker,
 };
 
 /// A connection has one request at a time here, so this only bounds what those that have gone left behind.
 const QUEUED_EVENTS: usize = 32;
 
-type Event = Box<dyn FnOnce(&mut Shard, &mut Turn) + Send>;
+type Event = Box<dyn FnOnce(&mut GroupShard, &mut Context) + Send>;
 
 #[derive(Debug, Clone)]
 pub(crate) struct ShardHandle {
     events: mpsc::Sender<Event>,
-    tenure: Tenure,
+    coordinator_log: CoordinatorLog,
 }
 
 impl ShardHandle {
     /// The shard ends with its tenure, and whoever waits for it then gets `NOT_COORDINATOR`.
-    pub(super) fn spawn(node: &Node, tenure: Tenure, loaded: Option<Shard>) -> Self {
+    pub(super) fn spawn(node: &Node, coordinator_log: CoordinatorLog, loaded: Option<GroupShard>) -> Self {
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
         let mut driver = Driver {
-            shard: Shard::default(),
-            tenure: tenure.clone(),
+            shard: GroupShard::default(),
+            coordinator_log: coordinator_log.clone(),
             controller: node.controller.clone(),
             clock: node.environment.clock.clone(),
             settings: node.settings().groups.clone(),
             random: node.environment.fork_random(),
         };
-        node.environment.tasks.spawn(tenure.clone().bound(async move {
-            let replica = &driver.tenure.replica;
+        node.environment.tasks.spawn(coordinator_log.clone().bound(async move {
+            let replica = &driver.coordinator_log.replica;
             driver.shard = match loaded {
                 Some(shard) => shard,
                 None => match replay_log(replica, driver.clock.now_ms()).await {
@@ -60,32 +60,34 @@ impl ShardHandle {
             };
             driver.run(events).await;
         }));
-        Self { events: sender, tenure }
+        Self { events: sender, coordinator_log }
     }
 
-    pub(super) fn is_in_charge(&self) -> bool {
-        self.tenure.is_current() && !self.events.is_closed()
+    pub(super) fn is_active(&self) -> bool {
+        self.coordinator_log.is_current() && !self.events.is_closed()
     }
 
     /// Like [`ask`](Self::ask), for an answer that no failover may undo.
-    pub(crate) async fn ask_settled<T: Send + 'static>(
+    pub(crate) async fn ask_replicated<T: Send + 'static>(
         &self,
-        event: impl FnOnce(&mut Shard, &mut Turn) -> T + Send + 'static,
+        event: impl FnOnce(&mut GroupShard, &mut Context) -> T + Send + 'static,
     ) -> Result<T, ErrorCode> {
         let (answer, deadline_ms) = self
-            .ask(|shard, turn| (event(shard, turn), turn.now_ms.saturating_add(turn.settings.commit_timeout_ms)))
+            .ask(|shard, context| {
+                (event(shard, context), context.now_ms.saturating_add(context.settings.commit_timeout_ms))
+            })
             .await?;
-        self.tenure.settled(deadline_ms).await.map(|()| answer)
+        self.coordinator_log.replicated_to_end(deadline_ms).await.map(|()| answer)
     }
 
     /// Gives the shard a turn, in which or after which it sends the answer.
     pub(crate) async fn submit<T: Send + 'static>(
         &self,
-        event: impl FnOnce(&mut Shard, &mut Turn, Reply<T>) + Send + 'static,
+        event: impl FnOnce(&mut GroupShard, &mut Context, Reply<T>) + Send + 'static,
     ) -> Result<T, ErrorCode> {
         let (reply, answer) = Reply::channel();
         if let Err(TrySendError::Full(event)) =
-            self.events.try_send(Box::new(move |shard, turn| event(shard, turn, reply)))
+            self.events.try_send(Box::new(move |shard, context| event(shard, context, reply)))
         {
             // An event that is not taken is dropped with its reply, which the wait below notices.
             let _ = Box::pin(self.events.send(event)).await;
@@ -96,12 +98,12 @@ impl ShardHandle {
     /// The same for an answer that the turn itself gives. It is sent once what the turn wrote is stored.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
-        event: impl FnOnce(&mut Shard, &mut Turn) -> T + Send + 'static,
+        event: impl FnOnce(&mut GroupShard, &mut Context) -> T + Send + 'static,
     ) -> Result<T, ErrorCode> {
         let (answer, wrote) = self
-            .submit(|shard, turn, reply| {
-                let answer = event(shard, turn);
-                reply.send((answer, !turn.writes.is_empty()));
+            .submit(|shard, context, reply| {
+                let answer = event(shard, context);
+                reply.send((answer, !context.writes.is_empty()));
             })
             .await?;
         if wrote {
@@ -111,22 +113,22 @@ impl ShardHandle {
     }
 
     /// Stores a marker, by which the offsets of that transaction take effect or are dropped.
-    pub(crate) async fn end_transaction(&self, ending: Ending) -> Result<(), ErrorCode> {
+    pub(crate) async fn end_transaction(&self, marker: TransactionMarker) -> Result<(), ErrorCode> {
         let write =
-            move |reply| Write { content: Content::Marker(ending), then: Waiting::TransactionCoordinator(reply) };
-        self.submit(move |_, turn, reply| turn.writes.push(write(reply))).await?
+            move |reply| Write { content: Content::Marker(marker), then: Waiting::TransactionCoordinator(reply) };
+        self.submit(move |_, context, reply| context.writes.push(write(reply))).await?
     }
 
     /// Deletes the offsets of topics that are gone.
     pub(crate) async fn drop_orphaned_offsets(&self, controller: Arc<Controller>) {
         // A shard that has stopped does this when it is loaded again.
-        let _ = self.ask(move |shard, turn| shard.drop_orphaned_offsets(turn, &controller.image())).await;
+        let _ = self.ask(move |shard, context| shard.drop_orphaned_offsets(context, &controller.image())).await;
     }
 }
 
 struct Driver {
-    shard: Shard,
-    tenure: Tenure,
+    shard: GroupShard,
+    coordinator_log: CoordinatorLog,
     controller: Arc<Controller>,
     clock: Clock,
     settings: GroupSettings,
@@ -136,10 +138,10 @@ struct Driver {
 impl Driver {
     async fn run(&mut self, mut events: mpsc::Receiver<Event>) {
         let controller = self.controller.clone();
-        if self.tenure.replica.position().log_end > 0 {
+        if self.coordinator_log.replica.position().log_end > 0 {
             // A crash may have come between a topic's deletion and that of its offsets.
-            self.handle(|shard, turn| shard.drop_orphaned_offsets(turn, &controller.image())).await;
-            self.handle(Shard::schedule_all).await;
+            self.handle(|shard, context| shard.drop_orphaned_offsets(context, &controller.image())).await;
+            self.handle(GroupShard::schedule_all).await;
         }
         let mut retention_check_ms = self.clock.after(self.settings.offsets_retention_check_interval_ms);
         let clock = self.clock.clone();
@@ -156,9 +158,9 @@ impl Driver {
             };
             // Before the event, so that a steady stream of requests cannot hold a deadline off.
             if wake_at_ms <= clock.now_ms() {
-                self.handle(Shard::expire).await;
+                self.handle(GroupShard::expire).await;
                 if retention_check_ms <= clock.now_ms() {
-                    self.handle(|shard, turn| shard.expire_offsets(turn)).await;
+                    self.handle(|shard, context| shard.expire_offsets(context)).await;
                     retention_check_ms = clock.after(self.settings.offsets_retention_check_interval_ms);
                 }
             }
@@ -168,20 +170,20 @@ impl Driver {
         }
     }
 
-    fn turn(&mut self, event: impl FnOnce(&mut Shard, &mut Turn)) -> Vec<Write> {
+    fn context(&mut self, event: impl FnOnce(&mut GroupShard, &mut Context)) -> Vec<Write> {
         let (now_ms, settings, random) = (self.clock.now_ms(), &self.settings, &mut self.random);
-        let max_batch_bytes = self.tenure.replica.settings().max_message_bytes;
-        let mut turn = Turn { now_ms, settings, max_batch_bytes, random, writes: Vec::new() };
-        event(&mut self.shard, &mut turn);
-        turn.writes
+        let max_batch_bytes = self.coordinator_log.replica.settings().max_message_bytes;
+        let mut context = Context { now_ms, settings, max_batch_bytes, random, writes: Vec::new() };
+        event(&mut self.shard, &mut context);
+        context.writes
     }
 
-    async fn handle(&mut self, event: impl FnOnce(&mut Shard, &mut Turn)) {
-        let mut writes = self.turn(event);
+    async fn handle(&mut self, event: impl FnOnce(&mut GroupShard, &mut Context)) {
+        let mut writes = self.context(event);
         while !writes.is_empty() {
             for Write { content, then } in mem::take(&mut writes) {
                 let outcome = self.store(content).await;
-                writes.extend(self.turn(|shard, turn| shard.finish(turn, then, outcome)));
+                writes.extend(self.context(|shard, context| shard.finish(context, then, outcome)));
             }
         }
     }
@@ -191,30 +193,30 @@ impl Driver {
         let (batch, within) = match &content {
             Content::Records(records, _) if records.is_empty() => return Ok(()),
             Content::Records(records, within) => {
-                let producer = within.as_ref().map(|enlistment| enlistment.producer);
-                (keyed_records::batch_within(producer, records.iter().map(Record::encode), now_ms), within.clone())
+                let producer = within.as_ref().map(|verification| verification.producer);
+                (keyed_records::batch_within(producer, records.iter().map(GroupRecord::encode), now_ms), within.clone())
             }
-            Content::Marker(ending) => (Ok(ending.to_batch(now_ms)), None),
+            Content::Marker(marker) => (Ok(marker.to_batch(now_ms)), None),
         };
-        self.tenure.append(batch.map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?, within).await?;
+        self.coordinator_log.append(batch.map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?, within).await?;
         match content {
             Content::Records(records, within) => {
-                let transaction = within.map(|enlistment| enlistment.producer.id);
+                let transaction = within.map(|verification| verification.producer.id);
                 records.into_iter().for_each(|record| self.shard.replay(record, transaction, now_ms));
             }
-            Content::Marker(ending) => self.shard.replay_marker(ending.producer.id, ending.marker.commit, now_ms),
+            Content::Marker(marker) => self.shard.replay_marker(marker.producer.id, marker.marker.commit, now_ms),
         }
-        self.tenure.settled(self.clock.after(self.settings.commit_timeout_ms)).await
+        self.coordinator_log.replicated_to_end(self.clock.after(self.settings.commit_timeout_ms)).await
     }
 }
 
 /// The shard that a partition's log adds up to.
-pub(super) async fn replay_log(replica: &Arc<Replica>, now_ms: i64) -> Result<Shard, Refusal> {
-    let mut shard = Shard::default();
+pub(super) async fn replay_log(replica: &Arc<Replica>, now_ms: i64) -> Result<GroupShard, Refusal> {
+    let mut shard = GroupShard::default();
     let visit = |entry: Entry<'_>| {
         match entry {
             Entry::Record { key, value, transaction } => {
-                let record = Record::decode(key, value).map_err(|error| error.to_string())?;
+                let record = GroupRecord::decode(key, value).map_err(|error| error.to_string())?;
                 record.into_iter().for_each(|record| shard.replay(record, transaction, now_ms));
             }
             Entry::Marker { producer_id, commit } => shard.replay_marker(producer_id, commit, now_ms),

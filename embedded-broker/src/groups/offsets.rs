@@ -12,11 +12,11 @@ use ottla_protocol::{
 
 use super::{
     classic::OffsetExpiry,
-    records::{OffsetCommitKey, OffsetCommitValue, Record},
-    shard::Shard,
-    turn::{Content, Reply, Turn, Waiting, Write},
+    context::{Content, Context, Reply, Waiting, Write},
+    records::{GroupRecord, OffsetCommitKey, OffsetCommitValue},
+    shard::GroupShard,
 };
-use crate::{controller::Image, transactions::Enlistment};
+use crate::{controller::MetadataImage, transactions::VerificationGuard};
 
 /// One group's offsets, by topic and partition.
 pub(crate) type GroupOffsets = BTreeMap<String, BTreeMap<i32, OffsetCommitValue>>;
@@ -31,30 +31,30 @@ const RECORD_OVERHEAD_BYTES: usize = 70;
 pub(crate) enum Committer {
     /// In this version of OffsetCommit.
     Consumer(i16),
-    Transaction(Enlistment),
+    Transaction(VerificationGuard),
 }
 
-impl Shard {
+impl GroupShard {
     pub(crate) fn offsets_of(&self, group_id: &str) -> Option<&GroupOffsets> {
         self.offsets.get(group_id)
     }
 
     pub(crate) fn commit(
         &mut self,
-        turn: &mut Turn,
-        image: &Image,
+        context: &mut Context,
+        image: &MetadataImage,
         request: OffsetCommitRequest,
         committer: Committer,
         reply: Reply<OffsetCommitResponse>,
     ) {
         let admitted = match self.consumer_groups.get(&request.group_id) {
             Some(group) => group.admit_commit(&request, &committer, image),
-            None => self.admit_commit(turn, &request, &committer),
+            None => self.admit_commit(context, &request, &committer),
         };
         let by_id = matches!(committer, Committer::Consumer(TOPIC_IDS_FROM..));
         let expire_timestamp = match request.retention_time_ms {
             -1 => -1,
-            retention_ms => turn.now_ms.saturating_add(retention_ms),
+            retention_ms => context.now_ms.saturating_add(retention_ms),
         };
         let (mut records, mut batch_bytes) = (Vec::new(), HEADER_BYTES);
         let mut response = OffsetCommitResponse::default();
@@ -65,13 +65,13 @@ impl Shard {
                 let outcome = topic.and_then(|topic| {
                     topic.partition(partition)?;
                     admitted?;
-                    if metadata.encode_utf16().count() > turn.settings.offset_metadata_max_bytes {
+                    if metadata.encode_utf16().count() > context.settings.offset_metadata_max_bytes {
                         return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
                     }
                     // Each record repeats the group id, so the batch can be thousands of times the request's size.
                     let text_bytes = request.group_id.len() + topic.name.len() + metadata.len();
                     batch_bytes = batch_bytes.saturating_add(RECORD_OVERHEAD_BYTES + text_bytes);
-                    if batch_bytes > turn.max_batch_bytes {
+                    if batch_bytes > context.max_batch_bytes {
                         return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
                     }
                     let key = OffsetCommitKey { group: request.group_id.clone(), topic: topic.name.clone(), partition };
@@ -79,11 +79,11 @@ impl Shard {
                         offset: commit.committed_offset,
                         leader_epoch: commit.committed_leader_epoch,
                         metadata,
-                        commit_timestamp: turn.now_ms,
+                        commit_timestamp: context.now_ms,
                         expire_timestamp,
                         topic_id: topic.id,
                     };
-                    records.push(Record::Offset(key, Some(value)));
+                    records.push(GroupRecord::Offset(key, Some(value)));
                     Ok(())
                 });
                 OffsetCommitResponsePartition {
@@ -94,7 +94,7 @@ impl Shard {
             let partitions = partitions.collect();
             response.topics.push(OffsetCommitResponseTopic { name: entry.name, topic_id: entry.topic_id, partitions });
         }
-        if batch_bytes > turn.max_batch_bytes {
+        if batch_bytes > context.max_batch_bytes {
             let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
             for partition in partitions.filter(|partition| partition.error_code.is_ok()) {
                 partition.error_code = ErrorCode::INVALID_COMMIT_OFFSET_SIZE;
@@ -103,19 +103,21 @@ impl Shard {
         }
         let within = match committer {
             Committer::Consumer(_) => None,
-            Committer::Transaction(enlistment) => Some(enlistment),
+            Committer::Transaction(verification) => Some(verification),
         };
-        turn.writes.push(Write { content: Content::Records(records, within), then: Waiting::Commit(response, reply) });
+        context
+            .writes
+            .push(Write { content: Content::Records(records, within), then: Waiting::Commit(response, reply) });
     }
 
     fn admit_commit(
         &mut self,
-        turn: &Turn,
+        context: &Context,
         request: &OffsetCommitRequest,
         committer: &Committer,
     ) -> Result<(), ErrorCode> {
         match (self.groups.get_mut(&request.group_id), committer) {
-            (Some(group), Committer::Consumer(_)) => group.admit_commit(turn, request),
+            (Some(group), Committer::Consumer(_)) => group.admit_commit(context, request),
             (Some(group), Committer::Transaction(_)) => group.admit_transactional_commit(request),
             (None, _) if request.generation_id_or_member_epoch < 0 => Ok(()),
             (None, Committer::Consumer(GROUP_ID_NOT_FOUND_FROM..)) => Err(ErrorCode::GROUP_ID_NOT_FOUND),
@@ -137,18 +139,18 @@ impl Shard {
     }
 
     /// Deletes the offsets of topics that are gone, so that a new topic of the same name starts afresh.
-    pub(super) fn drop_orphaned_offsets(&self, turn: &mut Turn, image: &Image) {
+    pub(super) fn drop_orphaned_offsets(&self, context: &mut Context, image: &MetadataImage) {
         for key in self.pending.keys_where(|topic, offset| !offset.belongs_to(topic, image)) {
-            turn.write(vec![Record::Offset(key, None)], Waiting::Nobody);
+            context.write(vec![GroupRecord::Offset(key, None)], Waiting::Nobody);
         }
         for group_id in self.offsets.keys() {
             let records = self.tombstones(group_id, |topic, offset| !offset.belongs_to(topic, image));
-            turn.write(records, Waiting::Nobody);
+            context.write(records, Waiting::Nobody);
         }
     }
 
     /// Applies `offsets.retention.minutes`, and deletes the groups that it leaves with nothing.
-    pub(super) fn expire_offsets(&self, turn: &mut Turn) {
+    pub(super) fn expire_offsets(&self, context: &mut Context) {
         // A tombstone would take the pending offset with it, so a group in a transaction waits for the next check.
         let classic = self.groups.iter().map(|(id, group)| (id, group.offset_expiry(), group.is_vacant()));
         let consumer = self.consumer_groups.iter().map(|(id, group)| {
@@ -161,22 +163,22 @@ impl Shard {
                     OffsetExpiry::Except(subscribed) if !subscribed.contains(topic) => offset.commit_timestamp,
                     _ => return false,
                 };
-                turn.now_ms >= offset.expiry_ms(since_ms, turn.settings.offsets_retention_ms)
+                context.now_ms >= offset.expiry_ms(since_ms, context.settings.offsets_retention_ms)
             });
             let held: usize = self.offsets.get(group_id).map_or(0, |topics| topics.values().map(BTreeMap::len).sum());
             if is_vacant && records.len() == held {
                 records.extend(self.group_tombstones(group_id));
             }
-            turn.write(records, Waiting::Nobody);
+            context.write(records, Waiting::Nobody);
         }
     }
 
-    fn tombstones(&self, group_id: &str, doomed: impl Fn(&str, &OffsetCommitValue) -> bool) -> Vec<Record> {
+    fn tombstones(&self, group_id: &str, doomed: impl Fn(&str, &OffsetCommitValue) -> bool) -> Vec<GroupRecord> {
         let mut records = Vec::new();
         for (topic, partitions) in self.offsets.get(group_id).into_iter().flatten() {
             for (&partition, _) in partitions.iter().filter(|(_, offset)| doomed(topic, offset)) {
                 let key = OffsetCommitKey { group: group_id.to_owned(), topic: topic.clone(), partition };
-                records.push(Record::Offset(key, None));
+                records.push(GroupRecord::Offset(key, None));
             }
         }
         records
@@ -189,7 +191,7 @@ impl OffsetCommitValue {
     }
 
     /// Whether this was committed for the topic that has the name now. Older records carry no topic id.
-    pub(crate) fn belongs_to(&self, topic: &str, image: &Image) -> bool {
+    pub(crate) fn belongs_to(&self, topic: &str, image: &MetadataImage) -> bool {
         image.topic(topic).is_some_and(|topic| [Uuid::ZERO, topic.id].contains(&self.topic_id))
     }
 }

@@ -8,7 +8,7 @@ use ottla_protocol::{
     wire::{DecodeError, EncodeError, encode_versioned},
 };
 
-use super::consumer::Change;
+use super::consumer::ConsumerGroupRecord;
 use crate::coordination::{decode as read, record_type};
 
 const LEGACY_OFFSET_TYPE: i16 = 0;
@@ -56,14 +56,14 @@ messages! {
 
 /// One change to a shard's durable state. `None` deletes.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Record {
+pub(crate) enum GroupRecord {
     Offset(OffsetCommitKey, Option<OffsetCommitValue>),
     Group(String, Option<GroupMetadataValue>),
-    Consumer(String, Change),
+    Consumer(String, ConsumerGroupRecord),
 }
 
-impl Record {
-    pub(super) fn of_consumer_group(id: &str, changes: impl IntoIterator<Item = Change>) -> Vec<Self> {
+impl GroupRecord {
+    pub(super) fn of_consumer_group(id: &str, changes: impl IntoIterator<Item = ConsumerGroupRecord>) -> Vec<Self> {
         changes.into_iter().map(|change| Self::Consumer(id.to_owned(), change)).collect()
     }
 
@@ -95,7 +95,7 @@ impl Record {
             GROUP_TYPE => {
                 Some(Self::Group(read(key, None)?, value.map(|value| read(value, Some(FLEXIBLE_FROM))).transpose()?))
             }
-            kind => Change::decode(kind, key, value)?.map(|(id, change)| Self::Consumer(id, change)),
+            kind => ConsumerGroupRecord::decode(kind, key, value)?.map(|(id, change)| Self::Consumer(id, change)),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The groups and offsets of one partition of `__consumer_offsets`, as a state machine without IO.
 //!
-//! Offsets, assignments and the existence of a stored group change only in [`Shard::replay`], so a shard that is
+//! Offsets, assignments and the existence of a stored group change only in [`GroupShard::replay`], so a shard that is
 //! loaded from its log knows all that was ever acknowledged.
 
 use std::collections::BTreeMap;
@@ -18,17 +18,17 @@ use ottla_protocol::{
 };
 
 use super::{
-    classic::{ClassicGroup, Joiner, join_error, sync_error},
-    consumer::{Change, ConsumerGroup, Heartbeat},
+    classic::{ClassicGroup, JoinAttempt, join_error, sync_error},
+    consumer::{ConsumerGroup, ConsumerGroupRecord, Heartbeat},
+    context::{Context, Reply, Waiting},
     offsets::GroupOffsets,
     pending::PendingOffsets,
-    records::{OffsetCommitKey, OffsetCommitValue, Record},
-    turn::{Reply, Turn, Waiting},
+    records::{GroupRecord, OffsetCommitKey, OffsetCommitValue},
 };
-use crate::{controller::Image, error::Refusal};
+use crate::{controller::MetadataImage, error::Refusal};
 
 #[derive(Debug, Default)]
-pub(crate) struct Shard {
+pub(crate) struct GroupShard {
     pub(super) groups: BTreeMap<String, ClassicGroup>,
     /// A group is here or among the classic ones, and changes sides only while it has no members.
     pub(super) consumer_groups: BTreeMap<String, ConsumerGroup>,
@@ -39,7 +39,7 @@ pub(crate) struct Shard {
     wake_at_ms: Option<i64>,
 }
 
-impl Shard {
+impl GroupShard {
     pub(crate) fn groups(&self) -> &BTreeMap<String, ClassicGroup> {
         &self.groups
     }
@@ -54,11 +54,11 @@ impl Shard {
     }
 
     /// What deletes a group that has no members, apart from its offsets.
-    pub(super) fn group_tombstones(&self, id: &str) -> Vec<Record> {
+    pub(super) fn group_tombstones(&self, id: &str) -> Vec<GroupRecord> {
         if self.consumer_groups.contains_key(id) {
-            return Record::of_consumer_group(id, ConsumerGroup::deletion());
+            return GroupRecord::of_consumer_group(id, ConsumerGroup::deletion());
         }
-        vec![Record::Group(id.to_owned(), None)]
+        vec![GroupRecord::Group(id.to_owned(), None)]
     }
 
     /// Offsets belong to some group, which is a classic one unless it is known to be otherwise.
@@ -82,27 +82,27 @@ impl Shard {
     }
 
     /// `transaction` is the id of the producer whose transaction the record is part of.
-    pub(super) fn replay(&mut self, record: Record, transaction: Option<i64>, now_ms: i64) {
+    pub(super) fn replay(&mut self, record: GroupRecord, transaction: Option<i64>, now_ms: i64) {
         match record {
-            Record::Group(id, Some(stored)) => {
+            GroupRecord::Group(id, Some(stored)) => {
                 self.group_or_new(&id, now_ms).replay(stored, now_ms);
                 self.schedule(&id);
             }
-            Record::Group(id, None) => drop(self.groups.remove(&id)),
-            Record::Consumer(id, Change::Group(None)) => {
+            GroupRecord::Group(id, None) => drop(self.groups.remove(&id)),
+            GroupRecord::Consumer(id, ConsumerGroupRecord::Group(None)) => {
                 self.consumer_groups.remove(&id);
                 if self.offsets.contains_key(&id) {
                     self.give_offsets_a_group(&id, now_ms);
                 }
             }
-            Record::Consumer(id, change) if change.is_deletion() && !self.consumer_groups.contains_key(&id) => {}
-            Record::Consumer(id, change) => {
+            GroupRecord::Consumer(id, change) if change.is_deletion() && !self.consumer_groups.contains_key(&id) => {}
+            GroupRecord::Consumer(id, change) => {
                 if !change.is_deletion() {
                     self.groups.remove(&id);
                 }
                 self.consumer_groups.entry(id).or_default().replay(change, now_ms);
             }
-            Record::Offset(key, Some(value)) => match transaction {
+            GroupRecord::Offset(key, Some(value)) => match transaction {
                 Some(producer_id) => {
                     self.give_offsets_a_group(&key.group, now_ms);
                     self.pending.add(key, producer_id, value);
@@ -112,7 +112,7 @@ impl Shard {
                     self.set_offset(key, value, now_ms);
                 }
             },
-            Record::Offset(key, None) => {
+            GroupRecord::Offset(key, None) => {
                 self.pending.forget(&key);
                 self.forget_offset(&key);
             }
@@ -131,7 +131,7 @@ impl Shard {
     }
 
     /// Answers whoever waited for a write.
-    pub(super) fn finish(&mut self, turn: &mut Turn, waiting: Waiting, outcome: Result<(), ErrorCode>) {
+    pub(super) fn finish(&mut self, context: &mut Context, waiting: Waiting, outcome: Result<(), ErrorCode>) {
         match waiting {
             Waiting::Nobody => {}
             Waiting::TransactionCoordinator(reply) | Waiting::GroupDeletion(reply) => reply.send(outcome),
@@ -145,19 +145,19 @@ impl Shard {
             }
             Waiting::ConsumerHeartbeat { group_id, response, reply } => {
                 let deadline =
-                    self.consumer_groups.get(&group_id).and_then(|group| group.next_deadline_ms(turn.settings));
+                    self.consumer_groups.get(&group_id).and_then(|group| group.next_deadline_ms(context.settings));
                 self.wake_at_ms = self.wake_at_ms.into_iter().chain(deadline).min();
                 reply.send(outcome.map(|()| response).map_err(Refusal::from));
             }
             Waiting::Assignment { group_id } => {
-                self.group_or_new(&group_id, turn.now_ms).assignment_written(turn, outcome);
+                self.group_or_new(&group_id, context.now_ms).assignment_written(context, outcome);
                 self.schedule(&group_id);
             }
             Waiting::Takeover { group_id, old_member_id, response, reply } => match outcome {
                 Ok(()) => reply.send(response),
                 Err(error) => {
                     // The log still has the old id, and a restart would fence a member that we gave the new one.
-                    self.group_or_new(&group_id, turn.now_ms).rename_member(&response.member_id, &old_member_id);
+                    self.group_or_new(&group_id, context.now_ms).rename_member(&response.member_id, &old_member_id);
                     reply.send(join_error("", error));
                 }
             },
@@ -165,26 +165,27 @@ impl Shard {
     }
 
     /// Acts on the deadlines that have come.
-    pub(super) fn expire(&mut self, turn: &mut Turn) {
-        if self.wake_at_ms.is_some_and(|deadline| deadline <= turn.now_ms) {
-            self.groups.values_mut().for_each(|group| group.expire(turn));
+    pub(super) fn expire(&mut self, context: &mut Context) {
+        if self.wake_at_ms.is_some_and(|deadline| deadline <= context.now_ms) {
+            self.groups.values_mut().for_each(|group| group.expire(context));
             for (id, group) in &mut self.consumer_groups {
-                let removal = Record::of_consumer_group(id, group.expire(id, turn));
-                turn.write(removal, Waiting::Nobody);
+                let removal = GroupRecord::of_consumer_group(id, group.expire(id, context));
+                context.write(removal, Waiting::Nobody);
             }
-            self.schedule_all(turn);
+            self.schedule_all(context);
         }
     }
 
-    pub(super) fn schedule_all(&mut self, turn: &mut Turn) {
-        let consumer_groups = self.consumer_groups.values().filter_map(|group| group.next_deadline_ms(turn.settings));
+    pub(super) fn schedule_all(&mut self, context: &mut Context) {
+        let consumer_groups =
+            self.consumer_groups.values().filter_map(|group| group.next_deadline_ms(context.settings));
         self.wake_at_ms = self.groups.values().filter_map(ClassicGroup::next_deadline_ms).chain(consumer_groups).min();
     }
 
     pub(crate) fn consumer_heartbeat(
         &mut self,
-        turn: &mut Turn,
-        image: &Image,
+        context: &mut Context,
+        image: &MetadataImage,
         heartbeat: Heartbeat,
         reply: Reply<Result<ConsumerGroupHeartbeatResponse, Refusal>>,
     ) {
@@ -192,27 +193,27 @@ impl Shard {
         let not_found =
             |why| Err(Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, format!("Group {group_id:.1024} {why}.")));
         let verdict = match (self.consumer_groups.get_mut(&group_id), self.groups.get(&group_id)) {
-            (Some(group), _) => group.heartbeat(turn, image, heartbeat),
+            (Some(group), _) => group.heartbeat(context, image, heartbeat),
             (_, Some(classic)) if classic.has_members() => {
                 not_found("has classic members, and must be empty to change")
             }
             _ if heartbeat.request.member_epoch != JOIN_EPOCH => not_found("is not a consumer group"),
-            _ => ConsumerGroup::default().heartbeat(turn, image, heartbeat),
+            _ => ConsumerGroup::default().heartbeat(context, image, heartbeat),
         };
         match verdict {
             Ok((changes, response)) if changes.is_empty() => reply.send(Ok(response)),
             Ok((changes, response)) => {
-                let classic = self.groups.contains_key(&group_id).then(|| Record::Group(group_id.clone(), None));
-                let records = classic.into_iter().chain(Record::of_consumer_group(&group_id, changes)).collect();
-                turn.write(records, Waiting::ConsumerHeartbeat { group_id, response, reply });
+                let classic = self.groups.contains_key(&group_id).then(|| GroupRecord::Group(group_id.clone(), None));
+                let records = classic.into_iter().chain(GroupRecord::of_consumer_group(&group_id, changes)).collect();
+                context.write(records, Waiting::ConsumerHeartbeat { group_id, response, reply });
             }
             Err(refusal) => reply.send(Err(refusal)),
         }
     }
 
-    pub(crate) fn join(&mut self, turn: &mut Turn, joiner: Joiner, reply: Reply<JoinGroupResponse>) {
-        let request = &joiner.request;
-        if !turn.settings.session_timeouts_ms.contains(&request.session_timeout_ms) {
+    pub(crate) fn join(&mut self, context: &mut Context, attempt: JoinAttempt, reply: Reply<JoinGroupResponse>) {
+        let request = &attempt.request;
+        if !context.settings.session_timeouts_ms.contains(&request.session_timeout_ms) {
             return reply.send(join_error(&request.member_id, ErrorCode::INVALID_SESSION_TIMEOUT));
         }
         if self.consumer_groups.get(&request.group_id).is_some_and(ConsumerGroup::has_members) {
@@ -223,31 +224,36 @@ impl Shard {
         }
         let group_id = request.group_id.clone();
         if self.consumer_groups.contains_key(&group_id) {
-            turn.write(self.group_tombstones(&group_id), Waiting::Nobody);
+            context.write(self.group_tombstones(&group_id), Waiting::Nobody);
         }
-        self.group_or_new(&group_id, turn.now_ms).join(turn, joiner, reply);
+        self.group_or_new(&group_id, context.now_ms).join(context, attempt, reply);
         self.schedule(&group_id);
     }
 
-    pub(crate) fn sync(&mut self, turn: &mut Turn, request: SyncGroupRequest, reply: Reply<SyncGroupResponse>) {
+    pub(crate) fn sync(&mut self, context: &mut Context, request: SyncGroupRequest, reply: Reply<SyncGroupResponse>) {
         let group_id = request.group_id.clone();
         match self.groups.get_mut(&group_id) {
-            Some(group) => group.sync(turn, request, reply),
+            Some(group) => group.sync(context, request, reply),
             None => reply.send(sync_error(ErrorCode::UNKNOWN_MEMBER_ID)),
         }
         self.schedule(&group_id);
     }
 
-    pub(crate) fn heartbeat(&mut self, turn: &Turn, request: &HeartbeatRequest) -> Result<(), ErrorCode> {
-        self.groups.get_mut(&request.group_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?.heartbeat(turn, request)
+    pub(crate) fn heartbeat(&mut self, context: &Context, request: &HeartbeatRequest) -> Result<(), ErrorCode> {
+        self.groups.get_mut(&request.group_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?.heartbeat(context, request)
     }
 
     /// Returns one code for each of `leavers`.
-    pub(crate) fn leave(&mut self, turn: &mut Turn, group_id: &str, leavers: &[MemberIdentity]) -> Vec<ErrorCode> {
+    pub(crate) fn leave(
+        &mut self,
+        context: &mut Context,
+        group_id: &str,
+        leavers: &[MemberIdentity],
+    ) -> Vec<ErrorCode> {
         let Some(group) = self.groups.get_mut(group_id) else {
             return vec![ErrorCode::UNKNOWN_MEMBER_ID; leavers.len()];
         };
-        let codes = group.leave(turn, leavers);
+        let codes = group.leave(context, leavers);
         self.schedule(group_id);
         codes
     }

@@ -22,7 +22,7 @@ use ottla_transport::{ByteStream, FrameError, FrameReader, write_all};
 use super::{Route, Server};
 use crate::{
     clock::{Clock, Timer},
-    requests::{self, Answer, Call, Scratch},
+    requests::{self, Answer, Buffers, Call},
     security::Session,
 };
 
@@ -45,19 +45,19 @@ pub(super) async fn serve(stream: impl ByteStream, peer: Peer, server: Server) {
 
 /// An error is the peer's fault. A peer that merely goes away is not an error.
 async fn open(stream: impl ByteStream, peer: &Peer, server: &Server) -> Result<(), String> {
-    let (node, gate) = (&server.node, server.security.gate(peer.route.listener()));
+    let (node, listener) = (&server.node, server.security.listener(peer.route.listener()));
     let is_full = |_| format!("node {} has {} connections (max.connections)", node.id, node.settings().max_connections);
     let _place = server.room.try_acquire().map_err(is_full)?;
     let deadline_ms = Session::handshake_deadline_ms(node);
     let (stream, certified) = tokio::select! {
         biased;
-        opened = gate.open(stream) => opened?,
+        opened = listener.open(stream) => opened?,
         () = node.environment.clock.sleep_until(deadline_ms) => return Err(TOO_SLOW.to_owned()),
     };
     let max_request_bytes = node.settings().max_request_bytes;
     let frames = Frames { reader: FrameReader::new(stream, max_request_bytes), ahead: VecDeque::new(), ahead_bytes: 0 };
-    let (session, scratch) = (Session::new(gate.clone(), certified, deadline_ms), Scratch::new(max_request_bytes));
-    Connection { frames, peer, server, session, scratch, client_id: None }.answer_all(max_request_bytes).await
+    let (session, buffers) = (Session::new(listener.clone(), certified, deadline_ms), Buffers::new(max_request_bytes));
+    Connection { frames, peer, server, session, buffers, client_id: None }.answer_all(max_request_bytes).await
 }
 
 struct Connection<'a> {
@@ -65,7 +65,7 @@ struct Connection<'a> {
     peer: &'a Peer,
     server: &'a Server,
     session: Session,
-    scratch: Scratch,
+    buffers: Buffers,
     /// That of the last request.
     client_id: Option<Arc<str>>,
 }
@@ -109,7 +109,7 @@ impl Connection<'_> {
     }
 
     async fn answer(&mut self, frame: Bytes) -> Result<Answer, String> {
-        let Self { frames, peer, server: Server { node, security, .. }, session, scratch, client_id } = self;
+        let Self { frames, peer, server: Server { node, security, .. }, session, buffers, client_id } = self;
         if session.expects_bare_message() {
             let (answer, _) = Box::pin(session.step(&frame, node)).await.map_err(|refusal| refusal.to_string())?;
             // Bytes are written with their length first, which makes them a frame.
@@ -120,7 +120,7 @@ impl Connection<'_> {
         let (header, body) = RequestHeader::decode_after(frame, client_id.take()).map_err(|error| error.to_string())?;
         client_id.clone_from(&header.client_id);
         session.admit(header.api_key, node)?;
-        let call = Call { node, peer, header: &header, scratch, security, session };
+        let call = Call { node, peer, header: &header, buffers, security, session };
         let mut answer = pin!(requests::answer(call, body));
         poll_fn(|cx| match answer.as_mut().poll(cx) {
             // Any other request runs to its end, so that a write is never left half done.

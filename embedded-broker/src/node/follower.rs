@@ -9,7 +9,7 @@ use ottla_protocol::ErrorCode;
 use ottla_storage::Log;
 use tokio::sync::Notify;
 
-use super::{Node, Replica, replica::Position, upkeep::FlushTimers};
+use super::{Node, Replica, maintenance::FlushTimers, replica::Position};
 use crate::error::Refusal;
 
 pub(super) async fn follow(node: Arc<Node>, replica: Arc<Replica>, leader_id: i32, epoch: i32) {
@@ -22,8 +22,8 @@ pub(super) async fn follow(node: Arc<Node>, replica: Arc<Replica>, leader_id: i3
                 leader.and_then(|node| Some((node.replica(replica.topic_id, replica.partition.partition())?, node)))
             };
             if let Some((leader, leader_node)) = leader {
-                let copier = Copier { node: &node, replica: &replica, leader_node, leader, epoch };
-                let Err(refusal) = copier.run().await;
+                let fetcher = ReplicaFetcher { node: &node, replica: &replica, leader_node, leader, epoch };
+                let Err(refusal) = fetcher.run().await;
                 tracing::debug!("node {} cannot copy {} for now: {refusal}", node.id, replica.partition);
             }
             node.environment.clock.sleep(node.settings().replication.fetch_backoff_ms).await;
@@ -36,7 +36,7 @@ pub(super) async fn follow(node: Arc<Node>, replica: Arc<Replica>, leader_id: i3
     }
 }
 
-struct Copier<'a> {
+struct ReplicaFetcher<'a> {
     node: &'a Arc<Node>,
     replica: &'a Arc<Replica>,
     leader_node: Arc<Node>,
@@ -44,7 +44,7 @@ struct Copier<'a> {
     epoch: i32,
 }
 
-impl Copier<'_> {
+impl ReplicaFetcher<'_> {
     async fn run(&self) -> Result<std::convert::Infallible, Refusal> {
         self.node.faults.follower_released(self.node.id).await;
         self.truncate().await?;
@@ -104,7 +104,7 @@ impl Copier<'_> {
         let has_copied = ours.log_end < theirs.log_end && self.copy(ours.log_end).await?;
         let ours = self.replica.position();
         if self.leader.report(self.node, self.epoch, ours.log_end).await? {
-            self.leader_node.in_sync_is_due.notify_one();
+            self.leader_node.isr_change_is_due.notify_one();
         }
         let theirs = self.leader.position();
         let high_watermark = theirs.high_watermark.min(ours.log_end);

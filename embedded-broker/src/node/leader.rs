@@ -10,8 +10,8 @@ use ottla_protocol::ErrorCode;
 use ottla_storage::{Appended, Log, Origin};
 use tokio::sync::Notify;
 
-use super::{Node, Replica, leadership::Leadership, upkeep::FlushTimers};
-use crate::{controller::Proposal, error::Refusal, transactions::Enlistment};
+use super::{Node, Replica, leadership::Leadership, maintenance::FlushTimers};
+use crate::{controller::IsrChange, error::Refusal, transactions::VerificationGuard};
 
 impl Replica {
     /// The epoch in which this replica leads.
@@ -45,14 +45,14 @@ impl Replica {
         epoch: i32,
         batch: Bytes,
         origin: Origin,
-        within: Option<Enlistment>,
+        within: Option<VerificationGuard>,
     ) -> Result<Appended, Refusal> {
         if origin == Origin::Coordinator {
             self.check_in_sync_replicas(epoch)?;
         }
         let replica = self.clone();
         let append = move |log: &mut Log, now_ms| {
-            if let Some(Err(refusal)) = within.as_ref().map(|enlistment| enlistment.check(log, &batch)) {
+            if let Some(Err(refusal)) = within.as_ref().map(|verification| verification.check(log, &batch)) {
                 return Ok(Err(refusal));
             }
             let appended = log.append(&batch, epoch, origin, now_ms)?;
@@ -86,7 +86,7 @@ impl Replica {
     }
 
     /// Waits until all that the log holds now is replicated.
-    pub(crate) async fn settled(&self, epoch: i32, deadline_ms: i64) -> Result<(), ErrorCode> {
+    pub(crate) async fn replicated_to_end(&self, epoch: i32, deadline_ms: i64) -> Result<(), ErrorCode> {
         self.replicated(epoch, self.position().log_end, deadline_ms).await
     }
 
@@ -109,8 +109,8 @@ impl Replica {
     }
 
     /// The change to the in-sync set that is due. A follower that has been behind since that time or before is out.
-    pub(super) fn proposal(&self, behind_since_ms: i64) -> Option<Proposal> {
-        let in_sync = self.state.lock().leadership.as_mut()?.proposal(behind_since_ms)?;
-        Some(Proposal { topic_id: self.topic_id, index: self.partition.partition(), in_sync })
+    pub(super) fn isr_change(&self, behind_since_ms: i64) -> Option<IsrChange> {
+        let in_sync = self.state.lock().leadership.as_mut()?.isr_change(behind_since_ms)?;
+        Some(IsrChange { topic_id: self.topic_id, index: self.partition.partition(), in_sync })
     }
 }

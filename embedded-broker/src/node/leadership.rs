@@ -97,7 +97,7 @@ impl Leadership {
     }
 
     /// The in-sync set as it should be, if that differs or a follower that was joining is gone.
-    pub(super) fn proposal(&mut self, behind_since_ms: i64) -> Option<Vec<i32>> {
+    pub(super) fn isr_change(&mut self, behind_since_ms: i64) -> Option<Vec<i32>> {
         let (mut in_sync, mut is_due) = (self.partition.in_sync.clone(), false);
         for follower in &mut self.followers {
             if let Some(joining) = &follower.joining {

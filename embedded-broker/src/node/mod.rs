@@ -1,16 +1,16 @@
 //! One node: the replicas that the controller has placed on it, and its coordinators.
 
-mod chores;
+mod fetch_sessions;
 mod follower;
-mod following;
 mod leader;
 mod leadership;
 mod lookup;
+mod maintenance;
+mod metadata_updates;
 mod reading;
 mod replica;
 mod replicas;
-mod sessions;
-mod upkeep;
+mod scheduler;
 mod validation;
 
 use std::sync::{
@@ -23,16 +23,16 @@ use ottla_storage::{DataDirectory, NodeDirectory};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-pub(crate) use reading::{Portion, ReadBuffer, ReadLimit};
+pub(crate) use reading::{PartitionRead, ReadBuffer, ReadLimit};
 pub(crate) use replica::{Position, Replica};
 pub(crate) use validation::{MAX_RECORD_ERRORS, Rejected, Validator, check_envelope};
 
 use crate::{
     Error, ErrorKind,
-    cluster::Plan,
-    controller::{Change, Controller, Exit, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic},
+    cluster::ClusterConfig,
+    controller::{Controller, MetadataDelta, MetadataImage, OFFSETS_TOPIC, Shutdown, TRANSACTIONS_TOPIC, TopicImage},
     environment::Environment,
-    faults::FaultSeam,
+    faults::FaultInjector,
     groups::GroupCoordinator,
     settings::NodeSettings,
     transactions::TransactionCoordinator,
@@ -47,8 +47,8 @@ pub(crate) struct Node {
     pub(crate) controller: Arc<Controller>,
     pub(crate) groups: GroupCoordinator,
     pub(crate) transactions: TransactionCoordinator,
-    pub(crate) fetch_sessions: Mutex<sessions::FetchSessions>,
-    pub(crate) faults: Arc<FaultSeam>,
+    pub(crate) fetch_sessions: Mutex<fetch_sessions::FetchSessions>,
+    pub(crate) faults: Arc<FaultInjector>,
     directory: NodeDirectory,
     /// It has recovered its logs, and has not been fenced.
     is_active: AtomicBool,
@@ -58,17 +58,17 @@ pub(crate) struct Node {
     /// There are logs marked as deleted, whose files are yet to be removed.
     has_deleted_logs: Notify,
     /// A follower has caught up with a partition that this node leads.
-    in_sync_is_due: Notify,
+    isr_change_is_due: Notify,
 }
 
 impl Node {
     pub(crate) async fn new(
-        plan: &Plan,
+        config: &ClusterConfig,
         settings: Arc<NodeSettings>,
         data: DataDirectory,
         controller: Arc<Controller>,
     ) -> Result<Arc<Self>, Error> {
-        let environment = plan.environment.sibling();
+        let environment = config.environment.sibling();
         let (id, cluster_id) = (settings.node_id, controller.image().cluster_id.to_string());
         let open = move || data.open_node(id, &cluster_id).map(|directory| (directory, cluster_id));
         let (directory, cluster_id) = environment.run(open).await.map_err(Error::storage)?;
@@ -78,16 +78,16 @@ impl Node {
             environment,
             controller,
             groups: GroupCoordinator::default(),
-            transactions: TransactionCoordinator::new(plan.transaction_protocol),
+            transactions: TransactionCoordinator::new(config.transaction_version),
             fetch_sessions: Mutex::default(),
-            faults: plan.faults.clone(),
+            faults: config.faults.clone(),
             directory,
             is_active: AtomicBool::new(false),
             settings: RwLock::new(settings),
             settings_changed: Notify::new(),
             replicas: RwLock::default(),
             has_deleted_logs: Notify::new(),
-            in_sync_is_due: Notify::new(),
+            isr_change_is_due: Notify::new(),
         }))
     }
 
@@ -106,10 +106,10 @@ impl Node {
     }
 
     /// Begins to lead and to follow.
-    pub(crate) fn activate(self: &Arc<Self>, image: &Image) {
+    pub(crate) fn activate(self: &Arc<Self>, image: &MetadataImage) {
         self.is_active.store(true, SeqCst);
-        self.follow(&Change::Everything, image);
-        chores::start(self);
+        self.follow(&MetadataDelta::Everything, image);
+        scheduler::start(self);
     }
 
     pub(crate) fn deactivate(&self) {
@@ -162,14 +162,14 @@ impl Node {
     }
 
     /// Closes every log that it can, and reports the first that it cannot. The node's tasks must have ended.
-    pub(crate) async fn close(&self, exit: Exit) -> Result<(), Error> {
+    pub(crate) async fn close(&self, shutdown: Shutdown) -> Result<(), Error> {
         // One that was made after this would open a log behind the back of the node's next run.
         self.replicas.write().close();
         let (replicas, directory) = (self.all_replicas(), self.directory.clone());
         let close = move || {
-            let closed: Vec<_> = replicas.iter().map(|replica| replica.close(exit)).collect();
+            let closed: Vec<_> = replicas.iter().map(|replica| replica.close(shutdown)).collect();
             // What survives a crash is synced, and must survive the next one too.
-            let saved = if exit == Exit::Clean { directory.close() } else { directory.checkpoint() };
+            let saved = if shutdown == Shutdown::Clean { directory.close() } else { directory.checkpoint() };
             closed.into_iter().chain([saved]).collect::<Result<(), _>>()
         };
         self.environment.run(close).await.map_err(Error::storage)
@@ -233,7 +233,7 @@ impl Node {
         self.replicas.read().iter().filter(|replica| replica.leading_epoch().is_ok()).cloned().collect()
     }
 
-    fn replicas_of(&self, topic: &Topic) -> Vec<Arc<Replica>> {
+    fn replicas_of(&self, topic: &TopicImage) -> Vec<Arc<Replica>> {
         self.replicas.read().of(topic.id).cloned().collect()
     }
 }

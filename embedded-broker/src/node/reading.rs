@@ -35,7 +35,7 @@ pub(crate) struct ReadLimit {
 
 /// One replica's part of a fetch.
 #[derive(Debug)]
-pub(crate) struct Portion {
+pub(crate) struct PartitionRead {
     pub(crate) replica: Arc<Replica>,
     pub(crate) offsets: Range<i64>,
     pub(crate) max_bytes: usize,
@@ -88,7 +88,7 @@ impl Node {
     /// to give, so that a consumer that has caught up holds none.
     pub(crate) async fn read_all(
         &self,
-        portions: Vec<Portion>,
+        portions: Vec<PartitionRead>,
         limit: ReadLimit,
         kept: &mut ReadBuffer,
     ) -> Vec<Result<Read, Refusal>> {
@@ -99,7 +99,7 @@ impl Node {
         let now_ms = self.environment.clock.time_of_day_ms();
         let job = move || {
             let mut has_more = false;
-            let reads = portions.into_iter().map(|Portion { replica, offsets, max_bytes }| {
+            let reads = portions.into_iter().map(|PartitionRead { replica, offsets, max_bytes }| {
                 let max_bytes = max_bytes.min(limit.max_bytes.saturating_sub(buffer.len()));
                 let at_least_one = limit.at_least_one && buffer.is_empty();
                 let (limit, end_offset) = (ReadLimit { max_bytes, at_least_one, ..limit }, offsets.end);

@@ -10,9 +10,9 @@ use ottla_storage::{Log, NodeDirectory};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Node, leadership::Leadership, upkeep::FlushTimers};
+use super::{Node, leadership::Leadership, maintenance::FlushTimers};
 use crate::{
-    controller::{Exit, Partition},
+    controller::{Partition, Shutdown},
     environment::Environment,
     error::Refusal,
     settings::TopicSettings,
@@ -27,12 +27,12 @@ pub(crate) struct Replica {
     directory: NodeDirectory,
     /// `None` until its first use. It is boxed so that a replica that is never used stays small.
     log: Mutex<Option<Box<Log>>>,
-    pub(super) state: Mutex<State>,
+    pub(super) state: Mutex<ReplicaState>,
     epoch_changed: Notify,
 }
 
 #[derive(Debug)]
-pub(super) struct State {
+pub(super) struct ReplicaState {
     /// Only while this replica leads.
     pub(super) leadership: Option<Leadership>,
     pub(super) position: Position,
@@ -71,7 +71,7 @@ impl Position {
     }
 }
 
-impl State {
+impl ReplicaState {
     fn wake_watchers(&mut self) {
         self.watchers.drain(..).filter_map(|watcher| watcher.upgrade()).for_each(|watcher| watcher.notify_one());
     }
@@ -80,7 +80,8 @@ impl State {
 impl Replica {
     pub(super) fn new(node: &Node, partition: TopicPartition, topic_id: Uuid, settings: Arc<TopicSettings>) -> Self {
         let (position, watchers) = (Position::default(), Vec::new());
-        let state = State { leadership: None, position, is_retired: false, settings, unreadable_bytes: 0, watchers };
+        let state =
+            ReplicaState { leadership: None, position, is_retired: false, settings, unreadable_bytes: 0, watchers };
         Self {
             partition,
             topic_id,
@@ -289,11 +290,11 @@ impl Replica {
     }
 
     /// After a crash, the log is left with only what was synced. It blocks on the disk, so it belongs in a storage job.
-    pub(super) fn close(&self, exit: Exit) -> ottla_storage::Result<()> {
+    pub(super) fn close(&self, shutdown: Shutdown) -> ottla_storage::Result<()> {
         self.retire();
         let now_ms = self.environment.clock.time_of_day_ms();
         match self.log.lock().take() {
-            Some(mut log) if exit == Exit::Clean => log.close(now_ms),
+            Some(mut log) if shutdown == Shutdown::Clean => log.close(now_ms),
             Some(mut log) if log.recovery_point() < log.end_offset() => log.truncate(log.recovery_point(), now_ms),
             _ => Ok(()),
         }

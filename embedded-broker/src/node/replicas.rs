@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use ottla_protocol::Uuid;
 
 use super::Replica;
-use crate::{controller::Topic, settings::TopicSettings};
+use crate::{controller::TopicImage, settings::TopicSettings};
 
 /// By topic id.
 #[derive(Debug, Default)]
@@ -22,7 +22,7 @@ pub(super) struct OfTopic {
 /// changes, a replica is made only when it is looked up. Most of those of `__consumer_offsets` never are.
 #[derive(Debug)]
 pub(super) struct Unmade {
-    pub(super) topic: Arc<Topic>,
+    pub(super) topic: Arc<TopicImage>,
     pub(super) settings: Arc<TopicSettings>,
 }
 
@@ -45,7 +45,7 @@ impl Replicas {
     }
 
     /// The same, with a place for each partition of `topic`.
-    pub(super) fn places(&mut self, topic: &Topic) -> &mut OfTopic {
+    pub(super) fn places(&mut self, topic: &TopicImage) -> &mut OfTopic {
         let entry = self.0.entry(topic.id).or_default();
         entry.places.resize(entry.places.len().max(topic.partitions.len()), None);
         entry

@@ -8,7 +8,7 @@ use ottla_protocol::{
 use super::{Call, Serve};
 use crate::{
     controller::OFFSETS_TOPIC,
-    transactions::{Identity, Protocol},
+    transactions::{ProducerIdAndEpoch, TransactionVersion},
 };
 
 const PRODUCER_FENCED_FROM: i16 = 2;
@@ -16,14 +16,14 @@ const PRODUCER_FENCED_FROM: i16 = 2;
 impl Serve for AddOffsetsToTxnRequest {
     async fn serve(self, call: &mut Call<'_>) -> AddOffsetsToTxnResponse {
         let (node, id) = (call.node, &self.transactional_id);
-        let producer = Identity { id: self.producer_id, epoch: self.producer_epoch };
+        let producer = ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch };
         let added = async {
             let shard = node.transaction_shard(id)?;
             // A producer sends this before it looks for the group's coordinator.
             node.ensure_internal_topic(OFFSETS_TOPIC).await?;
-            let index = node.controller.home_index(OFFSETS_TOPIC, &self.group_id);
+            let index = node.controller.coordinator_partition(OFFSETS_TOPIC, &self.group_id);
             let partition = TopicPartition::new(OFFSETS_TOPIC, index.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?);
-            shard.add(node, id, producer, &[partition], Protocol::One).await
+            shard.add(node, id, producer, &[partition], TransactionVersion::V1).await
         };
         match added.await {
             Ok(_) => AddOffsetsToTxnResponse::default(),

@@ -9,7 +9,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve};
-use crate::transactions::{Identity, Protocol};
+use crate::transactions::{ProducerIdAndEpoch, TransactionVersion};
 
 const PRODUCER_FENCED_FROM: i16 = 2;
 pub(super) const BATCHED_FROM: i16 = 4;
@@ -53,7 +53,7 @@ fn as_batch(request: AddPartitionsToTxnRequest, call: &Call<'_>) -> Vec<AddParti
 /// One code for each partition, in the order of the request.
 async fn add(call: &Call<'_>, transaction: &AddPartitionsToTxnTransaction) -> Vec<ErrorCode> {
     let (node, id) = (call.node, transaction.transactional_id.as_str());
-    let producer = Identity { id: transaction.producer_id, epoch: transaction.producer_epoch };
+    let producer = ProducerIdAndEpoch { id: transaction.producer_id, epoch: transaction.producer_epoch };
     let partitions = match existing_partitions(call, transaction) {
         Ok(partitions) => partitions,
         Err(codes) => return codes,
@@ -64,7 +64,7 @@ async fn add(call: &Call<'_>, transaction: &AddPartitionsToTxnTransaction) -> Ve
         Err(error) => return vec![error; partitions.len()],
     };
     if !transaction.verify_only {
-        let protocol = if call.version() >= BATCHED_FROM { Protocol::Two } else { Protocol::One };
+        let protocol = if call.version() >= BATCHED_FROM { TransactionVersion::V2 } else { TransactionVersion::V1 };
         return vec![code(shard.add(node, id, producer, &partitions, protocol).await.err()); partitions.len()];
     }
     let mut codes = Vec::new();

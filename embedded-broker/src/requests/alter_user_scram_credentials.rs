@@ -13,7 +13,7 @@ use super::{Call, Serve, keep_distinct, repeated};
 use crate::error::Refusal;
 
 /// A user, a mechanism, and the new password unless it is a deletion.
-type Change = (String, i8, Option<ScramCredentialUpsertion>);
+type CredentialChange = (String, i8, Option<ScramCredentialUpsertion>);
 
 impl Serve for Request {
     async fn serve(self, call: &mut Call<'_>) -> Response {
@@ -38,12 +38,12 @@ impl Serve for Request {
     }
 }
 
-fn changes(request: Request) -> Vec<Change> {
+fn changes(request: Request) -> Vec<CredentialChange> {
     let deletions = request.deletions.into_iter().map(|it| (it.name, it.mechanism, None));
     deletions.chain(request.upsertions.into_iter().map(|it| (it.name.clone(), it.mechanism, Some(it)))).collect()
 }
 
-async fn apply(call: &Call<'_>, (user, mechanism, new): &Change) -> Result<(), Refusal> {
+async fn apply(call: &Call<'_>, (user, mechanism, new): &CredentialChange) -> Result<(), Refusal> {
     let unacceptable = |reason: String| Refusal::new(ErrorCode::UNACCEPTABLE_CREDENTIAL, reason);
     if user.is_empty() {
         return Err(unacceptable("the user's name is empty".to_owned()));

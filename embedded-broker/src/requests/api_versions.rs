@@ -8,7 +8,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, SERVED, Serve};
-use crate::transactions::Protocol;
+use crate::transactions::TransactionVersion;
 
 const TRANSACTION_VERSION: &str = "transaction.version";
 
@@ -46,7 +46,7 @@ impl Serve for ApiVersionsRequest {
             return self.refuse(call, ErrorCode::INVALID_REQUEST);
         }
         let (name, level) = (TRANSACTION_VERSION.to_owned(), call.node.transactions.protocol as i16);
-        let (min_version, max_version) = (Protocol::One as i16, Protocol::Two as i16);
+        let (min_version, max_version) = (TransactionVersion::V1 as i16, TransactionVersion::V2 as i16);
         ApiVersionsResponse {
             api_keys: advertised(call),
             supported_features: vec![SupportedFeatureKey { name: name.clone(), min_version, max_version }],

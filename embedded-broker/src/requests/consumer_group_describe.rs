@@ -15,8 +15,8 @@ impl Serve for ConsumerGroupDescribeRequest {
             let (id, controller) = (group_id.clone(), call.node.controller.clone());
             let described = async {
                 let shard = call.node.member_shard(&id)?;
-                let found = shard.ask(move |shard, turn| {
-                    shard.consumer_groups().get(&id).map(|group| group.described(&id, turn, &controller.image()))
+                let found = shard.ask(move |shard, context| {
+                    shard.consumer_groups().get(&id).map(|group| group.described(&id, context, &controller.image()))
                 });
                 found.await?.ok_or(ErrorCode::GROUP_ID_NOT_FOUND)
             };

@@ -20,7 +20,9 @@ impl Serve for ConsumerGroupHeartbeatRequest {
             heartbeat.validate(&call.node.settings().groups)?;
             let (shard, controller) = (call.node.shard(&heartbeat.request.group_id)?, call.node.controller.clone());
             shard
-                .submit(move |shard, turn, reply| shard.consumer_heartbeat(turn, &controller.image(), heartbeat, reply))
+                .submit(move |shard, context, reply| {
+                    shard.consumer_heartbeat(context, &controller.image(), heartbeat, reply)
+                })
                 .await?
         };
         answered.await.unwrap_or_else(|refusal: Refusal| ConsumerGroupHeartbeatResponse {

@@ -14,7 +14,10 @@ impl Serve for DeleteGroupsRequest {
         for group_id in self.groups_names {
             let id = group_id.clone();
             let deleted = async {
-                call.node.shard(&id)?.submit(move |shard, turn, reply| shard.delete_group(turn, &id, reply)).await?
+                call.node
+                    .shard(&id)?
+                    .submit(move |shard, context, reply| shard.delete_group(context, &id, reply))
+                    .await?
             };
             let error_code = deleted.await.err().unwrap_or_default();
             response.results.push(DeletableGroupResult { group_id, error_code });

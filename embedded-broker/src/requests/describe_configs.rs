@@ -14,7 +14,7 @@ use crate::{
     controller::EVERY_NODE,
     error::Refusal,
     settings::{
-        INTERNAL_SEGMENT_BYTES, Kind, Layers, Origin, Scope, Setting, Source, TOPIC_SETTINGS, Values,
+        ConfigSource, INTERNAL_SEGMENT_BYTES, Layers, Scope, Setting, Synonym, TOPIC_SETTINGS, ValueType, Values,
         typed_broker_settings,
     },
 };
@@ -118,9 +118,9 @@ fn broker_entry(layers: &Layers, name: &str, setting: Setting) -> Entry {
     entry(name, setting, layers.broker_sources(name, setting.default))
 }
 
-fn entry<'a>(name: &str, setting: Setting, sources: impl Iterator<Item = Source<'a>>) -> Entry {
-    let is_sensitive = matches!(setting.kind, Kind::Opaque);
-    let synonym = |source: Source| DescribeConfigsSynonym {
+fn entry<'a>(name: &str, setting: Setting, sources: impl Iterator<Item = Synonym<'a>>) -> Entry {
+    let is_sensitive = matches!(setting.kind, ValueType::Opaque);
+    let synonym = |source: Synonym| DescribeConfigsSynonym {
         name: source.name.to_owned(),
         value: (!is_sensitive).then(|| source.value.to_owned()),
         source: source.origin as i8,
@@ -130,7 +130,7 @@ fn entry<'a>(name: &str, setting: Setting, sources: impl Iterator<Item = Source<
         name: name.to_owned(),
         value: synonyms.first().and_then(|winner| winner.value.clone()),
         read_only: !setting.dynamic,
-        config_source: synonyms.first().map_or(Origin::Default as i8, |winner| winner.source),
+        config_source: synonyms.first().map_or(ConfigSource::Default as i8, |winner| winner.source),
         is_sensitive,
         synonyms,
         config_type: setting.wire_type(),

@@ -78,7 +78,7 @@ impl Serve for DescribeTopicPartitionsRequest {
     }
 }
 
-fn partition(described: MetadataResponsePartition, topic: Option<&controller::Topic>) -> Partition {
+fn partition(described: MetadataResponsePartition, topic: Option<&controller::TopicImage>) -> Partition {
     let stored = topic.and_then(|topic| topic.partition(described.partition_index).ok());
     let last_leader = stored.map(|stored| stored.last_leader).filter(|&id| id != NO_LEADER);
     Partition {

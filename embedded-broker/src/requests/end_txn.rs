@@ -6,7 +6,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve};
-use crate::transactions::{Identity, Protocol};
+use crate::transactions::{ProducerIdAndEpoch, TransactionVersion};
 
 const PRODUCER_FENCED_FROM: i16 = 2;
 const BUMPS_EPOCH_FROM: i16 = 5;
@@ -14,8 +14,8 @@ const BUMPS_EPOCH_FROM: i16 = 5;
 impl Serve for EndTxnRequest {
     async fn serve(self, call: &mut Call<'_>) -> EndTxnResponse {
         let (node, id) = (call.node, &self.transactional_id);
-        let producer = Identity { id: self.producer_id, epoch: self.producer_epoch };
-        let protocol = if call.version() >= BUMPS_EPOCH_FROM { Protocol::Two } else { Protocol::One };
+        let producer = ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch };
+        let protocol = if call.version() >= BUMPS_EPOCH_FROM { TransactionVersion::V2 } else { TransactionVersion::V1 };
         let ended = async { node.transaction_shard(id)?.end(node, id, producer, self.committed, protocol).await };
         match ended.await {
             Ok(next) => EndTxnResponse { producer_id: next.id, producer_epoch: next.epoch, ..Default::default() },

@@ -15,7 +15,7 @@ use ottla_protocol::{
 use tokio::sync::Notify;
 
 use super::{Call, Serve};
-use crate::node::{Portion, Position, ReadBuffer, ReadLimit, Replica};
+use crate::node::{PartitionRead, Position, ReadBuffer, ReadLimit, Replica};
 
 const FOLLOWERS_SERVE_FROM: i16 = 11;
 const TOPIC_IDS_FROM: i16 = 13;
@@ -42,17 +42,17 @@ impl Serve for FetchRequest {
         let deadline_ms = clock.after(self.max_wait_ms.into());
         let changed = Arc::new(Notify::new());
         loop {
-            let mut buffer = std::mem::take(&mut call.scratch.read_buffer);
-            let mut pass = Pass::new(call, &self);
-            let response = pass.read_all(&mut buffer).await;
-            if pass.missing_bytes() == 0 || clock.now_ms() >= deadline_ms {
-                call.scratch.read_buffer = buffer;
+            let mut buffer = std::mem::take(&mut call.buffers.read_buffer);
+            let mut attempt = FetchAttempt::new(call, &self);
+            let response = attempt.read_all(&mut buffer).await;
+            if attempt.missing_bytes() == 0 || clock.now_ms() >= deadline_ms {
+                call.buffers.read_buffer = buffer;
                 return finish(call, self.session_id, response);
             }
             drop(response);
             tokio::select! {
                 biased;
-                () = pass.worth_repeating(&changed) => {}
+                () = attempt.worth_repeating(&changed) => {}
                 () = clock.sleep_until(deadline_ms) => {}
             }
         }
@@ -93,7 +93,7 @@ fn finish(call: &Call<'_>, session_id: i32, mut response: FetchResponse) -> Fetc
 }
 
 /// One reading of every partition of a request.
-struct Pass<'a> {
+struct FetchAttempt<'a> {
     call: &'a Call<'a>,
     request: &'a FetchRequest,
     max_bytes: usize,
@@ -104,7 +104,7 @@ struct Pass<'a> {
     drained: Vec<(Arc<Replica>, Position)>,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> FetchAttempt<'a> {
     fn new(call: &'a Call<'a>, request: &'a FetchRequest) -> Self {
         let max_bytes = size(request.max_bytes).min(call.node.settings().fetch_max_bytes);
         Self { call, request, max_bytes, read_bytes: 0, urgent: false, drained: Vec::new() }
@@ -213,7 +213,7 @@ impl<'a> Pass<'a> {
         name: &str,
         id: Option<Uuid>,
         wanted: &FetchPartition,
-    ) -> Result<(PartitionData, Option<Portion>), ErrorCode> {
+    ) -> Result<(PartitionData, Option<PartitionRead>), ErrorCode> {
         let (replica, position) = self.replica(name, id, wanted)?;
         let offset = wanted.fetch_offset;
         let committed = self.request.isolation_level == READ_COMMITTED;
@@ -236,7 +236,7 @@ impl<'a> Pass<'a> {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         let (offsets, max_bytes) = (offset..position.visible_end(committed), size(wanted.partition_max_bytes));
-        let portion = (!offsets.is_empty()).then(|| Portion { replica: replica.clone(), offsets, max_bytes });
+        let portion = (!offsets.is_empty()).then(|| PartitionRead { replica: replica.clone(), offsets, max_bytes });
         self.drained.push((replica, position));
         Ok((data, portion))
     }

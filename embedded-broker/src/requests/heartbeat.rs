@@ -10,7 +10,7 @@ use super::{Call, Serve};
 impl Serve for HeartbeatRequest {
     async fn serve(self, call: &mut Call<'_>) -> HeartbeatResponse {
         let outcome = async {
-            call.node.member_shard(&self.group_id)?.ask(move |shard, turn| shard.heartbeat(turn, &self)).await?
+            call.node.member_shard(&self.group_id)?.ask(move |shard, context| shard.heartbeat(context, &self)).await?
         };
         HeartbeatResponse { error_code: outcome.await.err().unwrap_or_default(), ..Default::default() }
     }

@@ -6,14 +6,14 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve};
-use crate::transactions::Identity;
+use crate::transactions::ProducerIdAndEpoch;
 
 const PRODUCER_FENCED_FROM: i16 = 4;
 
 impl Serve for InitProducerIdRequest {
     async fn serve(self, call: &mut Call<'_>) -> InitProducerIdResponse {
         match identify(&self, call).await {
-            Ok(Identity { id, epoch }) => {
+            Ok(ProducerIdAndEpoch { id, epoch }) => {
                 InitProducerIdResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
             }
             Err(error) => self.refuse(call, call.fenced_from(PRODUCER_FENCED_FROM, error)),
@@ -25,12 +25,12 @@ impl Serve for InitProducerIdRequest {
     }
 }
 
-async fn identify(request: &InitProducerIdRequest, call: &Call<'_>) -> Result<Identity, ErrorCode> {
+async fn identify(request: &InitProducerIdRequest, call: &Call<'_>) -> Result<ProducerIdAndEpoch, ErrorCode> {
     let (node, timeout_ms) = (call.node, request.transaction_timeout_ms);
     let claimed = match (request.producer_id, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => return Err(ErrorCode::INVALID_REQUEST),
-        (id, epoch) => Some(Identity { id, epoch }),
+        (id, epoch) => Some(ProducerIdAndEpoch { id, epoch }),
     };
     match request.transactional_id.as_deref() {
         Some("") => Err(ErrorCode::INVALID_REQUEST),
@@ -40,7 +40,7 @@ async fn identify(request: &InitProducerIdRequest, call: &Call<'_>) -> Result<Id
         Some(id) => node.transaction_shard(id)?.init(node, id, timeout_ms, claimed).await,
         // Without a transactional id Kafka never bumps an epoch: it hands out a new id.
         None => match node.controller.new_producer_id().await {
-            Ok(id) => Ok(Identity { id, epoch: 0 }),
+            Ok(id) => Ok(ProducerIdAndEpoch { id, epoch: 0 }),
             Err(_) => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
         },
     }

@@ -6,7 +6,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve};
-use crate::groups::{Joiner, join_error};
+use crate::groups::{JoinAttempt, join_error};
 
 /// Choosing a protocol compares every member's list with the others. Clients offer a handful.
 const MAX_PROTOCOLS: usize = 64;
@@ -21,13 +21,13 @@ impl Serve for JoinGroupRequest {
         let member_id = self.member_id.clone();
         let joined = async {
             let shard = call.node.member_shard(&self.group_id)?;
-            let joiner = Joiner {
+            let attempt = JoinAttempt {
                 request: self,
                 version: call.version(),
                 client_id: call.header.client_id.as_deref().unwrap_or_default().to_owned(),
                 client_host: call.peer.host,
             };
-            shard.submit(|shard, turn, reply| shard.join(turn, joiner, reply)).await
+            shard.submit(|shard, context, reply| shard.join(context, attempt, reply)).await
         };
         joined.await.unwrap_or_else(|error| join_error(&member_id, error))
     }

@@ -18,7 +18,10 @@ impl Serve for LeaveGroupRequest {
         };
         let group_id = self.group_id.clone();
         let left = async {
-            call.node.member_shard(&group_id)?.ask(move |shard, turn| shard.leave(turn, &group_id, &leavers)).await
+            call.node
+                .member_shard(&group_id)?
+                .ask(move |shard, context| shard.leave(context, &group_id, &leavers))
+                .await
         };
         match left.await {
             Ok(codes) if batched => {

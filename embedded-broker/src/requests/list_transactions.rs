@@ -9,7 +9,7 @@ use ottla_protocol::{
 use regex_lite::Regex;
 
 use super::{Call, Serve};
-use crate::transactions::{Status, Transaction};
+use crate::transactions::{Transaction, TransactionStatus};
 
 /// Kafka knows these names too, though it never lists an id under them.
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -41,7 +41,9 @@ impl Serve for ListTransactionsRequest {
         for shard in call.node.transactions.shards() {
             transaction_states.extend(shard.list(pick).await);
         }
-        let is_known = |name: &str| Status::ALL.map(Status::name).contains(&name) || PASSING_STATES.contains(&name);
+        let is_known = |name: &str| {
+            TransactionStatus::ALL.map(TransactionStatus::name).contains(&name) || PASSING_STATES.contains(&name)
+        };
         let unknown_state_filters = states.into_iter().filter(|name| !is_known(name)).collect();
         ListTransactionsResponse { unknown_state_filters, transaction_states, ..Default::default() }
     }

@@ -13,7 +13,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve, keep_distinct};
-use crate::controller::{MAX_NEW_PARTITIONS, NO_LEADER, Topic, is_internal};
+use crate::controller::{MAX_NEW_PARTITIONS, NO_LEADER, TopicImage, is_internal};
 
 /// All that can be done, which the guard narrows to what the client may do. One bit stands for each ACL operation.
 const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
@@ -63,7 +63,7 @@ impl Serve for MetadataRequest {
 /// The answer at the newest version, for the APIs that tell the same in another shape.
 pub(super) async fn answer(request: MetadataRequest, call: &mut Call<'_>) -> MetadataResponse {
     let header = &RequestHeader { api_version: *MetadataRequest::VERSIONS.end(), ..call.header.clone() };
-    super::guards::serve(request, &mut Call { header, scratch: call.scratch, session: call.session, ..*call }).await
+    super::acls::serve(request, &mut Call { header, buffers: call.buffers, session: call.session, ..*call }).await
 }
 
 fn cluster(call: &Call<'_>) -> MetadataResponse {
@@ -72,7 +72,11 @@ fn cluster(call: &Call<'_>) -> MetadataResponse {
 }
 
 /// `creatable` counts down the partitions that this request may still create. The client asks again for the rest.
-async fn find(call: &Call<'_>, entry: &MetadataRequestTopic, creatable: &mut usize) -> Result<Arc<Topic>, ErrorCode> {
+async fn find(
+    call: &Call<'_>,
+    entry: &MetadataRequestTopic,
+    creatable: &mut usize,
+) -> Result<Arc<TopicImage>, ErrorCode> {
     let (node, name) = (call.node, entry.name.as_deref().unwrap_or_default());
     let id = Some(entry.topic_id).filter(|id| !id.is_zero());
     let found = node.controller.image().find(name, id).cloned();
@@ -93,7 +97,7 @@ async fn find(call: &Call<'_>, entry: &MetadataRequestTopic, creatable: &mut usi
     })
 }
 
-fn describe(topic: &Topic, running: &[MetadataResponseBroker]) -> MetadataResponseTopic {
+fn describe(topic: &TopicImage, running: &[MetadataResponseBroker]) -> MetadataResponseTopic {
     let is_offline = |id: &i32| running.iter().all(|broker| broker.node_id != *id);
     let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| MetadataResponsePartition {
         partition_index,

@@ -1,8 +1,9 @@
 //! The APIs that are served: one file each, and the routine that takes a request through the fault seam to one.
 //!
 //! Every API is served at all the versions that its declaration in `ottla-protocol` covers, and has a
-//! guard in [`guards`] that says which ACLs it needs.
+//! guard in [`acls`] that says which ACLs it needs.
 
+mod acls;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod alter_configs;
@@ -33,7 +34,6 @@ mod elect_leaders;
 mod end_txn;
 mod fetch;
 mod find_coordinator;
-mod guards;
 mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
@@ -66,7 +66,7 @@ use ottla_protocol::{
 };
 
 use crate::{
-    faults::{FaultHandle, Outcome, SeenRequest},
+    faults::{FaultAction, FaultHandle, SeenRequest},
     network::Peer,
     node::{Node, ReadBuffer, Validator},
     security::{Security, Session},
@@ -78,18 +78,18 @@ pub(crate) struct Call<'a> {
     pub(crate) node: &'a Arc<Node>,
     pub(crate) peer: &'a Peer,
     pub(crate) header: &'a RequestHeader,
-    pub(crate) scratch: &'a mut Scratch,
+    pub(crate) buffers: &'a mut Buffers,
     pub(crate) security: &'a Security,
     pub(crate) session: &'a mut Session,
 }
 
 /// What a connection's requests use again, since making it anew costs more than they do.
-pub(crate) struct Scratch {
+pub(crate) struct Buffers {
     validator: Validator,
     read_buffer: ReadBuffer,
 }
 
-impl Scratch {
+impl Buffers {
     pub(crate) fn new(max_request_bytes: usize) -> Self {
         Self { validator: Validator::new(max_request_bytes), read_buffer: ReadBuffer::default() }
     }
@@ -265,7 +265,7 @@ pub(crate) async fn answer(mut call: Call<'_>, body: Bytes) -> Result<Answer, St
 }
 
 /// There is a copy of this for each API, so all that it can leave to a shared or a rare routine is left there.
-async fn answer_as<R: guards::Guard>(call: &mut Call<'_>, body: Bytes) -> Result<Answer, String> {
+async fn answer_as<R: acls::Authorize>(call: &mut Call<'_>, body: Bytes) -> Result<Answer, String> {
     let mut reader = request_reader::<R>(body, call.version());
     let mut request = R::read(&mut reader);
     finish_reading(reader, call.header)?;
@@ -288,24 +288,24 @@ async fn answer_as<R: guards::Guard>(call: &mut Call<'_>, body: Bytes) -> Result
 
 /// Serves a request that meets a fault, ACLs or a broken session. `None` if the connection is to be cut.
 #[cold]
-fn serve_hindered<'a, R: guards::Guard>(
+fn serve_hindered<'a, R: acls::Authorize>(
     request: R,
     expanded: Result<(), ErrorCode>,
     fault: Option<FaultHandle>,
     call: &'a mut Call<'_>,
 ) -> BoxFuture<'a, Option<R::Response>> {
     Box::pin(async move {
-        let verdict = match fault {
-            Some(fault) => fault.verdict(&call.node.environment.clock).await,
+        let effect = match fault {
+            Some(fault) => fault.effect(&call.node.environment.clock).await,
             None => Default::default(),
         };
-        let mut response = match (verdict.outcome, expanded) {
-            (Outcome::Disconnect, _) => return None,
-            (Outcome::Error(error), _) | (_, Err(error)) => request.refuse(call, error),
-            (Outcome::Serve | Outcome::LoseReply, Ok(())) => guards::serve(request, call).await,
+        let mut response = match (effect.action, expanded) {
+            (FaultAction::Disconnect, _) => return None,
+            (FaultAction::Error(error), _) | (_, Err(error)) => request.refuse(call, error),
+            (FaultAction::Serve | FaultAction::LoseReply, Ok(())) => acls::serve(request, call).await,
         };
-        response.set_throttle_time_ms(verdict.throttle_time_ms);
-        (verdict.outcome != Outcome::LoseReply).then_some(response)
+        response.set_throttle_time_ms(effect.throttle_time_ms);
+        (effect.action != FaultAction::LoseReply).then_some(response)
     })
 }
 

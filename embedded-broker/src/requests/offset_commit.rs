@@ -18,7 +18,9 @@ impl Serve for OffsetCommitRequest {
             // Topics are looked up in the shard's turn, so that a deletion cannot slip in before the commit.
             let shard = call.node.shard(&self.group_id)?;
             shard
-                .submit(move |shard, turn, reply| shard.commit(turn, &controller.image(), request, committer, reply))
+                .submit(move |shard, context, reply| {
+                    shard.commit(context, &controller.image(), request, committer, reply)
+                })
                 .await
         };
         committed.await.unwrap_or_else(|error| self.refuse(call, error))

@@ -12,7 +12,9 @@ impl Serve for OffsetDeleteRequest {
         let controller = call.node.controller.clone();
         let deleted = async {
             let shard = call.node.member_shard(&self.group_id)?;
-            shard.submit(move |shard, turn, reply| shard.delete_offsets(turn, &controller.image(), self, reply)).await?
+            shard
+                .submit(move |shard, context, reply| shard.delete_offsets(context, &controller.image(), self, reply))
+                .await?
         };
         deleted.await.unwrap_or_else(|error_code| OffsetDeleteResponse { error_code, ..Default::default() })
     }

@@ -13,8 +13,8 @@ use ottla_protocol::{
 
 use super::{Call, Serve, keep_distinct};
 use crate::{
-    controller::Image,
-    groups::{OffsetCommitValue, Shard, Turn},
+    controller::MetadataImage,
+    groups::{Context, GroupShard, OffsetCommitValue},
 };
 
 const GROUP_ERROR_FROM: i16 = 2;
@@ -31,13 +31,13 @@ impl Serve for OffsetFetchRequest {
             let (group, controller) = (wanted.clone(), call.node.controller.clone());
             let found = async {
                 let shard = call.node.shard(&group.group_id)?;
-                let read = move |shard: &mut Shard, _: &mut Turn| {
+                let read = move |shard: &mut GroupShard, _: &mut Context| {
                     if let Some(members) = shard.consumer_groups().get(&group.group_id) {
                         members.admit_fetch(group.member_id.as_deref(), group.member_epoch)?;
                     }
                     Ok(read(shard, group, require_stable, &controller.image(), version))
                 };
-                shard.ask_settled(read).await?
+                shard.ask_replicated(read).await?
             };
             groups.push(match found.await {
                 Ok(topics) => OffsetFetchResponseGroup { group_id: wanted.group_id, topics, ..Default::default() },
@@ -94,10 +94,10 @@ fn respond(mut groups: Vec<OffsetFetchResponseGroup>, version: i16) -> OffsetFet
 
 /// No list of topics asks for everything that the group has committed.
 fn read(
-    shard: &Shard,
+    shard: &GroupShard,
     OffsetFetchRequestGroup { group_id, topics: wanted, .. }: OffsetFetchRequestGroup,
     require_stable: bool,
-    image: &Image,
+    image: &MetadataImage,
     version: i16,
 ) -> Vec<OffsetFetchResponseTopics> {
     let offsets = shard.offsets_of(&group_id);

@@ -18,7 +18,7 @@ use crate::{
     controller::is_internal,
     error::Refusal,
     node::{MAX_RECORD_ERRORS, Rejected, Replica, check_envelope},
-    transactions::{Admission, Enlistment, Identity},
+    transactions::{PartitionCheck, ProducerIdAndEpoch, VerificationGuard},
 };
 
 const ABORTABLE_FROM: i16 = 11;
@@ -176,7 +176,7 @@ async fn append(
     }
     let settings = replica.settings();
     let batch = call
-        .scratch
+        .buffers
         .validator
         .check(batch, &settings, call.node.environment.clock.time_of_day_ms())
         .map_err(refused)?;
@@ -194,7 +194,12 @@ async fn append(
 }
 
 /// Gives a transactional batch its leave to be written.
-async fn admit(call: &Call<'_>, replica: &Replica, batch: &[u8], id: &str) -> Result<Option<Enlistment>, Refusal> {
+async fn admit(
+    call: &Call<'_>,
+    replica: &Replica,
+    batch: &[u8],
+    id: &str,
+) -> Result<Option<VerificationGuard>, Refusal> {
     let header = check_envelope(batch, call.version())?;
     if is_internal(replica.partition.topic()) {
         return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only the broker writes to this topic"));
@@ -202,9 +207,14 @@ async fn admit(call: &Call<'_>, replica: &Replica, batch: &[u8], id: &str) -> Re
     if !header.attributes.is_transactional() {
         return Ok(None);
     }
-    let producer = Identity { id: header.producer_id, epoch: header.producer_epoch };
-    let enlisted = call.node.enlist(id, producer, &replica.partition, Admission::at(call.version(), ABORTABLE_FROM));
-    enlisted.await.map(Some).map_err(|error| match error {
+    let producer = ProducerIdAndEpoch { id: header.producer_id, epoch: header.producer_epoch };
+    let verified = call.node.verify_transaction(
+        id,
+        producer,
+        &replica.partition,
+        PartitionCheck::at(call.version(), ABORTABLE_FROM),
+    );
+    verified.await.map(Some).map_err(|error| match error {
         ErrorCode::INVALID_TXN_STATE | ErrorCode::TRANSACTION_ABORTABLE => {
             Refusal::new(error, "the partition was not added to an ongoing transaction")
         }

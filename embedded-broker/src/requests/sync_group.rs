@@ -16,7 +16,10 @@ impl Serve for SyncGroupRequest {
             return sync_error(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
         let synced = async {
-            call.node.member_shard(&self.group_id)?.submit(|shard, turn, reply| shard.sync(turn, self, reply)).await
+            call.node
+                .member_shard(&self.group_id)?
+                .submit(|shard, context, reply| shard.sync(context, self, reply))
+                .await
         };
         synced.await.unwrap_or_else(sync_error)
     }

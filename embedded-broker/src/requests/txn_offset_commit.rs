@@ -17,26 +17,28 @@ use super::{Call, Serve};
 use crate::{
     controller::OFFSETS_TOPIC,
     groups::Committer,
-    transactions::{Admission, Identity},
+    transactions::{PartitionCheck, ProducerIdAndEpoch},
 };
 
 const ABORTABLE_FROM: i16 = 4;
 
 impl Serve for TxnOffsetCommitRequest {
     async fn serve(self, call: &mut Call<'_>) -> TxnOffsetCommitResponse {
-        let (node, admission) = (call.node, Admission::at(call.version(), ABORTABLE_FROM));
-        let producer = Identity { id: self.producer_id, epoch: self.producer_epoch };
+        let (node, check) = (call.node, PartitionCheck::at(call.version(), ABORTABLE_FROM));
+        let producer = ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch };
         let committed = async {
-            let replica = node.home_of(OFFSETS_TOPIC, &self.group_id)?;
-            let enlisted = node.enlist(&self.transactional_id, producer, &replica.partition, admission).await;
-            let committer = Committer::Transaction(enlisted.map_err(|error| match error {
+            let replica = node.coordinator_replica(OFFSETS_TOPIC, &self.group_id)?;
+            let verified = node.verify_transaction(&self.transactional_id, producer, &replica.partition, check).await;
+            let committer = Committer::Transaction(verified.map_err(|error| match error {
                 // These are about the other coordinator, and must not send the client looking for this one.
                 ErrorCode::NOT_COORDINATOR | ErrorCode::CONCURRENT_TRANSACTIONS => ErrorCode::COORDINATOR_NOT_AVAILABLE,
                 other => other,
             })?);
             let (request, controller) = (as_plain(self.clone()), node.controller.clone());
             node.shard_of(replica)?
-                .submit(move |shard, turn, reply| shard.commit(turn, &controller.image(), request, committer, reply))
+                .submit(move |shard, context, reply| {
+                    shard.commit(context, &controller.image(), request, committer, reply)
+                })
                 .await
         };
         match committed.await {

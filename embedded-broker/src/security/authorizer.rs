@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use ottla_protocol::Uuid;
 use ottla_security::acl::CLUSTER_NAME;
 
-use super::{Wishes, lookup::Lookup};
+use super::{SecurityOptions, lookup::SecurityValues};
 use crate::{Acl, AclOperation, AclPermission, AclResourceType, controller::Controller};
 
 #[derive(Debug)]
@@ -16,9 +16,9 @@ pub(crate) struct Authorizer {
 }
 
 impl Authorizer {
-    pub(super) fn new(settings: &Lookup<'_>, wishes: &Wishes) -> Result<Option<Self>, String> {
+    pub(super) fn new(settings: &SecurityValues<'_>, options: &SecurityOptions) -> Result<Option<Self>, String> {
         match settings.get("authorizer.class.name").map(|class| (class, class.rsplit('.').next())) {
-            None if !wishes.enforces_acls => return Ok(None),
+            None if !options.enforces_acls => return Ok(None),
             None | Some((_, Some("StandardAuthorizer" | "AclAuthorizer"))) => {}
             Some((class, _)) => {
                 return Err(format!(
@@ -28,7 +28,7 @@ impl Authorizer {
             }
         }
         let listed = settings.get("super.users").unwrap_or_default().split(';').map(|user| user.trim().to_owned());
-        let super_users: Vec<_> = listed.filter(|user| !user.is_empty()).chain(wishes.super_users.clone()).collect();
+        let super_users: Vec<_> = listed.filter(|user| !user.is_empty()).chain(options.super_users.clone()).collect();
         if let Some(user) = super_users.iter().find(|user| !user.contains(':')) {
             return Err(format!("the super user {user:?} has no type: write \"User:{user}\""));
         }

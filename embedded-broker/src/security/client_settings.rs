@@ -32,8 +32,8 @@ impl Broker {
     /// uses OAUTHBEARER adds its own.
     pub fn client_settings(&self) -> Result<ClientSettings, Error> {
         let security = &self.0.security;
-        let in_settings = security.gate(None).sasl.iter().flat_map(|logins| logins.passwords.keys());
-        let first = security.wishes.users.iter().map(|(user, _)| user).chain(in_settings).next();
+        let in_settings = security.listener(None).sasl.iter().flat_map(|sasl| sasl.passwords.keys());
+        let first = security.options.users.iter().map(|(user, _)| user).chain(in_settings).next();
         security.client_settings(self.bootstrap_servers(), first.map(String::as_str))
     }
 
@@ -45,33 +45,39 @@ impl Broker {
     /// Those of the [`local_addresses`](Self::local_addresses) at which a client needs no password, token or
     /// certificate.
     pub fn open_addresses(&self) -> Vec<SocketAddr> {
-        let with_gates = self.local_addresses().into_iter().zip(self.0.security.gates().iter().cycle());
-        with_gates.filter(|(_, gate)| !gate.authenticates()).map(|(address, _)| address).collect()
+        let with_security = self.local_addresses().into_iter().zip(self.0.security.listeners().iter().cycle());
+        with_security.filter(|(_, listener)| !listener.authenticates()).map(|(address, _)| address).collect()
     }
 }
 
 impl Security {
     fn client_settings(&self, bootstrap_servers: String, user: Option<&str>) -> Result<ClientSettings, Error> {
-        let (gate, internal) = (self.gate(None), |reason| Error::new(ErrorKind::Internal, reason));
-        let login = gate.sasl.as_ref().zip(user).map(|(logins, user)| {
+        let (listener, internal) = (self.listener(None), |reason| Error::new(ErrorKind::Internal, reason));
+        let login = listener.sasl.as_ref().zip(user).map(|(sasl, user)| {
             // A user of `sasl.jaas.config` has a password for PLAIN alone.
-            let has_scram = self.wishes.users.iter().any(|(known, _)| known == user);
+            let has_scram = self.options.users.iter().any(|(known, _)| known == user);
             let fits =
                 |it: &SaslMechanism| *it == SaslMechanism::Plain || (has_scram && *it != SaslMechanism::OAuthBearer);
-            let mechanism = logins.mechanisms.iter().map(|(mechanism, _)| *mechanism).find(fits);
+            let mechanism = sasl.mechanisms.iter().map(|(mechanism, _)| *mechanism).find(fits);
             let login =
-                mechanism.zip(logins.passwords.get(user)).map(|(it, password)| (it, user.to_owned(), password.clone()));
+                mechanism.zip(sasl.passwords.get(user)).map(|(it, password)| (it, user.to_owned(), password.clone()));
             login.ok_or_else(|| {
                 Error::new(ErrorKind::Refused, format!("the broker started with no password for {user:?}"))
             })
         });
-        let authority = gate.tls.as_ref().filter(|tls| tls.is_generated).map(|_| self.authority.certificate());
+        let authority = listener.tls.as_ref().filter(|tls| tls.is_generated).map(|_| self.authority.certificate());
         let issue = |_| self.authority.issue(user.unwrap_or(DEFAULT_CLIENT), Vec::new());
         Ok(ClientSettings {
             bootstrap_servers,
-            protocol: gate.protocol(),
+            protocol: listener.protocol(),
             authority: authority.transpose().map_err(internal)?,
-            identity: gate.tls.as_ref().filter(|tls| tls.trusts_generated).map(issue).transpose().map_err(internal)?,
+            identity: listener
+                .tls
+                .as_ref()
+                .filter(|tls| tls.trusts_generated)
+                .map(issue)
+                .transpose()
+                .map_err(internal)?,
             login: login.transpose()?,
             is_for_librdkafka: false,
         })

@@ -4,19 +4,19 @@ use std::{cell::RefCell, collections::BTreeSet, str::FromStr};
 
 use crate::settings::{Scope, Values, is_security_setting};
 
-pub(super) struct Lookup<'a> {
+pub(super) struct SecurityValues<'a> {
     values: &'a Values,
     read: RefCell<BTreeSet<&'a str>>,
 }
 
 /// The settings as one listener sees them.
-pub(super) struct Narrowed<'a, 'b> {
-    lookup: &'b Lookup<'a>,
+pub(super) struct ListenerValues<'a, 'b> {
+    lookup: &'b SecurityValues<'a>,
     /// The narrowest first.
     prefixes: Vec<String>,
 }
 
-impl<'a> Lookup<'a> {
+impl<'a> SecurityValues<'a> {
     pub(super) fn new(values: &'a Values) -> Self {
         Self { values, read: RefCell::default() }
     }
@@ -28,11 +28,14 @@ impl<'a> Lookup<'a> {
         Some(value.as_str()).filter(|value| !value.is_empty())
     }
 
-    pub(super) fn of_listener(&self, name: &str) -> Narrowed<'a, '_> {
-        Narrowed { lookup: self, prefixes: vec![format!("listener.name.{}.", name.to_lowercase()), String::new()] }
+    pub(super) fn of_listener(&self, name: &str) -> ListenerValues<'a, '_> {
+        ListenerValues {
+            lookup: self,
+            prefixes: vec![format!("listener.name.{}.", name.to_lowercase()), String::new()],
+        }
     }
 
-    pub(super) fn warn_of_the_unread(&self) {
+    pub(super) fn warn_of_unused(&self) {
         for name in self.values.keys().filter(|name| is_security_setting(name)) {
             if !self.read.borrow().contains(name.as_str()) {
                 tracing::warn!("{name} has no effect, because what it configures is not turned on");
@@ -41,7 +44,7 @@ impl<'a> Lookup<'a> {
     }
 }
 
-impl<'a> Narrowed<'a, '_> {
+impl<'a> ListenerValues<'a, '_> {
     pub(super) fn of_mechanism(&self, name: &str) -> Self {
         let narrowest = format!("{}{}.", self.prefixes[0], name.to_lowercase());
         Self { lookup: self.lookup, prefixes: [&[narrowest], &self.prefixes[..]].concat() }

@@ -4,27 +4,27 @@
 
 mod authorizer;
 mod client_settings;
-mod gate;
+mod listener;
 mod lookup;
+mod options;
 mod principals;
 mod session;
 #[cfg_attr(not(feature = "tls"), path = "tls_absent.rs")]
 mod tls;
 mod tokens;
-mod wishes;
 
 use std::sync::Arc;
 
 pub(crate) use authorizer::{Access, Authorizer};
 pub use client_settings::ClientSettings;
-pub(crate) use gate::Gate;
+pub(crate) use listener::ListenerSecurity;
+pub(crate) use options::SecurityOptions;
 use ottla_security::{SecurityProtocol, acl, scram};
 use ottla_settings::Problems;
 pub(crate) use session::Session;
 pub use tokens::{TokenOwner, TokenValidator};
-pub(crate) use wishes::Wishes;
 
-use self::{lookup::Lookup, tls::Authority};
+use self::{lookup::SecurityValues, tls::CertificateAuthority};
 use crate::{
     Error,
     controller::Controller,
@@ -37,15 +37,15 @@ const NO_LISTENER: &str = "plaintext";
 #[derive(Debug)]
 pub(crate) struct Security {
     /// Of each TCP listener. The in-memory endpoint has the first, which is there even if no listener is.
-    gates: Vec<Arc<Gate>>,
+    listeners: Vec<Arc<ListenerSecurity>>,
     pub(crate) authorizer: Option<Authorizer>,
-    wishes: Wishes,
-    authority: Authority,
+    options: SecurityOptions,
+    authority: CertificateAuthority,
 }
 
 impl Security {
     pub(crate) fn new(
-        wishes: Wishes,
+        options: SecurityOptions,
         values: &Values,
         listeners: &[ListenerSettings],
         problems: &mut Problems,
@@ -55,49 +55,49 @@ impl Security {
             named.push((NO_LISTENER, SecurityProtocol::default()));
         }
         // Listeners that the settings tell apart stay apart.
-        let adds_tls = wishes.tls && !named.iter().any(|(_, protocol)| protocol.tls);
-        let adds_sasl = wishes.has_logins() && !named.iter().any(|(_, protocol)| protocol.sasl);
+        let adds_tls = options.tls && !named.iter().any(|(_, protocol)| protocol.tls);
+        let adds_sasl = options.has_logins() && !named.iter().any(|(_, protocol)| protocol.sasl);
         let addresses = listeners.iter().flat_map(|listener| listener.advertised.iter().chain([&listener.bind]));
-        let authority = Authority::new(addresses.map(|address| address.host.to_string()));
+        let authority = CertificateAuthority::new(addresses.map(|address| address.host.to_string()));
 
-        let (lookup, mut gates) = (Lookup::new(values), Vec::new());
+        let (lookup, mut secured) = (SecurityValues::new(values), Vec::new());
         for (name, protocol) in named {
             let protocol = SecurityProtocol { tls: protocol.tls || adds_tls, sasl: protocol.sasl || adds_sasl };
-            match Gate::new(protocol, &lookup.of_listener(name), &wishes, &authority) {
-                Ok(gate) => gates.push(Arc::new(gate)),
+            match ListenerSecurity::new(protocol, &lookup.of_listener(name), &options, &authority) {
+                Ok(listener) => secured.push(Arc::new(listener)),
                 Err(problem) => problems.push(problem),
             }
         }
-        let authorizer = Authorizer::new(&lookup, &wishes).map_err(|problem| problems.push(problem)).ok().flatten();
-        if wishes.users.iter().any(|(name, password)| name.is_empty() || password.expose().is_empty()) {
+        let authorizer = Authorizer::new(&lookup, &options).map_err(|problem| problems.push(problem)).ok().flatten();
+        if options.users.iter().any(|(name, password)| name.is_empty() || password.expose().is_empty()) {
             problems.push("a user needs a name and a password, and one is empty");
         }
-        for rule in &wishes.acls {
+        for rule in &options.acls {
             acl::check(rule).unwrap_or_else(|reason| problems.push(format!("the ACL [{rule}] is invalid: {reason}")));
         }
         if problems.is_empty() {
-            lookup.warn_of_the_unread();
+            lookup.warn_of_unused();
         }
-        Self { gates, authorizer, wishes, authority }
+        Self { listeners: secured, authorizer, options, authority }
     }
 
     /// That of a TCP listener, or with `None` of the in-memory endpoint.
-    pub(crate) fn gate(&self, listener: Option<usize>) -> &Arc<Gate> {
-        &self.gates[listener.unwrap_or(0)]
+    pub(crate) fn listener(&self, listener: Option<usize>) -> &Arc<ListenerSecurity> {
+        &self.listeners[listener.unwrap_or(0)]
     }
 
-    pub(crate) fn gates(&self) -> &[Arc<Gate>] {
-        &self.gates
+    pub(crate) fn listeners(&self) -> &[Arc<ListenerSecurity>] {
+        &self.listeners
     }
 
     /// Stores the ACLs and the users' SCRAM passwords that the builder was given.
     pub(crate) async fn declare(&self, controller: &Controller) -> Result<(), Error> {
-        if !self.wishes.acls.is_empty() {
-            controller.create_acls(self.wishes.acls.clone()).await.map_err(Error::storage)?;
+        if !self.options.acls.is_empty() {
+            controller.create_acls(self.options.acls.clone()).await.map_err(Error::storage)?;
         }
         for hash in [scram::Hash::Sha256, scram::Hash::Sha512] {
-            let is_offered = self.gates.iter().any(|gate| gate.offers(hash.mechanism()));
-            for (user, password) in self.wishes.users.iter().filter(|_| is_offered) {
+            let is_offered = self.listeners.iter().any(|listener| listener.offers(hash.mechanism()));
+            for (user, password) in self.options.users.iter().filter(|_| is_offered) {
                 let salt =
                     scram::nonce().map_err(|reason| Error::new(crate::ErrorKind::Internal, reason))?.into_bytes();
                 let iterations = *scram::ITERATIONS.start();

@@ -3,7 +3,7 @@
 use regex_lite::Regex;
 
 #[derive(Debug, Default)]
-pub(super) struct Rules(Vec<Rule>);
+pub(super) struct PrincipalRules(Vec<Rule>);
 
 #[derive(Debug)]
 struct Rule {
@@ -12,7 +12,7 @@ struct Rule {
     case: fn(&str) -> String,
 }
 
-impl Rules {
+impl PrincipalRules {
     /// Reads a list of `DEFAULT` and `RULE:pattern/replacement/`, which `L` or `U` may follow.
     pub(super) fn parse(mut text: &str) -> Result<Self, String> {
         let regex = |pattern: &str| Regex::new(pattern).map_err(|cause| cause.to_string());
@@ -50,11 +50,12 @@ mod tests {
     #[test]
     fn the_first_rule_that_fits_names_the_user() {
         let rules =
-            Rules::parse("RULE:^CN=(.*?),OU=Services.*$/$1_svc/L, RULE:^CN=(.*),O=(.*)$/$1@$2/,DEFAULT").unwrap();
+            PrincipalRules::parse("RULE:^CN=(.*?),OU=Services.*$/$1_svc/L, RULE:^CN=(.*),O=(.*)$/$1@$2/,DEFAULT")
+                .unwrap();
         assert_eq!(rules.apply("CN=Billing,OU=Services,O=Acme").unwrap(), "billing_svc");
         assert_eq!(rules.apply("CN=Ann,O=Acme").unwrap(), "Ann@Acme");
         assert_eq!(rules.apply("O=Acme").unwrap(), "O=Acme");
-        assert_eq!(Rules::parse("RULE:CN=a/b/").unwrap().apply("CN=ab"), None);
-        assert!(Rules::parse("RULE:CN=a").is_err() && Rules::parse("RULE:(/b/").is_err());
+        assert_eq!(PrincipalRules::parse("RULE:CN=a/b/").unwrap().apply("CN=ab"), None);
+        assert!(PrincipalRules::parse("RULE:CN=a").is_err() && PrincipalRules::parse("RULE:(/b/").is_err());
     }
 }

@@ -8,7 +8,7 @@ use ottla_security::{
     scram::{self, ClientFirst, Credential, Hash, ServerExchange},
 };
 
-use super::{Gate, TokenOwner, gate::Logins};
+use super::{ListenerSecurity, TokenOwner, listener::SaslSettings};
 use crate::{error::Refusal, node::Node};
 
 /// The time for TLS and SASL together, and for each later authentication.
@@ -19,16 +19,16 @@ const INVALID_TOKEN: &[u8] = br#"{"status":"invalid_token"}"#;
 
 #[derive(Debug)]
 pub(crate) struct Session {
-    gate: Arc<Gate>,
+    listener: Arc<ListenerSecurity>,
     /// `None` until the first authentication has succeeded.
     principal: Option<Arc<str>>,
-    state: State,
+    state: SaslState,
     /// For the exchange in progress.
     deadline_ms: i64,
 }
 
 #[derive(Debug)]
-enum State {
+enum SaslState {
     AwaitingHandshake,
     Exchanging(Exchange),
     Open {
@@ -44,18 +44,18 @@ struct Exchange {
     max_lifetime_ms: i64,
     /// After version 0 of the handshake, messages come without a request around them.
     is_bare: bool,
-    step: Step,
+    step: SaslStep,
 }
 
 #[derive(Debug)]
-enum Step {
+enum SaslStep {
     First,
     ScramProof(Box<ServerExchange>),
     Acknowledgement,
 }
 
-enum Progress {
-    Next(Step, Vec<u8>),
+enum SaslProgress {
+    Next(SaslStep, Vec<u8>),
     Done(TokenOwner, Vec<u8>),
 }
 
@@ -66,12 +66,12 @@ impl Session {
     }
 
     /// `certified` is the user that a client certificate names.
-    pub(crate) fn new(gate: Arc<Gate>, certified: Option<String>, deadline_ms: i64) -> Self {
-        if gate.sasl.is_some() {
-            return Self { gate, principal: None, state: State::AwaitingHandshake, deadline_ms };
+    pub(crate) fn new(listener: Arc<ListenerSecurity>, certified: Option<String>, deadline_ms: i64) -> Self {
+        if listener.sasl.is_some() {
+            return Self { listener, principal: None, state: SaslState::AwaitingHandshake, deadline_ms };
         }
         let principal = certified.map(|user| format!("User:{user}").into());
-        Self { gate, principal, state: State::Open { until_ms: i64::MAX }, deadline_ms }
+        Self { listener, principal, state: SaslState::Open { until_ms: i64::MAX }, deadline_ms }
     }
 
     pub(crate) fn principal(&self) -> Arc<str> {
@@ -80,69 +80,70 @@ impl Session {
 
     /// While the peer has yet to authenticate: the largest frame that it may send, and its deadline.
     pub(crate) fn limits(&self) -> Option<(usize, i64)> {
-        let logins = self.gate.sasl.as_ref().filter(|_| !matches!(self.state, State::Open { .. }))?;
-        Some((logins.max_frame_bytes, self.deadline_ms))
+        let sasl = self.listener.sasl.as_ref().filter(|_| !matches!(self.state, SaslState::Open { .. }))?;
+        Some((sasl.max_frame_bytes, self.deadline_ms))
     }
 
     pub(crate) fn expects_bare_message(&self) -> bool {
-        matches!(self.state, State::Exchanging(Exchange { is_bare: true, .. }))
+        matches!(self.state, SaslState::Exchanging(Exchange { is_bare: true, .. }))
     }
 
     /// An error is the reason to close the connection.
     pub(crate) fn admit(&self, api: ApiKey, node: &Node) -> Result<(), String> {
         match (&self.state, api) {
-            (State::Open { until_ms: i64::MAX }, _)
-            | (State::Open { .. } | State::AwaitingHandshake, ApiKey::SASL_HANDSHAKE)
-            | (State::AwaitingHandshake, ApiKey::API_VERSIONS)
-            | (State::Exchanging(_), ApiKey::SASL_AUTHENTICATE) => Ok(()),
-            (State::Open { until_ms }, _) if node.environment.clock.now_ms() < *until_ms => Ok(()),
-            (State::Open { .. }, _) => Err(format!("it sent {api} after its session had expired")),
+            (SaslState::Open { until_ms: i64::MAX }, _)
+            | (SaslState::Open { .. } | SaslState::AwaitingHandshake, ApiKey::SASL_HANDSHAKE)
+            | (SaslState::AwaitingHandshake, ApiKey::API_VERSIONS)
+            | (SaslState::Exchanging(_), ApiKey::SASL_AUTHENTICATE) => Ok(()),
+            (SaslState::Open { until_ms }, _) if node.environment.clock.now_ms() < *until_ms => Ok(()),
+            (SaslState::Open { .. }, _) => Err(format!("it sent {api} after its session had expired")),
             _ => Err(format!("it sent {api} before it had authenticated")),
         }
     }
 
     /// An error is the reason to close the connection.
     pub(crate) fn check(&self) -> Result<(), String> {
-        if let State::Failed(reason) = &self.state { Err(reason.clone()) } else { Ok(()) }
+        if let SaslState::Failed(reason) = &self.state { Err(reason.clone()) } else { Ok(()) }
     }
 
     pub(crate) fn mechanisms(&self) -> Vec<String> {
-        self.gate.sasl.iter().flat_map(|logins| &logins.mechanisms).map(|(it, _)| it.name().to_owned()).collect()
+        self.listener.sasl.iter().flat_map(|sasl| &sasl.mechanisms).map(|(it, _)| it.name().to_owned()).collect()
     }
 
     /// Begins an exchange. A client may do so again at any time, to renew its session.
     pub(crate) fn begin(&mut self, name: &str, is_bare: bool, node: &Node) -> Result<(), ErrorCode> {
-        let logins = self.gate.sasl.as_ref().ok_or(ErrorCode::ILLEGAL_SASL_STATE)?;
-        let Some(&(mechanism, max_lifetime_ms)) = logins.mechanisms.iter().find(|(it, _)| it.name() == name) else {
-            self.state = State::Failed(format!("it asked for the mechanism {name:.40?}, which is not enabled"));
+        let sasl = self.listener.sasl.as_ref().ok_or(ErrorCode::ILLEGAL_SASL_STATE)?;
+        let Some(&(mechanism, max_lifetime_ms)) = sasl.mechanisms.iter().find(|(it, _)| it.name() == name) else {
+            self.state = SaslState::Failed(format!("it asked for the mechanism {name:.40?}, which is not enabled"));
             return Err(ErrorCode::UNSUPPORTED_SASL_MECHANISM);
         };
         if self.principal.is_some() {
             self.deadline_ms = Self::handshake_deadline_ms(node);
         }
-        self.state = State::Exchanging(Exchange { mechanism, max_lifetime_ms, is_bare, step: Step::First });
+        self.state = SaslState::Exchanging(Exchange { mechanism, max_lifetime_ms, is_bare, step: SaslStep::First });
         Ok(())
     }
 
     /// Takes the client's next message. Gives the answer, and the session's lifetime once it has one.
     pub(crate) async fn step(&mut self, message: &[u8], node: &Node) -> Result<(Vec<u8>, i64), Refusal> {
-        let (State::Exchanging(exchange), Some(logins)) = (&mut self.state, &self.gate.sasl) else {
+        let (SaslState::Exchanging(exchange), Some(sasl)) = (&mut self.state, &self.listener.sasl) else {
             return Err(Refusal::new(ErrorCode::ILLEGAL_SASL_STATE, "no SASL exchange is in progress"));
         };
-        let (step, mechanism) = (std::mem::replace(&mut exchange.step, Step::First), exchange.mechanism);
-        let reason = match advance(step, mechanism, message, logins, node).await {
-            Ok(Progress::Next(step, answer)) => {
+        let (step, mechanism) = (std::mem::replace(&mut exchange.step, SaslStep::First), exchange.mechanism);
+        let reason = match advance(step, mechanism, message, sasl, node).await {
+            Ok(SaslProgress::Next(step, answer)) => {
                 exchange.step = step;
                 return Ok((answer, 0));
             }
-            Ok(Progress::Done(TokenOwner { user, lifetime }, answer)) => {
+            Ok(SaslProgress::Done(TokenOwner { user, lifetime }, answer)) => {
                 let principal: Arc<str> = format!("User:{user}").into();
                 if *self.principal.get_or_insert(principal.clone()) == principal {
                     let left_ms = lifetime.map(|left| i64::try_from(left.as_millis()).unwrap_or(i64::MAX).max(1));
                     let lifetime_ms =
                         left_ms.into_iter().chain(Some(exchange.max_lifetime_ms).filter(|ms| *ms > 0)).min();
-                    self.state =
-                        State::Open { until_ms: lifetime_ms.map_or(i64::MAX, |ms| node.environment.clock.after(ms)) };
+                    self.state = SaslState::Open {
+                        until_ms: lifetime_ms.map_or(i64::MAX, |ms| node.environment.clock.after(ms)),
+                    };
                     return Ok((answer, lifetime_ms.unwrap_or(0)));
                 }
                 "a connection cannot change its principal"
@@ -150,47 +151,47 @@ impl Session {
             Err(reason) => reason,
         };
         let reason = format!("authentication with {mechanism} failed: {reason}");
-        self.state = State::Failed(reason.clone());
+        self.state = SaslState::Failed(reason.clone());
         // Guessing passwords should be slow.
-        node.environment.clock.sleep(logins.failure_delay_ms).await;
+        node.environment.clock.sleep(sasl.failure_delay_ms).await;
         Err(Refusal::new(ErrorCode::SASL_AUTHENTICATION_FAILED, reason))
     }
 }
 
 /// An error goes to the client, so it must not tell whether the user exists.
 async fn advance(
-    step: Step,
+    step: SaslStep,
     mechanism: SaslMechanism,
     message: &[u8],
-    logins: &Logins,
+    sasl: &SaslSettings,
     node: &Node,
-) -> Result<Progress, &'static str> {
+) -> Result<SaslProgress, &'static str> {
     const WRONG: &str = "the user name or the password is wrong";
     match (step, Hash::of(mechanism)) {
-        (Step::First, Some(hash)) => {
+        (SaslStep::First, Some(hash)) => {
             let first = ClientFirst::parse(message).ok_or("the first message is malformed")?;
             let stored = node.controller.image().access.credential(&first.user, hash).cloned();
-            let credential = stored.unwrap_or_else(|| Credential::decoy(hash, logins.decoy_seed.expose(), &first.user));
+            let credential = stored.unwrap_or_else(|| Credential::decoy(hash, sasl.decoy_seed.expose(), &first.user));
             let nonce = scram::nonce().map_err(|_| "the broker has no random numbers")?;
             let (exchange, challenge) = first.challenge(hash, credential, &nonce);
-            Ok(Progress::Next(Step::ScramProof(exchange.into()), challenge))
+            Ok(SaslProgress::Next(SaslStep::ScramProof(exchange.into()), challenge))
         }
-        (Step::ScramProof(exchange), _) => {
+        (SaslStep::ScramProof(exchange), _) => {
             let (user, signature) = exchange.verify(message).ok_or(WRONG)?;
-            Ok(Progress::Done(TokenOwner::new(user), signature))
+            Ok(SaslProgress::Done(TokenOwner::new(user), signature))
         }
-        (Step::First, None) if mechanism == SaslMechanism::Plain => {
+        (SaslStep::First, None) if mechanism == SaslMechanism::Plain => {
             let (user, password) = plain::parse(message)?;
-            let is_right = logins.passwords.get(user) == Some(&password);
-            is_right.then(|| Progress::Done(TokenOwner::new(user), Vec::new())).ok_or(WRONG)
+            let is_right = sasl.passwords.get(user) == Some(&password);
+            is_right.then(|| SaslProgress::Done(TokenOwner::new(user), Vec::new())).ok_or(WRONG)
         }
-        (Step::First, None) => {
+        (SaslStep::First, None) => {
             let (token, acting_as) = bearer::parse(message).ok_or("the message is malformed")?;
-            Ok(match logins.owner_of(&token, node.environment.clock.time_of_day_ms()).await {
-                Some(owner) if acting_as.is_empty() || acting_as == owner.user => Progress::Done(owner, Vec::new()),
-                _ => Progress::Next(Step::Acknowledgement, INVALID_TOKEN.to_vec()),
+            Ok(match sasl.owner_of(&token, node.environment.clock.time_of_day_ms()).await {
+                Some(owner) if acting_as.is_empty() || acting_as == owner.user => SaslProgress::Done(owner, Vec::new()),
+                _ => SaslProgress::Next(SaslStep::Acknowledgement, INVALID_TOKEN.to_vec()),
             })
         }
-        (Step::Acknowledgement, _) => Err("the token is invalid or has expired"),
+        (SaslStep::Acknowledgement, _) => Err("the token is invalid or has expired"),
     }
 }

@@ -19,17 +19,17 @@ use rcgen::{
 use tokio_rustls::TlsAcceptor;
 use x509_cert::{Certificate, der::Decode};
 
-use super::lookup::Narrowed;
+use super::lookup::ListenerValues;
 use crate::network::MEMORY_HOST;
 
 /// It is made when it is first needed, and its key never leaves the process.
-pub(super) struct Authority {
+pub(super) struct CertificateAuthority {
     issuer: OnceLock<Result<CertifiedIssuer<'static, KeyPair>, String>>,
     /// The names by which clients may dial the broker.
     hosts: Vec<String>,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub(super) fn new(hosts: impl Iterator<Item = String>) -> Self {
         Self { issuer: OnceLock::new(), hosts: hosts.collect() }
     }
@@ -77,7 +77,7 @@ fn cannot_generate(cause: rcgen::Error) -> String {
     format!("cannot generate a certificate: {cause}")
 }
 
-impl fmt::Debug for Authority {
+impl fmt::Debug for CertificateAuthority {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Authority").field("hosts", &self.hosts).finish_non_exhaustive()
     }
@@ -93,7 +93,11 @@ pub(super) struct Acceptor {
 }
 
 impl Acceptor {
-    pub(super) fn new(settings: &Narrowed<'_, '_>, mutual: bool, authority: &Authority) -> Result<Self, String> {
+    pub(super) fn new(
+        settings: &ListenerValues<'_, '_>,
+        mutual: bool,
+        authority: &CertificateAuthority,
+    ) -> Result<Self, String> {
         let text = |name| settings.get(name).unwrap_or_default();
         let pem = |inline, location| match (settings.get(inline), settings.get(location)) {
             (Some(text), _) => Ok(Some(Pem::inline(inline, &text.into()))),

@@ -3,16 +3,16 @@
 use ottla_security::Secret;
 use ottla_transport::ByteStream;
 
-use super::lookup::Narrowed;
+use super::lookup::ListenerValues;
 
 fn absent<T>() -> Result<T, String> {
     Err("TLS needs the tls feature of the ottla-broker crate".to_owned())
 }
 
 #[derive(Debug)]
-pub(super) struct Authority;
+pub(super) struct CertificateAuthority;
 
-impl Authority {
+impl CertificateAuthority {
     pub(super) fn new(_: impl Iterator<Item = String>) -> Self {
         Self
     }
@@ -33,7 +33,7 @@ pub(super) struct Acceptor {
 }
 
 impl Acceptor {
-    pub(super) fn new(_: &Narrowed<'_, '_>, _: bool, _: &Authority) -> Result<Self, String> {
+    pub(super) fn new(_: &ListenerValues<'_, '_>, _: bool, _: &CertificateAuthority) -> Result<Self, String> {
         absent()
     }
 

@@ -7,7 +7,7 @@ use ottla_settings::value::{boolean, list, number};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Setting {
     pub(crate) name: &'static str,
-    pub(crate) kind: Kind,
+    pub(crate) kind: ValueType,
     pub(crate) default: Option<&'static str>,
     pub(crate) treatment: Treatment,
     /// Whether IncrementalAlterConfigs may change it.
@@ -29,7 +29,7 @@ pub(crate) enum Treatment {
 
 /// The values that a setting takes. The integer types are Kafka's, because DescribeConfigs reports them.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Kind {
+pub(crate) enum ValueType {
     Boolean,
     Short {
         min: i64,
@@ -54,22 +54,22 @@ pub(crate) enum Kind {
     Opaque,
 }
 
-pub(super) const fn int(min: i64) -> Kind {
-    Kind::Int { min, max: i32::MAX as i64 }
+pub(super) const fn int(min: i64) -> ValueType {
+    ValueType::Int { min, max: i32::MAX as i64 }
 }
 
-pub(super) const fn long(min: i64) -> Kind {
-    Kind::Long { min }
+pub(super) const fn long(min: i64) -> ValueType {
+    ValueType::Long { min }
 }
 
 impl Setting {
     /// A setting that is obeyed, and fixed once the broker runs.
-    pub(super) const fn new(name: &'static str, kind: Kind, default: &'static str) -> Self {
+    pub(super) const fn new(name: &'static str, kind: ValueType, default: &'static str) -> Self {
         Self { name, kind, default: Some(default), treatment: Treatment::Obeyed, dynamic: false }
     }
 
     /// The same, with no default.
-    pub(super) const fn optional(name: &'static str, kind: Kind) -> Self {
+    pub(super) const fn optional(name: &'static str, kind: ValueType) -> Self {
         Self { name, kind, default: None, treatment: Treatment::Obeyed, dynamic: false }
     }
 
@@ -94,7 +94,11 @@ impl Setting {
 
     /// The `ConfigType` that DescribeConfigs reports. What is hidden and obeyed is a password.
     pub(crate) fn wire_type(&self) -> i8 {
-        if matches!((self.kind, self.treatment), (Kind::Opaque, Treatment::Obeyed)) { 9 } else { self.kind.wire_type() }
+        if matches!((self.kind, self.treatment), (ValueType::Opaque, Treatment::Obeyed)) {
+            9
+        } else {
+            self.kind.wire_type()
+        }
     }
 
     /// The warning that setting this deserves.
@@ -106,7 +110,7 @@ impl Setting {
     }
 }
 
-impl Kind {
+impl ValueType {
     fn normalise(self, value: &str) -> Result<String, String> {
         let expected = |what: String| format!("expected {what}");
         let integer = |min: i64, max: i64| match value.parse::<i64>() {

@@ -5,11 +5,11 @@
 use std::{borrow::Cow, str::FromStr};
 
 use super::{Setting, Values, table::TopicSetting};
-use crate::controller::Rules;
+use crate::controller::ElectionRules;
 
 /// Kafka's `ConfigSource`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum ConfigSource {
     Topic = 1,
     /// Altered while running, for this node.
     Node = 2,
@@ -22,10 +22,10 @@ pub(crate) enum Origin {
 
 /// One place that gives a setting a value.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Source<'a> {
+pub(crate) struct Synonym<'a> {
     pub(crate) name: &'a str,
     pub(crate) value: &'a str,
-    pub(crate) origin: Origin,
+    pub(crate) origin: ConfigSource,
 }
 
 /// The broker settings of one node, by where they come from.
@@ -54,10 +54,14 @@ impl Layers {
         &'a self,
         name: &'a str,
         default: Option<&'a str>,
-    ) -> impl Iterator<Item = Source<'a>> + use<'a> {
-        let layers = [(&self.node, Origin::Node), (&self.cluster, Origin::Cluster), (&self.start, Origin::Start)];
+    ) -> impl Iterator<Item = Synonym<'a>> + use<'a> {
+        let layers = [
+            (&self.node, ConfigSource::Node),
+            (&self.cluster, ConfigSource::Cluster),
+            (&self.start, ConfigSource::Start),
+        ];
         let set = layers.into_iter().filter_map(move |(values, origin)| Some((values.get(name)?.as_str(), origin)));
-        set.chain(default.map(|value| (value, Origin::Default))).map(move |(value, origin)| Source {
+        set.chain(default.map(|value| (value, ConfigSource::Default))).map(move |(value, origin)| Synonym {
             name,
             value,
             origin,
@@ -69,9 +73,9 @@ impl Layers {
         &'a self,
         row: &'a TopicSetting,
         own: &'a Values,
-    ) -> impl Iterator<Item = Source<'a>> + use<'a> {
+    ) -> impl Iterator<Item = Synonym<'a>> + use<'a> {
         let name = row.setting.name;
-        let own = own.get(name).map(|value| Source { name, value, origin: Origin::Topic });
+        let own = own.get(name).map(|value| Synonym { name, value, origin: ConfigSource::Topic });
         let finest =
             row.as_broker_setting().into_iter().flat_map(|finest| self.broker_sources(finest.name, finest.default));
         // Their defaults equal the topic setting's own, and Kafka does not list them.
@@ -80,10 +84,14 @@ impl Layers {
     }
 
     /// The value of a topic setting in its own unit, and where it comes from.
-    pub(crate) fn topic_value<'a>(&'a self, row: &'a TopicSetting, own: &'a Values) -> (Option<Cow<'a, str>>, Origin) {
+    pub(crate) fn topic_value<'a>(
+        &'a self,
+        row: &'a TopicSetting,
+        own: &'a Values,
+    ) -> (Option<Cow<'a, str>>, ConfigSource) {
         let is_unset = self.is_empty() && !own.keys().any(|name| name == row.setting.name);
         let Some(source) = (!is_unset).then(|| self.topic_sources(row, own).next()).flatten() else {
-            return (row.setting.default.map(Cow::Borrowed), Origin::Default);
+            return (row.setting.default.map(Cow::Borrowed), ConfigSource::Default);
         };
         let unit_ms = row.coarser.iter().find(|(name, _)| *name == source.name).map(|&(_, unit_ms)| unit_ms);
         let value = match (unit_ms, source.value.parse::<i64>()) {
@@ -95,9 +103,9 @@ impl Layers {
     }
 
     /// What the controller obeys for a topic. It has no node, so only the cluster's dynamic settings count.
-    pub(crate) fn replication_rules(&self, cluster: Values, own: &Values) -> Rules {
+    pub(crate) fn election_rules(&self, cluster: Values, own: &Values) -> ElectionRules {
         let inherited = |name| own.get(name).or(cluster.get(name)).or(self.start.get(name));
-        Rules {
+        ElectionRules {
             min_in_sync: inherited("min.insync.replicas").and_then(|count| count.parse().ok()).unwrap_or(1),
             unclean_election: inherited("unclean.leader.election.enable").is_some_and(|value| value == "true"),
         }

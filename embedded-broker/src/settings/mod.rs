@@ -7,20 +7,20 @@ mod definition;
 mod layers;
 mod listeners;
 mod resolved;
-mod secured;
+mod security;
 mod table;
-mod unread;
+mod unsupported;
 
 use std::collections::BTreeMap;
 
 use ottla_settings::Problems;
 
 pub(crate) use alteration::{check_dynamic_settings, check_topic_settings};
-pub(crate) use definition::{Kind, Setting};
-pub(crate) use layers::{Layers, Origin, Source};
+pub(crate) use definition::{Setting, ValueType};
+pub(crate) use layers::{ConfigSource, Layers, Synonym};
 pub(crate) use listeners::{ListenerSettings, first_listener_name, listeners};
 pub(crate) use resolved::{GroupSettings, NodeSettings, TopicSettings};
-pub(crate) use secured::is_security_setting;
+pub(crate) use security::is_security_setting;
 pub(crate) use table::{INTERNAL_SEGMENT_BYTES, TOPIC_SETTINGS, typed_broker_settings};
 
 /// Checked values by name.

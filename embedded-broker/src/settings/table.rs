@@ -2,9 +2,9 @@
 //!
 //! Broker settings that are never read need no type or default, so `unread.rs` lists those by name alone.
 
-use super::definition::{Kind, Setting, Treatment, int, long};
-use super::secured::{SECURITY_SETTINGS, is_security_setting};
-use super::unread::{NO_SHARE_GROUPS, NO_THROTTLING, NO_TIERED_STORAGE, UNREAD};
+use super::definition::{Setting, Treatment, ValueType, int, long};
+use super::security::{SECURITY_SETTINGS, is_security_setting};
+use super::unsupported::{NO_SHARE_GROUPS, NO_THROTTLING, NO_TIERED_STORAGE, UNSUPPORTED};
 
 const FOREVER: &str = "9223372036854775807";
 const MINUTE_MS: i64 = 60_000;
@@ -20,7 +20,7 @@ pub(crate) struct TopicSetting {
     pub(crate) coarser: &'static [(&'static str, i64)],
 }
 
-const fn topic(name: &'static str, kind: Kind, default: &'static str) -> TopicSetting {
+const fn topic(name: &'static str, kind: ValueType, default: &'static str) -> TopicSetting {
     TopicSetting { setting: Setting::new(name, kind, default).dynamic(), broker_name: None, coarser: &[] }
 }
 
@@ -49,8 +49,8 @@ impl TopicSetting {
 }
 
 /// Kafka 4 wants a segment of at least 1 MiB. We keep Kafka 3's limit, so that a test can roll with a few records.
-const SEGMENT_BYTES: Kind = int(14);
-const CODECS: Kind = Kind::OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]);
+const SEGMENT_BYTES: ValueType = int(14);
+const CODECS: ValueType = ValueType::OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]);
 
 pub(super) const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 
@@ -59,43 +59,43 @@ pub(crate) const INTERNAL_SEGMENT_BYTES: &str = "internal.segment.bytes";
 
 #[rustfmt::skip]
 pub(crate) const TOPIC_SETTINGS: &[TopicSetting] = &[
-    topic("cleanup.policy", Kind::ListOf(&["compact", "delete"]), "delete").inherits("log.cleanup.policy"),
-    topic("compression.gzip.level", Kind::GzipLevel, "-1").inherits_namesake(),
-    topic("compression.lz4.level", Kind::Lz4Level, "9").inherits_namesake(),
+    topic("cleanup.policy", ValueType::ListOf(&["compact", "delete"]), "delete").inherits("log.cleanup.policy"),
+    topic("compression.gzip.level", ValueType::GzipLevel, "-1").inherits_namesake(),
+    topic("compression.lz4.level", ValueType::Lz4Level, "9").inherits_namesake(),
     topic("compression.type", CODECS, "producer").inherits_namesake(),
-    topic("compression.zstd.level", Kind::Int { min: -131_072, max: 22 }, "3").inherits_namesake(),
+    topic("compression.zstd.level", ValueType::Int { min: -131_072, max: 22 }, "3").inherits_namesake(),
     topic("delete.retention.ms", long(0), "86400000").inherits("log.cleaner.delete.retention.ms"),
-    topic("errors.deadletterqueue.group.enable", Kind::Boolean, "false").treated(NO_SHARE_GROUPS),
+    topic("errors.deadletterqueue.group.enable", ValueType::Boolean, "false").treated(NO_SHARE_GROUPS),
     topic("file.delete.delay.ms", long(0), "60000").inherits("log.segment.delete.delay.ms")
         .treated(Treatment::NoEffect("no reader outlives a deleted file, so files are removed at once")),
     topic("flush.messages", long(1), FOREVER).inherits("log.flush.interval.messages"),
     topic("flush.ms", long(0), FOREVER).inherits("log.flush.interval.ms")
         .or_else(&[("log.flush.scheduler.interval.ms", 1)]),
-    topic("follower.replication.throttled.replicas", Kind::List, "").treated(NO_THROTTLING),
+    topic("follower.replication.throttled.replicas", ValueType::List, "").treated(NO_THROTTLING),
     topic("index.interval.bytes", int(0), "4096").inherits("log.index.interval.bytes"),
     TopicSetting {
         setting: Setting::optional(INTERNAL_SEGMENT_BYTES, SEGMENT_BYTES).dynamic(), broker_name: None, coarser: &[],
     },
-    topic("leader.replication.throttled.replicas", Kind::List, "").treated(NO_THROTTLING),
+    topic("leader.replication.throttled.replicas", ValueType::List, "").treated(NO_THROTTLING),
     topic("local.retention.bytes", long(-2), "-2").inherits("log.local.retention.bytes").treated(NO_TIERED_STORAGE),
     topic("local.retention.ms", long(-2), "-2").inherits("log.local.retention.ms").treated(NO_TIERED_STORAGE),
     topic("max.compaction.lag.ms", long(1), FOREVER).inherits("log.cleaner.max.compaction.lag.ms"),
-    topic("max.decompressed.message.bytes", Kind::Int { min: 1, max: 2_147_483_639 }, "2147483639").inherits_namesake(),
+    topic("max.decompressed.message.bytes", ValueType::Int { min: 1, max: 2_147_483_639 }, "2147483639").inherits_namesake(),
     topic("max.message.bytes", int(0), "1048588").inherits("message.max.bytes"),
     topic("message.timestamp.after.max.ms", long(0), "3600000").inherits("log.message.timestamp.after.max.ms"),
     topic("message.timestamp.before.max.ms", long(0), FOREVER).inherits("log.message.timestamp.before.max.ms"),
-    topic("message.timestamp.type", Kind::OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime")
+    topic("message.timestamp.type", ValueType::OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime")
         .inherits("log.message.timestamp.type"),
-    topic("min.cleanable.dirty.ratio", Kind::Ratio, "0.5").inherits("log.cleaner.min.cleanable.ratio"),
+    topic("min.cleanable.dirty.ratio", ValueType::Ratio, "0.5").inherits("log.cleaner.min.cleanable.ratio"),
     topic("min.compaction.lag.ms", long(0), "0").inherits("log.cleaner.min.compaction.lag.ms"),
     topic("min.insync.replicas", int(1), "1").inherits_namesake(),
-    topic("preallocate", Kind::Boolean, "false").inherits("log.preallocate")
+    topic("preallocate", ValueType::Boolean, "false").inherits("log.preallocate")
         .treated(Treatment::NoEffect("files grow as they are written")),
     topic("remote.copy.lag.bytes", long(-1), "-1").inherits("log.remote.copy.lag.bytes").treated(NO_TIERED_STORAGE),
     topic("remote.copy.lag.ms", long(-1), "0").inherits("log.remote.copy.lag.ms").treated(NO_TIERED_STORAGE),
-    topic("remote.log.copy.disable", Kind::Boolean, "false").treated(NO_TIERED_STORAGE),
-    topic("remote.log.delete.on.disable", Kind::Boolean, "false").treated(NO_TIERED_STORAGE),
-    topic("remote.storage.enable", Kind::Boolean, "false")
+    topic("remote.log.copy.disable", ValueType::Boolean, "false").treated(NO_TIERED_STORAGE),
+    topic("remote.log.delete.on.disable", ValueType::Boolean, "false").treated(NO_TIERED_STORAGE),
+    topic("remote.storage.enable", ValueType::Boolean, "false")
         .treated(Treatment::Refused { off: "false", reason: "there is no tiered storage" }),
     topic("retention.bytes", long(i64::MIN), "-1").inherits("log.retention.bytes"),
     topic("retention.ms", long(-1), "604800000").inherits("log.retention.ms")
@@ -105,22 +105,22 @@ pub(crate) const TOPIC_SETTINGS: &[TopicSetting] = &[
     topic("segment.jitter.ms", long(0), "0").inherits("log.roll.jitter.ms")
         .or_else(&[("log.roll.jitter.hours", HOUR_MS)]),
     topic("segment.ms", long(1), "604800000").inherits("log.roll.ms").or_else(&[("log.roll.hours", HOUR_MS)]),
-    topic("unclean.leader.election.enable", Kind::Boolean, "false").inherits_namesake(),
+    topic("unclean.leader.election.enable", ValueType::Boolean, "false").inherits_namesake(),
 ];
 
 /// The broker settings that are obeyed, other than those that `TOPIC_SETTINGS` inherit in their own unit.
 const BROKER_SETTINGS: &[Setting] = &[
-    Setting::optional("advertised.listeners", Kind::List),
-    Setting::new("auto.create.topics.enable", Kind::Boolean, "true"),
-    Setting::new("auto.leader.rebalance.enable", Kind::Boolean, "true"),
+    Setting::optional("advertised.listeners", ValueType::List),
+    Setting::new("auto.create.topics.enable", ValueType::Boolean, "true"),
+    Setting::new("auto.leader.rebalance.enable", ValueType::Boolean, "true"),
     Setting::optional("broker.id", int(0)),
-    Setting::optional("broker.rack", Kind::Text),
+    Setting::optional("broker.rack", ValueType::Text),
     Setting::new("connections.max.idle.ms", long(i64::MIN), "600000"),
-    Setting::optional("controller.listener.names", Kind::List),
-    Setting::new("default.replication.factor", Kind::Int { min: 1, max: i16::MAX as i64 }, "1"),
-    Setting::new("delete.topic.enable", Kind::Boolean, "true"),
+    Setting::optional("controller.listener.names", ValueType::List),
+    Setting::new("default.replication.factor", ValueType::Int { min: 1, max: i16::MAX as i64 }, "1"),
+    Setting::new("delete.topic.enable", ValueType::Boolean, "true"),
     Setting::new("fetch.max.bytes", int(1024), "57671680"),
-    Setting::new("group.consumer.assignors", Kind::List, "uniform,range"),
+    Setting::new("group.consumer.assignors", ValueType::List, "uniform,range"),
     Setting::new("group.consumer.heartbeat.interval.ms", int(1), "5000"),
     Setting::new("group.consumer.max.size", int(1), "2147483647"),
     Setting::new("group.consumer.session.timeout.ms", int(1), "45000"),
@@ -129,14 +129,14 @@ const BROKER_SETTINGS: &[Setting] = &[
     Setting::new("group.max.size", int(1), "2147483647"),
     Setting::new("group.min.session.timeout.ms", int(0), "6000"),
     Setting::new("leader.imbalance.check.interval.seconds", long(1), "300"),
-    Setting::optional("listener.security.protocol.map", Kind::Text),
-    Setting::optional("listeners", Kind::List),
+    Setting::optional("listener.security.protocol.map", ValueType::Text),
+    Setting::optional("listeners", ValueType::List),
     Setting::new("log.cleaner.backoff.ms", long(0), "15000").dynamic(),
     Setting::new("log.cleaner.dedupe.buffer.size", long(1024), "134217728").dynamic(),
-    Setting::new("log.cleaner.enable", Kind::Boolean, "true"),
+    Setting::new("log.cleaner.enable", ValueType::Boolean, "true"),
     Setting::new("log.cleaner.io.buffer.size", int(0), "524288").dynamic(),
-    Setting::optional("log.dir", Kind::List),
-    Setting::optional("log.dirs", Kind::List),
+    Setting::optional("log.dir", ValueType::List),
+    Setting::optional("log.dirs", ValueType::List),
     Setting::new("log.flush.offset.checkpoint.interval.ms", int(0), "60000"),
     Setting::new("log.flush.scheduler.interval.ms", long(0), FOREVER),
     Setting::new("log.flush.start.offset.checkpoint.interval.ms", int(0), "60000"),
@@ -155,19 +155,19 @@ const BROKER_SETTINGS: &[Setting] = &[
     Setting::new("offsets.retention.check.interval.ms", long(1), "600000"),
     Setting::new("offsets.retention.minutes", int(1), "10080"),
     Setting::new("offsets.topic.num.partitions", int(1), "50"),
-    Setting::optional("offsets.topic.replication.factor", Kind::Short { min: 1 }),
+    Setting::optional("offsets.topic.replication.factor", ValueType::Short { min: 1 }),
     Setting::new("offsets.topic.segment.bytes", SEGMENT_BYTES, "104857600"),
     Setting::new("producer.id.expiration.check.interval.ms", int(1), "600000"),
     Setting::new("producer.id.expiration.ms", int(1), "86400000").dynamic(),
     Setting::new("replica.fetch.backoff.ms", int(0), "1000"),
     Setting::new("replica.fetch.max.bytes", int(0), "1048576"),
     Setting::new("replica.lag.time.max.ms", long(1), "30000"),
-    Setting::optional("replica.selector.class", Kind::OneOf(&[RACK_AWARE_SELECTOR])),
+    Setting::optional("replica.selector.class", ValueType::OneOf(&[RACK_AWARE_SELECTOR])),
     Setting::new("socket.request.max.bytes", int(1), "104857600"),
     Setting::new("transaction.max.timeout.ms", int(1), "900000"),
     Setting::new("transaction.state.log.min.isr", int(1), "1"),
     Setting::new("transaction.state.log.num.partitions", int(1), "50"),
-    Setting::optional("transaction.state.log.replication.factor", Kind::Short { min: 1 }),
+    Setting::optional("transaction.state.log.replication.factor", ValueType::Short { min: 1 }),
     Setting::new("transaction.state.log.segment.bytes", SEGMENT_BYTES, "104857600"),
     Setting::new("transactional.id.expiration.ms", int(1), "604800000"),
 ];
@@ -186,10 +186,10 @@ pub(crate) fn typed_broker_settings() -> impl Iterator<Item = Setting> {
 }
 
 pub(crate) fn broker_settings() -> impl Iterator<Item = Setting> {
-    let unread = UNREAD.iter().flat_map(|&(treatment, names)| {
-        names.split_whitespace().map(move |name| Setting::optional(name, Kind::Opaque).treated(treatment))
+    let unsupported = UNSUPPORTED.iter().flat_map(|&(treatment, names)| {
+        names.split_whitespace().map(move |name| Setting::optional(name, ValueType::Opaque).treated(treatment))
     });
-    typed_broker_settings().chain(unread)
+    typed_broker_settings().chain(unsupported)
 }
 
 pub(crate) fn broker_setting(name: &str) -> Option<Setting> {
@@ -232,7 +232,7 @@ fn for_one_listener(name: &str) -> Option<Setting> {
     let (_listener, rest) = name.strip_prefix("listener.name.")?.split_once('.')?;
     let without_mechanism = rest.split_once('.').map(|(_mechanism, setting)| setting);
     broker_settings()
-        .filter(|setting| matches!(setting.kind, Kind::Opaque) || is_security_setting(setting.name))
+        .filter(|setting| matches!(setting.kind, ValueType::Opaque) || is_security_setting(setting.name))
         .find(|setting| setting.name == rest || Some(setting.name) == without_mechanism)
 }
 

@@ -11,33 +11,33 @@ use ottla_protocol::{
 };
 use ottla_storage::{Log, Origin};
 
-use super::Identity;
-use crate::{controller::OFFSETS_TOPIC, coordination::Tenure, error::Refusal, node::Node};
+use super::ProducerIdAndEpoch;
+use crate::{controller::OFFSETS_TOPIC, coordination::CoordinatorLog, error::Refusal, node::Node};
 
 /// Exists while one transaction is ongoing. It is dropped before the first marker is written.
 #[derive(Debug, Default)]
 pub(super) struct Openness(Arc<()>);
 
 impl Openness {
-    pub(super) fn enlist(&self, producer: Identity) -> Enlistment {
-        Enlistment { producer, starts_at_zero: false, tenure: None, openness: Arc::downgrade(&self.0) }
+    pub(super) fn verify_transaction(&self, producer: ProducerIdAndEpoch) -> VerificationGuard {
+        VerificationGuard { producer, starts_at_zero: false, coordinator_log: None, openness: Arc::downgrade(&self.0) }
     }
 }
 
 /// Leave to write as part of one transaction.
 #[derive(Debug, Clone)]
-pub(crate) struct Enlistment {
-    pub(crate) producer: Identity,
+pub(crate) struct VerificationGuard {
+    pub(crate) producer: ProducerIdAndEpoch,
     /// Under the second protocol each transaction has its own epoch, so its sequences start at 0 in every partition.
     pub(super) starts_at_zero: bool,
     openness: Weak<()>,
     /// The next coordinator knows nothing of this leave, and may write the markers.
-    tenure: Option<Tenure>,
+    coordinator_log: Option<CoordinatorLog>,
 }
 
-impl Enlistment {
-    pub(super) fn during(self, tenure: Tenure) -> Self {
-        Self { tenure: Some(tenure), ..self }
+impl VerificationGuard {
+    pub(super) fn during(self, coordinator_log: CoordinatorLog) -> Self {
+        Self { coordinator_log: Some(coordinator_log), ..self }
     }
 
     fn has_lapsed(&self) -> bool {
@@ -47,7 +47,7 @@ impl Enlistment {
     /// Called under the log's lock, which a marker needs too. So a write that passes comes before the marker.
     pub(crate) fn check(&self, log: &Log, batch: &[u8]) -> Result<(), Refusal> {
         let has_lapsed = self.has_lapsed();
-        if self.tenure.as_ref().is_some_and(|tenure| !tenure.is_current()) {
+        if self.coordinator_log.as_ref().is_some_and(|coordinator_log| !coordinator_log.is_current()) {
             // A code on which every producer retries.
             return Err(Refusal::new(ErrorCode::NOT_ENOUGH_REPLICAS, "the transaction's coordinator has moved"));
         }
@@ -67,12 +67,12 @@ impl Enlistment {
 
 /// One producer's marker.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Ending {
-    pub(crate) producer: Identity,
+pub(crate) struct TransactionMarker {
+    pub(crate) producer: ProducerIdAndEpoch,
     pub(crate) marker: Marker,
 }
 
-impl Ending {
+impl TransactionMarker {
     pub(crate) fn to_batch(self, now_ms: i64) -> Bytes {
         self.marker.to_batch(self.producer.id, self.producer.epoch, now_ms).into()
     }
@@ -109,15 +109,16 @@ mod tests {
     #[test]
     fn leave_to_write_lasts_while_partitions_are_added_and_not_into_the_next_transaction() {
         let mut table = Table::new(i64::MAX);
-        let ongoing = Transaction::new(Identity { id: 1, epoch: 0 }, 1000, 0).extended(&[], Protocol::One, 0);
+        let ongoing =
+            Transaction::new(ProducerIdAndEpoch { id: 1, epoch: 0 }, 1000, 0).extended(&[], TransactionVersion::V1, 0);
         table.replay("tx".into(), Some(ongoing.clone()));
-        let enlistment = table.enlistment("tx").unwrap();
-        table.replay("tx".into(), Some(ongoing.extended(&[TopicPartition::new("t", 0)], Protocol::One, 1)));
-        assert!(!enlistment.has_lapsed());
+        let verification = table.verification("tx").unwrap();
+        table.replay("tx".into(), Some(ongoing.extended(&[TopicPartition::new("t", 0)], TransactionVersion::V1, 1)));
+        assert!(!verification.has_lapsed());
 
-        table.replay("tx".into(), Some(ongoing.decided(true, Protocol::One, 2)));
-        assert!(enlistment.has_lapsed() && table.enlistment("tx").is_none());
+        table.replay("tx".into(), Some(ongoing.decided(true, TransactionVersion::V1, 2)));
+        assert!(verification.has_lapsed() && table.verification("tx").is_none());
         table.replay("tx".into(), Some(ongoing));
-        assert!(enlistment.has_lapsed() && !table.enlistment("tx").unwrap().has_lapsed());
+        assert!(verification.has_lapsed() && !table.verification("tx").unwrap().has_lapsed());
     }
 }

@@ -8,7 +8,7 @@ use ottla_protocol::{
     wire::{DecodeError, EncodeError, encode_versioned},
 };
 
-use super::{Identity, Protocol, Status, Transaction};
+use super::{ProducerIdAndEpoch, Transaction, TransactionStatus, TransactionVersion};
 use crate::coordination;
 
 const KEY_TYPE: i16 = 0;
@@ -44,13 +44,13 @@ pub(super) fn encode(id: &str, state: Option<&Transaction>) -> Result<(Bytes, Op
             producer_epoch: state.producer.epoch,
             timeout_ms: state.timeout_ms,
             status: state.status as i8,
-            partitions: (state.status != Status::Empty).then(|| topics.collect()),
+            partitions: (state.status != TransactionStatus::Empty).then(|| topics.collect()),
             updated_ms: state.updated_ms,
             started_ms: state.started_ms,
             previous_producer_id: state.previous_id.unwrap_or(-1),
             next_producer_id: state.next_id.unwrap_or(-1),
             // Kafka cannot tell a client of version 1 from one of version 0, and writes 0 for both.
-            client_transaction_version: if state.protocol == Protocol::Two { 2 } else { 0 },
+            client_transaction_version: if state.protocol == TransactionVersion::V2 { 2 } else { 0 },
         };
         encode_versioned(&value, VALUE_VERSION, true)
     });
@@ -67,13 +67,13 @@ pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<(String,
 
 fn decode_value(bytes: &[u8]) -> Result<Transaction, DecodeError> {
     let value: TransactionLogValue = coordination::decode(bytes, Some(VALUE_VERSION))?;
-    let status = Status::ALL.into_iter().find(|&status| status as i8 == value.status);
+    let status = TransactionStatus::ALL.into_iter().find(|&status| status as i8 == value.status);
     let partitions = value.partitions.into_iter().flatten().flat_map(|entry| {
         let topic: Arc<str> = entry.topic.into();
         entry.partitions.into_iter().map(move |index| TopicPartition::new(topic.clone(), index))
     });
     Ok(Transaction {
-        producer: Identity { id: value.producer_id, epoch: value.producer_epoch },
+        producer: ProducerIdAndEpoch { id: value.producer_id, epoch: value.producer_epoch },
         previous_id: Some(value.previous_producer_id).filter(|&id| id >= 0),
         next_id: Some(value.next_producer_id).filter(|&id| id >= 0),
         superseded: None,
@@ -82,6 +82,6 @@ fn decode_value(bytes: &[u8]) -> Result<Transaction, DecodeError> {
         partitions: partitions.collect(),
         started_ms: value.started_ms,
         updated_ms: value.updated_ms,
-        protocol: if value.client_transaction_version >= 2 { Protocol::Two } else { Protocol::One },
+        protocol: if value.client_transaction_version >= 2 { TransactionVersion::V2 } else { TransactionVersion::V1 },
     })
 }

@@ -11,8 +11,11 @@ use std::sync::{
 use ottla_protocol::{ErrorCode, TopicPartition, batch::Marker};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
-use super::{Ending, Enlistment, Identity, Protocol, Status, Table, Transaction, records, transaction::End};
-use crate::{coordination::Tenure, keyed_records, node::Node};
+use super::{
+    ProducerIdAndEpoch, Table, Transaction, TransactionMarker, TransactionStatus, TransactionVersion,
+    VerificationGuard, records, transaction::End,
+};
+use crate::{coordination::CoordinatorLog, keyed_records, node::Node};
 
 /// How long a record or a marker may take to be replicated. The shard's other ids wait meanwhile.
 const WRITE_TIMEOUT_MS: i64 = 5000;
@@ -20,8 +23,8 @@ const WRITE_TIMEOUT_MS: i64 = 5000;
 const RETRY_MS: i64 = 1000;
 
 #[derive(Debug)]
-pub(crate) struct Shard {
-    tenure: Tenure,
+pub(crate) struct TransactionShard {
+    coordinator_log: CoordinatorLog,
     table: Arc<Mutex<Table>>,
     /// The table is what the log adds up to. Until the first load has ended, nobody else can have its lock.
     is_loaded: AtomicBool,
@@ -29,17 +32,18 @@ pub(crate) struct Shard {
     hastened: Notify,
 }
 
-impl Shard {
-    pub(super) fn start(node: &Arc<Node>, tenure: Tenure, loaded: Option<Table>) -> Arc<Self> {
+impl TransactionShard {
+    pub(super) fn start(node: &Arc<Node>, coordinator_log: CoordinatorLog, loaded: Option<Table>) -> Arc<Self> {
         let id_expiration_ms = node.settings().transactions.id_expiration_ms;
         let is_loaded = AtomicBool::new(loaded.is_some());
         let table = Arc::new(Mutex::new(loaded.unwrap_or_else(|| Table::new(id_expiration_ms))));
         let unloaded = table.clone().try_lock_owned().ok().filter(|_| !is_loaded.load(SeqCst));
-        let shard = Arc::new(Self { tenure: tenure.clone(), table, is_loaded, hastened: Notify::new() });
+        let shard =
+            Arc::new(Self { coordinator_log: coordinator_log.clone(), table, is_loaded, hastened: Notify::new() });
         let (this, owner) = (shard.clone(), node.clone());
-        node.environment.tasks.spawn(tenure.bound(async move {
+        node.environment.tasks.spawn(coordinator_log.bound(async move {
             if let Some(mut table) = unloaded {
-                let replica = &this.tenure.replica;
+                let replica = &this.coordinator_log.replica;
                 *table = loop {
                     match Table::load(replica, id_expiration_ms).await {
                         Ok(table) => break table,
@@ -54,8 +58,8 @@ impl Shard {
         shard
     }
 
-    pub(super) fn is_in_charge(&self) -> bool {
-        self.tenure.is_current()
+    pub(super) fn is_active(&self) -> bool {
+        self.coordinator_log.is_current()
     }
 
     async fn keep_time(self: Arc<Self>, node: Arc<Node>) {
@@ -74,17 +78,17 @@ impl Shard {
         let clock = &node.environment.clock;
         let now_ms = clock.now_ms();
         loop {
-            let Ok(table) = self.settled_table(node).await else { return clock.after(RETRY_MS) };
+            let Ok(table) = self.replicated_table(node).await else { return clock.after(RETRY_MS) };
             let Some(id) = table.due(now_ms) else { return table.next_deadline_ms() };
-            let mut turn = Turn { node, shard: self, table, id: &id };
-            if turn.meet_deadline().await.is_err() {
-                turn.table.postpone(&id, clock.after(RETRY_MS));
+            let mut guard = TransactionGuard { node, shard: self, table, id: &id };
+            if guard.meet_deadline().await.is_err() {
+                guard.table.postpone(&id, clock.after(RETRY_MS));
             }
         }
     }
 
     /// The table, once all that it says is replicated. A decision that a failover could undo must get no markers.
-    async fn settled_table(&self, node: &Node) -> Result<MutexGuard<'_, Table>, ErrorCode> {
+    async fn replicated_table(&self, node: &Node) -> Result<MutexGuard<'_, Table>, ErrorCode> {
         let clock = &node.environment.clock;
         let deadline_ms = clock.after(WRITE_TIMEOUT_MS);
         let table = tokio::select! {
@@ -95,11 +99,11 @@ impl Shard {
         if !self.is_loaded.load(SeqCst) {
             return Err(ErrorCode::NOT_COORDINATOR);
         }
-        self.tenure.settled(deadline_ms).await.map(|()| table)
+        self.coordinator_log.replicated_to_end(deadline_ms).await.map(|()| table)
     }
 
-    async fn turn<'a>(&'a self, node: &'a Node, id: &'a str) -> Result<Turn<'a>, ErrorCode> {
-        Ok(Turn { node, shard: self, table: self.settled_table(node).await?, id })
+    async fn lock<'a>(&'a self, node: &'a Node, id: &'a str) -> Result<TransactionGuard<'a>, ErrorCode> {
+        Ok(TransactionGuard { node, shard: self, table: self.replicated_table(node).await?, id })
     }
 
     /// Gives the id to a producer, and fences whoever had it. `claimed` is who a running producer says it is.
@@ -108,24 +112,26 @@ impl Shard {
         node: &Node,
         id: &str,
         timeout_ms: i32,
-        claimed: Option<Identity>,
-    ) -> Result<Identity, ErrorCode> {
-        let mut turn = self.turn(node, id).await?;
-        let next = match turn.state() {
+        claimed: Option<ProducerIdAndEpoch>,
+    ) -> Result<ProducerIdAndEpoch, ErrorCode> {
+        let mut guard = self.lock(node, id).await?;
+        let next = match guard.state() {
             Ok(state) => {
                 state.check_init(claimed)?;
-                if state.status == Status::Ongoing {
-                    turn.fence(claimed.is_some()).await?;
+                if state.status == TransactionStatus::Ongoing {
+                    guard.fence(claimed.is_some()).await?;
                 }
-                let state = turn.state()?;
+                let state = guard.state()?;
                 state.check_init(claimed)?;
-                let new_id = if state.has_bumped(claimed) { None } else { turn.id_for_bump().await? };
-                state.initialized(claimed, new_id, timeout_ms, turn.now_ms())
+                let new_id = if state.has_bumped(claimed) { None } else { guard.id_for_bump().await? };
+                state.initialized(claimed, new_id, timeout_ms, guard.now_ms())
             }
-            Err(_) => Transaction::new(Identity { id: turn.new_id().await?, epoch: 0 }, timeout_ms, turn.now_ms()),
+            Err(_) => {
+                Transaction::new(ProducerIdAndEpoch { id: guard.new_id().await?, epoch: 0 }, timeout_ms, guard.now_ms())
+            }
         };
         let producer = next.producer;
-        turn.store(Some(next)).await.map(|()| producer)
+        guard.store(Some(next)).await.map(|()| producer)
     }
 
     /// Makes partitions part of the producer's transaction, and begins one if need be.
@@ -133,16 +139,16 @@ impl Shard {
         &self,
         node: &Node,
         id: &str,
-        producer: Identity,
+        producer: ProducerIdAndEpoch,
         partitions: &[TopicPartition],
-        protocol: Protocol,
-    ) -> Result<Enlistment, ErrorCode> {
-        let mut turn = self.turn(node, id).await?;
-        if !turn.state()?.covers(producer, partitions)? {
-            let next = turn.state()?.extended(partitions, protocol, turn.now_ms());
-            turn.store(Some(next)).await?;
+        protocol: TransactionVersion,
+    ) -> Result<VerificationGuard, ErrorCode> {
+        let mut guard = self.lock(node, id).await?;
+        if !guard.state()?.covers(producer, partitions)? {
+            let next = guard.state()?.extended(partitions, protocol, guard.now_ms());
+            guard.store(Some(next)).await?;
         }
-        self.enlistment(&turn.table, id).ok_or(ErrorCode::INVALID_TXN_STATE)
+        self.verification(&guard.table, id).ok_or(ErrorCode::INVALID_TXN_STATE)
     }
 
     /// Checks that a partition is part of the producer's ongoing transaction.
@@ -150,16 +156,16 @@ impl Shard {
         &self,
         node: &Node,
         id: &str,
-        producer: Identity,
+        producer: ProducerIdAndEpoch,
         partition: &TopicPartition,
-    ) -> Result<Enlistment, ErrorCode> {
-        let table = self.settled_table(node).await?;
+    ) -> Result<VerificationGuard, ErrorCode> {
+        let table = self.replicated_table(node).await?;
         let covered = table.get(id)?.covers(producer, std::slice::from_ref(partition))?;
-        self.enlistment(&table, id).filter(|_| covered).ok_or(ErrorCode::TRANSACTION_ABORTABLE)
+        self.verification(&table, id).filter(|_| covered).ok_or(ErrorCode::TRANSACTION_ABORTABLE)
     }
 
-    fn enlistment(&self, table: &Table, id: &str) -> Option<Enlistment> {
-        table.enlistment(id).map(|enlistment| enlistment.during(self.tenure.clone()))
+    fn verification(&self, table: &Table, id: &str) -> Option<VerificationGuard> {
+        table.verification(id).map(|verification| verification.during(self.coordinator_log.clone()))
     }
 
     /// Commits or aborts, and says who the producer is from now on.
@@ -167,19 +173,19 @@ impl Shard {
         &self,
         node: &Node,
         id: &str,
-        producer: Identity,
+        producer: ProducerIdAndEpoch,
         commit: bool,
-        protocol: Protocol,
-    ) -> Result<Identity, ErrorCode> {
-        let mut turn = self.turn(node, id).await?;
-        if turn.state()?.check_end(producer, commit, protocol)? == End::Decide {
-            let mut decision = turn.state()?.decided(commit, protocol, turn.now_ms());
-            if protocol == Protocol::Two {
-                decision = decision.fencing(turn.id_for_bump().await?, true);
+        protocol: TransactionVersion,
+    ) -> Result<ProducerIdAndEpoch, ErrorCode> {
+        let mut guard = self.lock(node, id).await?;
+        if guard.state()?.check_end(producer, commit, protocol)? == End::Decide {
+            let mut decision = guard.state()?.decided(commit, protocol, guard.now_ms());
+            if protocol == TransactionVersion::V2 {
+                decision = decision.fencing(guard.id_for_bump().await?, true);
             }
-            turn.decide(decision).await?;
+            guard.decide(decision).await?;
         }
-        Ok(turn.state()?.next_producer())
+        Ok(guard.state()?.next_producer())
     }
 
     pub(crate) async fn describe(&self, id: &str) -> Option<Transaction> {
@@ -193,14 +199,14 @@ impl Shard {
 }
 
 /// The sole right to change a shard, used for one id.
-struct Turn<'a> {
+struct TransactionGuard<'a> {
     node: &'a Node,
-    shard: &'a Shard,
+    shard: &'a TransactionShard,
     table: MutexGuard<'a, Table>,
     id: &'a str,
 }
 
-impl Turn<'_> {
+impl TransactionGuard<'_> {
     fn now_ms(&self) -> i64 {
         self.node.environment.clock.now_ms()
     }
@@ -220,15 +226,15 @@ impl Turn<'_> {
 
     /// `None` forgets the id.
     async fn store(&mut self, state: Option<Transaction>) -> Result<(), ErrorCode> {
-        let (tenure, clock) = (&self.shard.tenure, &self.node.environment.clock);
+        let (coordinator_log, clock) = (&self.shard.coordinator_log, &self.node.environment.clock);
         let batch = keyed_records::batch([records::encode(self.id, state.as_ref())], clock.time_of_day_ms())?;
-        tenure.append(batch, None).await?;
+        coordinator_log.append(batch, None).await?;
         let next_deadline_ms = self.table.next_deadline_ms();
         self.table.replay(self.id.to_owned(), state);
         if self.table.next_deadline_ms() < next_deadline_ms {
             self.shard.hastened.notify_one();
         }
-        tenure.settled(clock.after(WRITE_TIMEOUT_MS)).await
+        coordinator_log.replicated_to_end(clock.after(WRITE_TIMEOUT_MS)).await
     }
 
     /// Succeeds once the decision is stored, since nothing can then undo it.
@@ -251,13 +257,13 @@ impl Turn<'_> {
     /// Writes the markers of a decided transaction, and then that it is complete.
     async fn complete(&mut self) -> Result<(), ErrorCode> {
         let state = self.state()?;
-        let coordinator_epoch = self.shard.tenure.epoch;
-        let marker = Marker { commit: state.status == Status::PrepareCommit, coordinator_epoch };
-        let ending = Ending { producer: state.producer, marker };
+        let coordinator_epoch = self.shard.coordinator_log.epoch;
+        let marker = Marker { commit: state.status == TransactionStatus::PrepareCommit, coordinator_epoch };
+        let marker = TransactionMarker { producer: state.producer, marker };
         let deadline_ms = self.node.environment.clock.after(WRITE_TIMEOUT_MS);
         let mut outcome = Ok(());
         for partition in state.partitions.clone() {
-            match ending.write(self.node, &partition, deadline_ms).await {
+            match marker.write(self.node, &partition, deadline_ms).await {
                 Ok(()) => self.table.note_marker(self.id, &partition),
                 Err(error) => {
                     tracing::info!(transactional_id = self.id, "{partition} has no marker yet: {error}");
@@ -272,12 +278,14 @@ impl Turn<'_> {
 
     async fn meet_deadline(&mut self) -> Result<(), ErrorCode> {
         match self.state()?.status {
-            Status::PrepareCommit | Status::PrepareAbort => self.complete().await,
-            Status::Ongoing => {
+            TransactionStatus::PrepareCommit | TransactionStatus::PrepareAbort => self.complete().await,
+            TransactionStatus::Ongoing => {
                 tracing::info!(transactional_id = self.id, "aborting a transaction at its transaction.timeout.ms");
-                self.fence(self.node.transactions.protocol == Protocol::Two).await
+                self.fence(self.node.transactions.protocol == TransactionVersion::V2).await
             }
-            Status::Empty | Status::CompleteCommit | Status::CompleteAbort => self.store(None).await,
+            TransactionStatus::Empty | TransactionStatus::CompleteCommit | TransactionStatus::CompleteAbort => {
+                self.store(None).await
+            }
         }
     }
 }

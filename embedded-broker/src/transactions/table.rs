@@ -9,7 +9,7 @@ use std::{
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 
-use super::{Enlistment, Status, Transaction, markers::Openness, records};
+use super::{Transaction, TransactionStatus, VerificationGuard, markers::Openness, records};
 use crate::{coordination, error::Refusal, keyed_records::Entry, node::Replica};
 
 #[derive(Debug)]
@@ -52,8 +52,8 @@ impl Table {
             self.deadlines.remove(&(old.deadline_ms, id.clone()));
         }
         if let Some(state) = state {
-            let openness =
-                (state.status == Status::Ongoing).then(|| old.and_then(|old| old.openness).unwrap_or_default());
+            let openness = (state.status == TransactionStatus::Ongoing)
+                .then(|| old.and_then(|old| old.openness).unwrap_or_default());
             let deadline_ms = state.deadline_ms(self.id_expiration_ms);
             self.deadlines.insert((deadline_ms, id.clone()));
             self.rows.insert(id, Row { state, deadline_ms, openness });
@@ -70,9 +70,9 @@ impl Table {
     }
 
     /// Leave to write, if the id's transaction is ongoing.
-    pub(super) fn enlistment(&self, id: &str) -> Option<Enlistment> {
+    pub(super) fn verification(&self, id: &str) -> Option<VerificationGuard> {
         let row = self.rows.get(id)?;
-        Some(row.openness.as_ref()?.enlist(row.state.producer))
+        Some(row.openness.as_ref()?.verify_transaction(row.state.producer))
     }
 
     pub(super) fn next_deadline_ms(&self) -> i64 {

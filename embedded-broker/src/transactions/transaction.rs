@@ -9,21 +9,21 @@ const LAST_EPOCH: i16 = i16::MAX - 1;
 
 /// The two transaction protocols. The second bumps the epoch whenever a transaction ends (KIP-890).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Protocol {
-    One = 1,
-    Two = 2,
+pub(crate) enum TransactionVersion {
+    V1 = 1,
+    V2 = 2,
 }
 
 /// A producer id with one of its epochs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub(crate) struct ProducerIdAndEpoch {
     pub(crate) id: i64,
     pub(crate) epoch: i16,
 }
 
 /// The numbers are those of Kafka's records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Status {
+pub(crate) enum TransactionStatus {
     Empty = 0,
     Ongoing = 1,
     PrepareCommit = 2,
@@ -32,7 +32,7 @@ pub(crate) enum Status {
     CompleteAbort = 5,
 }
 
-impl Status {
+impl TransactionStatus {
     pub(crate) const ALL: [Self; 6] = [
         Self::Empty,
         Self::Ongoing,
@@ -54,21 +54,21 @@ impl Status {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Transaction {
-    pub(crate) producer: Identity,
+    pub(crate) producer: ProducerIdAndEpoch,
     /// The producer id whose epochs ran out before this one.
     pub(super) previous_id: Option<i64>,
     /// The producer id that takes over once the markers are written.
     pub(super) next_id: Option<i64>,
     /// Who may still ask for `producer`, because the answer that gave it may have been lost (KIP-360).
     /// Kafka's record has no room for it, so a restart forgets it.
-    pub(super) superseded: Option<Identity>,
+    pub(super) superseded: Option<ProducerIdAndEpoch>,
     pub(crate) timeout_ms: i32,
-    pub(crate) status: Status,
+    pub(crate) status: TransactionStatus,
     pub(crate) partitions: BTreeSet<TopicPartition>,
     /// -1 before the first transaction of an InitProducerId.
     pub(crate) started_ms: i64,
     pub(super) updated_ms: i64,
-    pub(super) protocol: Protocol,
+    pub(super) protocol: TransactionVersion,
 }
 
 /// What an EndTxn calls for.
@@ -80,18 +80,18 @@ pub(super) enum End {
 }
 
 impl Transaction {
-    pub(super) fn new(producer: Identity, timeout_ms: i32, now_ms: i64) -> Self {
+    pub(super) fn new(producer: ProducerIdAndEpoch, timeout_ms: i32, now_ms: i64) -> Self {
         Self {
             producer,
             previous_id: None,
             next_id: None,
             superseded: None,
             timeout_ms,
-            status: Status::Empty,
+            status: TransactionStatus::Empty,
             partitions: BTreeSet::new(),
             started_ms: -1,
             updated_ms: now_ms,
-            protocol: Protocol::One,
+            protocol: TransactionVersion::V1,
         }
     }
 
@@ -103,16 +103,16 @@ impl Transaction {
     /// When the coordinator must act unasked: to finish, to abort, or to forget the id.
     pub(super) fn deadline_ms(&self, id_expiration_ms: i64) -> i64 {
         match self.status {
-            Status::PrepareCommit | Status::PrepareAbort => i64::MIN,
-            Status::Ongoing => self.started_ms.saturating_add(self.timeout_ms.into()),
+            TransactionStatus::PrepareCommit | TransactionStatus::PrepareAbort => i64::MIN,
+            TransactionStatus::Ongoing => self.started_ms.saturating_add(self.timeout_ms.into()),
             _ => self.updated_ms.saturating_add(id_expiration_ms),
         }
     }
 
     /// Checks an InitProducerId, in which a running producer says who it is and a new one does not.
-    pub(super) fn check_init(&self, claimed: Option<Identity>) -> Result<(), ErrorCode> {
+    pub(super) fn check_init(&self, claimed: Option<ProducerIdAndEpoch>) -> Result<(), ErrorCode> {
         // Once the newer epoch is in use its answer was not lost, and a latecomer must not abort its work.
-        let is_retry = claimed == self.superseded && self.status != Status::Ongoing;
+        let is_retry = claimed == self.superseded && self.status != TransactionStatus::Ongoing;
         match claimed {
             _ if self.status.is_decided() => Err(ErrorCode::CONCURRENT_TRANSACTIONS),
             Some(claimed) if claimed != self.producer && !is_retry => Err(ErrorCode::PRODUCER_FENCED),
@@ -121,20 +121,20 @@ impl Transaction {
     }
 
     /// Whether `claimed` lacks nothing but the news of the last bump.
-    pub(super) fn has_bumped(&self, claimed: Option<Identity>) -> bool {
+    pub(super) fn has_bumped(&self, claimed: Option<ProducerIdAndEpoch>) -> bool {
         claimed.is_some() && claimed == self.superseded
     }
 
     /// The state after an InitProducerId. `new_id` is given if the epoch must be bumped and cannot be.
     pub(super) fn initialized(
         &self,
-        claimed: Option<Identity>,
+        claimed: Option<ProducerIdAndEpoch>,
         new_id: Option<i64>,
         timeout_ms: i32,
         now_ms: i64,
     ) -> Self {
         let producer = match new_id {
-            Some(id) => Identity { id, epoch: 0 },
+            Some(id) => ProducerIdAndEpoch { id, epoch: 0 },
             None if self.has_bumped(claimed) => self.producer,
             None => self.bumped(),
         };
@@ -142,11 +142,11 @@ impl Transaction {
         Self { previous_id, superseded: claimed, ..Self::new(producer, timeout_ms, now_ms) }
     }
 
-    fn bumped(&self) -> Identity {
-        Identity { epoch: self.producer.epoch.saturating_add(1), ..self.producer }
+    fn bumped(&self) -> ProducerIdAndEpoch {
+        ProducerIdAndEpoch { epoch: self.producer.epoch.saturating_add(1), ..self.producer }
     }
 
-    fn check_producer(&self, producer: Identity) -> Result<(), ErrorCode> {
+    fn check_producer(&self, producer: ProducerIdAndEpoch) -> Result<(), ErrorCode> {
         if producer.id != self.producer.id {
             Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
         } else if producer.epoch != self.producer.epoch {
@@ -157,43 +157,61 @@ impl Transaction {
     }
 
     /// Whether the producer's ongoing transaction has all of these partitions.
-    pub(super) fn covers(&self, producer: Identity, partitions: &[TopicPartition]) -> Result<bool, ErrorCode> {
+    pub(super) fn covers(
+        &self,
+        producer: ProducerIdAndEpoch,
+        partitions: &[TopicPartition],
+    ) -> Result<bool, ErrorCode> {
         if self.status.is_decided() && producer.id == self.producer.id {
             return Err(ErrorCode::CONCURRENT_TRANSACTIONS);
         }
         self.check_producer(producer)?;
-        Ok(self.status == Status::Ongoing && partitions.iter().all(|partition| self.partitions.contains(partition)))
+        Ok(self.status == TransactionStatus::Ongoing
+            && partitions.iter().all(|partition| self.partitions.contains(partition)))
     }
 
     /// The first partitions begin a transaction.
-    pub(super) fn extended(&self, partitions: &[TopicPartition], protocol: Protocol, now_ms: i64) -> Self {
-        let started_ms = if self.status == Status::Ongoing { self.started_ms } else { now_ms };
-        let mut next = Self { status: Status::Ongoing, started_ms, updated_ms: now_ms, protocol, ..self.clone() };
+    pub(super) fn extended(&self, partitions: &[TopicPartition], protocol: TransactionVersion, now_ms: i64) -> Self {
+        let started_ms = if self.status == TransactionStatus::Ongoing { self.started_ms } else { now_ms };
+        let mut next =
+            Self { status: TransactionStatus::Ongoing, started_ms, updated_ms: now_ms, protocol, ..self.clone() };
         next.partitions.extend(partitions.iter().cloned());
         next
     }
 
-    pub(super) fn check_end(&self, producer: Identity, commit: bool, protocol: Protocol) -> Result<End, ErrorCode> {
-        let has_ended = !matches!(self.status, Status::Empty | Status::Ongoing);
+    pub(super) fn check_end(
+        &self,
+        producer: ProducerIdAndEpoch,
+        commit: bool,
+        protocol: TransactionVersion,
+    ) -> Result<End, ErrorCode> {
+        let has_ended = !matches!(self.status, TransactionStatus::Empty | TransactionStatus::Ongoing);
         // Under the second protocol, the request that ended a transaction came with the epoch before this one.
-        let is_repeat = has_ended && (protocol == Protocol::One || self.directly_follows(producer));
-        if protocol == Protocol::One || !is_repeat {
+        let is_repeat = has_ended && (protocol == TransactionVersion::V1 || self.directly_follows(producer));
+        if protocol == TransactionVersion::V1 || !is_repeat {
             self.check_producer(producer)?;
         }
         match (self.status, commit) {
-            (Status::Ongoing, _) => Ok(End::Decide),
-            (Status::CompleteCommit, true) | (Status::CompleteAbort, false) if is_repeat => Ok(End::Repeat),
-            (Status::PrepareCommit, true) | (Status::PrepareAbort, false) => Err(ErrorCode::CONCURRENT_TRANSACTIONS),
+            (TransactionStatus::Ongoing, _) => Ok(End::Decide),
+            (TransactionStatus::CompleteCommit, true) | (TransactionStatus::CompleteAbort, false) if is_repeat => {
+                Ok(End::Repeat)
+            }
+            (TransactionStatus::PrepareCommit, true) | (TransactionStatus::PrepareAbort, false) => {
+                Err(ErrorCode::CONCURRENT_TRANSACTIONS)
+            }
             // The client cannot know whether a failed write began a transaction, so it may abort one that never did.
-            (Status::Empty | Status::CompleteCommit | Status::CompleteAbort, false) if !is_repeat => match protocol {
-                Protocol::One => Err(ErrorCode::INVALID_TXN_STATE),
-                Protocol::Two => Ok(End::Decide),
+            (
+                TransactionStatus::Empty | TransactionStatus::CompleteCommit | TransactionStatus::CompleteAbort,
+                false,
+            ) if !is_repeat => match protocol {
+                TransactionVersion::V1 => Err(ErrorCode::INVALID_TXN_STATE),
+                TransactionVersion::V2 => Ok(End::Decide),
             },
             _ => Err(ErrorCode::INVALID_TXN_STATE),
         }
     }
 
-    fn directly_follows(&self, earlier: Identity) -> bool {
+    fn directly_follows(&self, earlier: ProducerIdAndEpoch) -> bool {
         if earlier.id == self.producer.id {
             earlier.epoch.checked_add(1) == Some(self.producer.epoch)
         } else {
@@ -202,9 +220,9 @@ impl Transaction {
     }
 
     /// The outcome, fixed at the present epoch.
-    pub(super) fn decided(&self, commit: bool, protocol: Protocol, now_ms: i64) -> Self {
-        let status = if commit { Status::PrepareCommit } else { Status::PrepareAbort };
-        let started_ms = if self.status == Status::Ongoing { self.started_ms } else { now_ms };
+    pub(super) fn decided(&self, commit: bool, protocol: TransactionVersion, now_ms: i64) -> Self {
+        let status = if commit { TransactionStatus::PrepareCommit } else { TransactionStatus::PrepareAbort };
+        let started_ms = if self.status == TransactionStatus::Ongoing { self.started_ms } else { now_ms };
         Self { status, started_ms, updated_ms: now_ms, protocol, ..self.clone() }
     }
 
@@ -214,8 +232,8 @@ impl Transaction {
     }
 
     /// Who the producer is once the markers are written.
-    pub(super) fn next_producer(&self) -> Identity {
-        self.next_id.map_or(self.producer, |id| Identity { id, epoch: 0 })
+    pub(super) fn next_producer(&self) -> ProducerIdAndEpoch {
+        self.next_id.map_or(self.producer, |id| ProducerIdAndEpoch { id, epoch: 0 })
     }
 
     pub(super) fn completed(&self, now_ms: i64) -> Self {
@@ -223,7 +241,11 @@ impl Transaction {
             producer: self.next_producer(),
             previous_id: self.next_id.map(|_| self.producer.id).or(self.previous_id),
             next_id: None,
-            status: if self.status == Status::PrepareCommit { Status::CompleteCommit } else { Status::CompleteAbort },
+            status: if self.status == TransactionStatus::PrepareCommit {
+                TransactionStatus::CompleteCommit
+            } else {
+                TransactionStatus::CompleteAbort
+            },
             partitions: BTreeSet::new(),
             updated_ms: now_ms,
             ..*self

@@ -15,7 +15,7 @@ use crate::{LogConfig, MAX_DECOMPRESSED_BYTES, config::millis};
 
 /// What the log knows about a batch that the batch does not say.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Standing {
+pub(super) struct BatchStatus {
     pub(super) is_aborted: bool,
     /// Its header has to stay even if no record does.
     pub(super) is_needed: bool,
@@ -75,14 +75,14 @@ impl Filter {
     }
 
     /// What is left of the next batch.
-    pub(super) fn apply(&mut self, batch: Batch<'_>, standing: Standing) -> Result<Option<Vec<u8>>, BatchError> {
+    pub(super) fn apply(&mut self, batch: Batch<'_>, status: BatchStatus) -> Result<Option<Vec<u8>>, BatchError> {
         let header = batch.header;
         let is_marker = header.attributes.is_control();
         let marker_has_batches = is_marker && self.in_transaction.remove(&header.producer_id);
         let left = if header.base_offset >= self.mapped_offset || marker_has_batches {
             Some(batch.bytes().to_vec())
         } else {
-            self.thin(batch, standing)?
+            self.filter_records(batch, status)?
         };
         if left.is_some() && header.attributes.is_transactional() && !is_marker {
             self.in_transaction.insert(header.producer_id);
@@ -90,7 +90,7 @@ impl Filter {
         Ok(left)
     }
 
-    fn thin(&mut self, batch: Batch<'_>, standing: Standing) -> Result<Option<Vec<u8>>, BatchError> {
+    fn filter_records(&mut self, batch: Batch<'_>, status: BatchStatus) -> Result<Option<Vec<u8>>, BatchError> {
         let header = batch.header;
         let is_marker = header.attributes.is_control();
         let old_horizon_ms = header.attributes.has_delete_horizon().then_some(header.base_timestamp);
@@ -104,7 +104,7 @@ impl Filter {
         for record in records.clone() {
             let record = record?;
             let is_live = is_marker
-                || !standing.is_aborted
+                || !status.is_aborted
                     && record.key.is_some_and(|key| !self.keys.is_superseded(key, offset_of(&record, &header)));
             let stays = is_live && !(is_past_horizon && expires(&record));
             has_expiring |= stays && expires(&record);
@@ -113,7 +113,7 @@ impl Filter {
         if !kept.contains(&true) {
             let attributes = header.attributes.with(Attributes::DELETE_HORIZON, false);
             let emptied = BatchHeader { attributes, base_timestamp: -1, record_count: 0, ..header };
-            return Ok(standing.is_needed.then(|| BatchBuilder::default().finish(emptied)));
+            return Ok(status.is_needed.then(|| BatchBuilder::default().finish(emptied)));
         }
         let horizon_ms = old_horizon_ms.or(has_expiring.then_some(self.new_horizon_ms));
         if has_expiring {
@@ -133,8 +133,8 @@ impl Filter {
         }
         let BatchHeader { base_timestamp, max_timestamp, record_count, .. } = builder.header();
         let attributes = header.attributes.with(Attributes::DELETE_HORIZON, horizon_ms.is_some());
-        let thinned = BatchHeader { attributes, base_timestamp, max_timestamp, record_count, ..header };
-        Ok(Some(builder.finish_with(thinned, self.compressor(header.attributes.compression()?)?)?))
+        let filtered = BatchHeader { attributes, base_timestamp, max_timestamp, record_count, ..header };
+        Ok(Some(builder.finish_with(filtered, self.compressor(header.attributes.compression()?)?)?))
     }
 
     fn compressor(&mut self, codec: Compression) -> Result<&mut Compressor, BatchError> {

@@ -11,7 +11,7 @@ mod swap;
 use std::ops::Range;
 
 use round::Round;
-pub(crate) use swap::settle_swap;
+pub(crate) use swap::recover_swaps;
 
 use crate::{Log, Result, config::millis, segment::Segment};
 
@@ -22,7 +22,7 @@ pub(crate) struct Cleaner {
     /// When the first tombstone or marker that the last round kept may go. That is worth a round with nothing dirty.
     next_horizon_ms: Option<i64>,
     /// The offsets whose horizons are known only to their batches, since an earlier run may have stamped them.
-    unsurveyed: Range<i64>,
+    unscanned: Range<i64>,
 }
 
 impl Cleaner {
@@ -32,7 +32,7 @@ impl Cleaner {
         Self {
             round: None,
             next_horizon_ms: None,
-            unsurveyed: base_offset(segments.first())..base_offset(segments.last()),
+            unscanned: base_offset(segments.first())..base_offset(segments.last()),
         }
     }
 }
@@ -50,10 +50,10 @@ impl Log {
     pub fn compact(&mut self, now_ms: i64) -> Result<()> {
         self.abandon_compaction()?;
         loop {
-            let cleaned_offset = self.marks.cleaned_offset.get();
+            let cleaned_offset = self.offsets.cleaned_offset.get();
             while self.step(true, now_ms)? {}
             // A round stops early when its keys fill the map.
-            let progress = self.marks.cleaned_offset.get();
+            let progress = self.offsets.cleaned_offset.get();
             if progress == cleaned_offset || progress >= self.cleanable_end_offset(now_ms) {
                 return Ok(());
             }
@@ -66,7 +66,7 @@ impl Log {
             self.abandon_compaction()?;
             return Ok(false);
         }
-        if !force && self.survey_horizons()? {
+        if !force && self.scan_horizons()? {
             return Ok(true);
         }
         let round = match self.cleaner.round.take() {
@@ -88,8 +88,8 @@ impl Log {
     }
 
     /// Looks for horizons in a step's worth of batch headers. Returns whether there are more to look at.
-    fn survey_horizons(&mut self) -> Result<bool> {
-        let Range { start: mut offset, end } = self.cleaner.unsurveyed;
+    fn scan_horizons(&mut self) -> Result<bool> {
+        let Range { start: mut offset, end } = self.cleaner.unscanned;
         let (mut horizon_ms, mut left_bytes) = (self.cleaner.next_horizon_ms, self.config.compaction_step_bytes.max(1));
         while offset < end && left_bytes > 0 {
             let segments = self.segments_from(offset);
@@ -106,7 +106,7 @@ impl Log {
                 (offset, left_bytes) = (header.next_offset(), left_bytes.saturating_sub(header.size() as u64));
             }
         }
-        (self.cleaner.unsurveyed.start, self.cleaner.next_horizon_ms) = (offset, horizon_ms);
+        (self.cleaner.unscanned.start, self.cleaner.next_horizon_ms) = (offset, horizon_ms);
         Ok(offset < end)
     }
 
@@ -116,7 +116,7 @@ impl Log {
     }
 
     fn first_dirty_offset(&self) -> i64 {
-        self.marks.cleaned_offset.get().max(self.start_offset())
+        self.offsets.cleaned_offset.get().max(self.start_offset())
     }
 
     /// The base offset of the first segment that is active, not yet stable, or within `min.compaction.lag.ms`.
@@ -156,7 +156,7 @@ impl Log {
         // A record may go only when the one that supersedes it is durable, along with the marker that commits that one.
         // And recovery must start from a snapshot after the compacted part, which has lost producer state.
         self.flush(now_ms)?;
-        self.ledger.write()?;
+        self.checkpoints.write()?;
         self.folder.may_have_gaps = true;
         Ok(Some(Box::new(Round::new(dirty_offset.min(end_offset)..end_offset, &self.config, now_ms))))
     }

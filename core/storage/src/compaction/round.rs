@@ -5,12 +5,12 @@ use std::ops::Range;
 use ottla_protocol::batch::{Batch, BatchHeader};
 
 use super::{
-    filter::{Filter, Standing},
+    filter::{BatchStatus, Filter},
     swap,
 };
 use crate::{
     AbortedTransaction, Error, Log, LogConfig, Result,
-    folder::{Folder, Kind, Name, Stage},
+    log_directory::{FileKind, FileName, FileStage, LogDirectory},
     segment::Segment,
 };
 
@@ -19,7 +19,7 @@ const SYNC_BYTES: u64 = 8 << 20;
 
 /// The segment that will replace those from its base offset to `end_offset`.
 #[derive(Debug)]
-struct Copy {
+struct CleanedSegment {
     segment: Segment,
     end_offset: i64,
     synced_bytes: u64,
@@ -35,11 +35,11 @@ enum Phase {
 pub(super) struct Round {
     phase: Phase,
     filter: Filter,
-    copy: Option<Copy>,
+    copy: Option<CleanedSegment>,
 }
 
 /// One step's worth of batches, from one segment.
-struct Stretch {
+struct Chunk {
     bytes: Vec<u8>,
     /// The segment's base offset, and where in its file the batches are.
     place: (i64, u64),
@@ -49,7 +49,7 @@ struct Stretch {
     aborted: Vec<AbortedTransaction>,
 }
 
-impl Stretch {
+impl Chunk {
     fn read(log: &Log, offset: i64) -> Result<Self> {
         let segments = log.segments_from(offset);
         let mut scanner = segments[0].seek(offset)?.in_bulk();
@@ -91,8 +91,8 @@ impl Stretch {
         })
     }
 
-    fn damaged(&self, folder: &Folder, position: u64, cause: impl std::fmt::Display) -> Error {
-        Error::damaged(&folder.path(Name::live(self.place.0, Kind::Log)), position, cause)
+    fn damaged(&self, folder: &LogDirectory, position: u64, cause: impl std::fmt::Display) -> Error {
+        Error::damaged(&folder.path(FileName::live(self.place.0, FileKind::Log)), position, cause)
     }
 }
 
@@ -123,7 +123,7 @@ impl Round {
                 Ok(true)
             }
             Phase::Copying { .. } => {
-                log.marks.cleaned_offset.set(self.filter.mapped_offset);
+                log.offsets.cleaned_offset.set(self.filter.mapped_offset);
                 Ok(false)
             }
         }
@@ -131,14 +131,14 @@ impl Round {
 
     /// Maps the next stretch. Returns `false` if the map is full.
     fn map(&mut self, log: &Log) -> Result<bool> {
-        let stretch = Stretch::read(log, self.filter.mapped_offset)?;
-        for (position, batch) in stretch.batches() {
-            let mapped = self.filter.map(batch, stretch.aborted(&batch.header).is_some());
-            if !mapped.map_err(|cause| stretch.damaged(&log.folder, position, cause))? {
+        let chunk = Chunk::read(log, self.filter.mapped_offset)?;
+        for (position, batch) in chunk.batches() {
+            let mapped = self.filter.map(batch, chunk.aborted(&batch.header).is_some());
+            if !mapped.map_err(|cause| chunk.damaged(&log.folder, position, cause))? {
                 return Ok(false);
             }
         }
-        self.filter.mapped_offset = stretch.next_offset;
+        self.filter.mapped_offset = chunk.next_offset;
         Ok(true)
     }
 
@@ -149,24 +149,24 @@ impl Round {
             none => {
                 let end_offset = group_end_offset(log, offset, self.filter.mapped_offset);
                 // An earlier round may have failed to clean up after itself.
-                log.folder.remove_segment(offset, Stage::Cleaned)?;
-                let segment = Segment::create(&mut log.folder, offset, Stage::Cleaned, now_ms)?;
-                none.insert(Copy { segment, end_offset, synced_bytes: 0 })
+                log.folder.remove_segment(offset, FileStage::Cleaned)?;
+                let segment = Segment::create(&mut log.folder, offset, FileStage::Cleaned, now_ms)?;
+                none.insert(CleanedSegment { segment, end_offset, synced_bytes: 0 })
             }
         };
-        let stretch = Stretch::read(log, offset)?;
-        for (position, batch) in stretch.batches() {
-            let (header, aborted) = (batch.header, stretch.aborted(&batch.header));
+        let chunk = Chunk::read(log, offset)?;
+        for (position, batch) in chunk.batches() {
+            let (header, aborted) = (batch.header, chunk.aborted(&batch.header));
             // Keeping the last header makes the copy end where the next segment starts. It also carries a consumer's
             // position past the records that are gone.
             let is_last = header.next_offset() >= copy.end_offset;
-            let standing = Standing {
+            let status = BatchStatus {
                 is_aborted: aborted.is_some(),
                 is_needed: is_last || log.contents.producers.depends_on(&header),
             };
             let still_aborts = header.attributes.is_control() && self.filter.has_batches_of(header.producer_id);
-            let damaged = |cause| stretch.damaged(&log.folder, position, cause);
-            let Some(left) = self.filter.apply(batch, standing).map_err(damaged)? else { continue };
+            let damaged = |cause| chunk.damaged(&log.folder, position, cause);
+            let Some(left) = self.filter.apply(batch, status).map_err(damaged)? else { continue };
             let header = BatchHeader::parse(&left).map_err(damaged)?;
             copy.segment.append(
                 &mut log.folder,
@@ -176,22 +176,22 @@ impl Round {
                 &log.config,
             )?;
         }
-        if stretch.next_offset >= copy.end_offset {
+        if chunk.next_offset >= copy.end_offset {
             copy.segment.seal(&mut log.folder)?;
             let replaced = copy.segment.base_offset..copy.end_offset;
             swap::prepare(log, &replaced)?;
             self.copy = None;
-            log.rearrange(now_ms, |log| swap::commit(log, replaced, now_ms))?;
+            log.change_files(now_ms, |log| swap::commit(log, replaced, now_ms))?;
         } else if copy.segment.extent.size >= copy.synced_bytes + SYNC_BYTES {
-            log.folder.sync(Name::Numbered(copy.segment.base_offset, Kind::Log, Stage::Cleaned))?;
+            log.folder.sync(FileName::Numbered(copy.segment.base_offset, FileKind::Log, FileStage::Cleaned))?;
             copy.synced_bytes = copy.segment.extent.size;
         }
-        Ok(stretch.next_offset)
+        Ok(chunk.next_offset)
     }
 
     /// Removes the copy in progress.
-    pub(super) fn discard(self, folder: &mut Folder) -> Result<()> {
-        self.copy.map_or(Ok(()), |copy| folder.remove_segment(copy.segment.base_offset, Stage::Cleaned))
+    pub(super) fn discard(self, folder: &mut LogDirectory) -> Result<()> {
+        self.copy.map_or(Ok(()), |copy| folder.remove_segment(copy.segment.base_offset, FileStage::Cleaned))
     }
 }
 

@@ -8,20 +8,20 @@ use std::ops::Range;
 use crate::{
     Log, Result,
     error::Expected,
-    folder::{Folder, Kind, Name, Stage},
+    log_directory::{FileKind, FileName, FileStage, LogDirectory},
     segment::{Scanner, Segment},
 };
 
 /// Makes the copy of `replaced` durable. The log is still whole without it.
 pub(super) fn prepare(log: &mut Log, replaced: &Range<i64>) -> Result<()> {
     let base_offset = replaced.start;
-    let aborts = |stage| Name::Numbered(base_offset, Kind::TransactionIndex, stage);
+    let aborts = |stage| FileName::Numbered(base_offset, FileKind::TransactionIndex, stage);
     // Renaming an empty index over the old one is how that goes in the same stroke as the rest.
-    if log.folder.open(aborts(Stage::Live))?.is_some() && log.folder.open(aborts(Stage::Cleaned))?.is_none() {
-        log.folder.create(aborts(Stage::Cleaned))?;
+    if log.folder.open(aborts(FileStage::Live))?.is_some() && log.folder.open(aborts(FileStage::Cleaned))?.is_none() {
+        log.folder.create(aborts(FileStage::Cleaned))?;
     }
-    for kind in Kind::SEGMENT {
-        log.folder.sync(Name::Numbered(base_offset, kind, Stage::Cleaned))?;
+    for kind in FileKind::SEGMENT {
+        log.folder.sync(FileName::Numbered(base_offset, kind, FileStage::Cleaned))?;
     }
     // These may show a transaction as open whose marker the copy lacks.
     log.remove_snapshots(..replaced.end)
@@ -31,8 +31,8 @@ pub(super) fn commit(log: &mut Log, replaced: Range<i64>, now_ms: i64) -> Result
     let segments = &mut log.contents.segments;
     let index_of = |offset| segments.partition_point(|segment| segment.base_offset < offset);
     let indexes = index_of(replaced.start)..index_of(replaced.end);
-    advance(&mut log.folder, replaced.start, Stage::Cleaned, Stage::Swap)?;
-    log.folder.sync(Name::Directory)?;
+    advance(&mut log.folder, replaced.start, FileStage::Cleaned, FileStage::Swap)?;
+    log.folder.sync(FileName::Directory)?;
     let merged = segments[indexes.clone()].iter().skip(1).map(|segment| segment.base_offset);
     finish(&mut log.folder, replaced.start, merged)?;
     let mut copy = Segment::open(&log.folder, replaced.start, now_ms)?;
@@ -41,34 +41,34 @@ pub(super) fn commit(log: &mut Log, replaced: Range<i64>, now_ms: i64) -> Result
     Ok(())
 }
 
-fn advance(folder: &mut Folder, base_offset: i64, from: Stage, to: Stage) -> Result<()> {
-    for kind in Kind::SEGMENT {
+fn advance(folder: &mut LogDirectory, base_offset: i64, from: FileStage, to: FileStage) -> Result<()> {
+    for kind in FileKind::SEGMENT {
         folder
-            .rename(Name::Numbered(base_offset, kind, from), Name::Numbered(base_offset, kind, to))
+            .rename(FileName::Numbered(base_offset, kind, from), FileName::Numbered(base_offset, kind, to))
             .unless_missing()?;
     }
     Ok(())
 }
 
 /// Removes the segments that were merged into the first, and puts the copy in the first one's place.
-fn finish(folder: &mut Folder, base_offset: i64, mut merged: impl Iterator<Item = i64>) -> Result<()> {
-    merged.try_for_each(|merged| folder.remove_segment(merged, Stage::Live))?;
-    advance(folder, base_offset, Stage::Swap, Stage::Live)?;
-    folder.sync(Name::Directory)
+fn finish(folder: &mut LogDirectory, base_offset: i64, mut merged: impl Iterator<Item = i64>) -> Result<()> {
+    merged.try_for_each(|merged| folder.remove_segment(merged, FileStage::Live))?;
+    advance(folder, base_offset, FileStage::Swap, FileStage::Live)?;
+    folder.sync(FileName::Directory)
 }
 
 /// Finishes or undoes the swaps that a crash interrupted, given the directory's `files`.
-pub(crate) fn settle_swap(folder: &mut Folder, files: &[(i64, Kind, Stage)]) -> Result<()> {
-    let mut swapping: Vec<i64> = files.iter().filter(|file| file.2 == Stage::Swap).map(|file| file.0).collect();
+pub(crate) fn recover_swaps(folder: &mut LogDirectory, files: &[(i64, FileKind, FileStage)]) -> Result<()> {
+    let mut swapping: Vec<i64> = files.iter().filter(|file| file.2 == FileStage::Swap).map(|file| file.0).collect();
     swapping.dedup();
     for base_offset in swapping {
-        if files.iter().any(|&(offset, _, stage)| (offset, stage) == (base_offset, Stage::Cleaned)) {
+        if files.iter().any(|&(offset, _, stage)| (offset, stage) == (base_offset, FileStage::Cleaned)) {
             // These go before the `.cleaned` files, which are the evidence that they are incomplete.
-            folder.remove_segment(base_offset, Stage::Swap)?;
+            folder.remove_segment(base_offset, FileStage::Swap)?;
             continue;
         }
         let mut end_offset = base_offset;
-        if let Some(copy) = folder.open(Name::Numbered(base_offset, Kind::Log, Stage::Swap))? {
+        if let Some(copy) = folder.open(FileName::Numbered(base_offset, FileKind::Log, FileStage::Swap))? {
             let mut scanner = Scanner::new(&*copy, 0..copy.size()?, base_offset).in_bulk();
             while let Some(header) = scanner.header()? {
                 scanner.inspect(&header, |_| Ok(()))?;
@@ -76,8 +76,10 @@ pub(crate) fn settle_swap(folder: &mut Folder, files: &[(i64, Kind, Stage)]) -> 
                 end_offset = header.next_offset();
             }
         }
-        let logs =
-            files.iter().filter(|&&(_, kind, stage)| (kind, stage) == (Kind::Log, Stage::Live)).map(|file| file.0);
+        let logs = files
+            .iter()
+            .filter(|&&(_, kind, stage)| (kind, stage) == (FileKind::Log, FileStage::Live))
+            .map(|file| file.0);
         finish(folder, base_offset, logs.filter(|&offset| offset > base_offset && offset < end_offset))?;
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! The data directory: a format file, a lock, the controller's log, and a directory for each node.
 
-mod ledger;
+mod checkpoints;
 mod node;
 
 use std::{
@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use ledger::{Ledger, Marks};
+pub(crate) use checkpoints::{Checkpoints, LogOffsets};
 pub use node::NodeDirectory;
 
 use crate::{

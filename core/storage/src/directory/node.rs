@@ -8,12 +8,12 @@ use std::{
 
 use ottla_protocol::{TopicPartition, Uuid, validate_topic_name};
 
-use super::{DataDirectory, Ledger, create_durably, property, read_properties};
+use super::{Checkpoints, DataDirectory, create_durably, property, read_properties};
 use crate::{
     Error, Log, LogConfig, Result,
     error::Expected,
-    folder::{Folder, Name},
     fs::FileSystem,
+    log_directory::{FileName, LogDirectory},
 };
 
 pub(super) const IDENTITY_FILE: &str = "meta.properties";
@@ -27,7 +27,7 @@ const MAX_FILE_NAME_BYTES: usize = 255;
 /// Dropping it without [`close`](Self::close) is a crash: nothing is written, and the next open recovers.
 #[derive(Debug, Clone)]
 pub struct NodeDirectory {
-    ledger: Arc<Ledger>,
+    checkpoints: Arc<Checkpoints>,
 }
 
 fn parse_partition(name: &str) -> Option<TopicPartition> {
@@ -69,35 +69,35 @@ impl NodeDirectory {
         }
         let is_clean = names.iter().any(|name| name == CLEAN_SHUTDOWN_FILE);
         let stored = names.iter().filter_map(|name| parse_partition(name));
-        let ledger = Ledger::load(data, path.clone(), &names, stored, is_clean)?;
+        let checkpoints = Checkpoints::load(data, path.clone(), &names, stored, is_clean)?;
         if is_clean {
             fs.remove(&path.join(CLEAN_SHUTDOWN_FILE))?;
         }
         // This also covers what a killed process had renamed or removed and not yet synced.
         fs.sync(&path)?;
-        Ok(Self { ledger: Arc::new(ledger) })
+        Ok(Self { checkpoints: Arc::new(checkpoints) })
     }
 
     fn fs(&self) -> &dyn FileSystem {
-        &*self.ledger.data.fs
+        &*self.checkpoints.data.fs
     }
 
     /// Where it is.
     pub fn path(&self) -> &Path {
-        &self.ledger.path
+        &self.checkpoints.path
     }
 
-    fn folder(&self, partition: &TopicPartition) -> Result<Folder> {
+    fn folder(&self, partition: &TopicPartition) -> Result<LogDirectory> {
         validate_topic_name(partition.topic())?;
         if partition.partition() < 0 {
             return Err(Error::PartitionNumber(partition.partition()));
         }
-        Ok(Folder::new(self.ledger.data.fs.clone(), self.path().join(partition.to_string())))
+        Ok(LogDirectory::new(self.checkpoints.data.fs.clone(), self.path().join(partition.to_string())))
     }
 
     /// The id in `partition.metadata`. A power loss soon after the log was made can leave that missing or torn.
-    fn topic_id(&self, folder: &Folder) -> Result<Option<Uuid>> {
-        let content = match self.fs().read(&folder.path(Name::PartitionMetadata)) {
+    fn topic_id(&self, folder: &LogDirectory) -> Result<Option<Uuid>> {
+        let content = match self.fs().read(&folder.path(FileName::PartitionMetadata)) {
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotADirectory => None,
             other => other.unless_missing()?,
         };
@@ -108,7 +108,7 @@ impl NodeDirectory {
     /// The partitions that have a log here, open or not, each with its topic's id.
     pub fn partitions(&self) -> Result<Vec<(TopicPartition, Uuid)>> {
         let mut found = Vec::new();
-        for (partition, _) in self.ledger.all() {
+        for (partition, _) in self.checkpoints.all() {
             found.extend(self.topic_id(&self.folder(&partition)?)?.map(|topic_id| (partition, topic_id)));
         }
         Ok(found)
@@ -124,8 +124,8 @@ impl NodeDirectory {
     pub(super) fn open_controller_log(&self, config: LogConfig, now_ms: i64) -> Result<Log> {
         let partition = TopicPartition::new("controller", 0);
         let mut folder = self.folder(&partition)?;
-        folder.is_vital = true;
-        let synced_offset = self.ledger.get(&partition).map_or(0, |marks| marks.recovery_point.get());
+        folder.is_metadata_log = true;
+        let synced_offset = self.checkpoints.get(&partition).map_or(0, |offsets| offsets.recovery_point.get());
         let mut log = self.open_in(folder, &partition, Uuid(1), config, now_ms)?;
         // The controller is about to act on all of it, including what a killed process never synced.
         if log.recovery_point().min(synced_offset) < log.end_offset() {
@@ -137,36 +137,36 @@ impl NodeDirectory {
 
     fn open_in(
         &self,
-        mut folder: Folder,
+        mut folder: LogDirectory,
         partition: &TopicPartition,
         topic_id: Uuid,
         config: LogConfig,
         now_ms: i64,
     ) -> Result<Log> {
-        let mut marks = self.ledger.get(partition);
-        let stored_id = if marks.is_some() { self.topic_id(&folder)? } else { None };
+        let mut offsets = self.checkpoints.get(partition);
+        let stored_id = if offsets.is_some() { self.topic_id(&folder)? } else { None };
         if stored_id.is_some_and(|stored_id| stored_id != topic_id) {
             self.set_aside(partition)?;
-            marks = None;
+            offsets = None;
         }
-        let is_new = marks.is_none();
-        let marks = match marks {
-            Some(marks) => marks,
+        let is_new = offsets.is_none();
+        let offsets = match offsets {
+            Some(offsets) => offsets,
             None => {
-                self.ledger.purge(partition)?;
+                self.checkpoints.purge(partition)?;
                 // Where file names ignore case, this may be the directory of a topic that differs only in that.
                 if !self.fs().create_directory(folder.directory())? {
                     return Err(Error::io("create the directory", folder.directory(), ErrorKind::AlreadyExists));
                 }
-                self.ledger.add(partition)
+                self.checkpoints.add(partition)
             }
         };
         if stored_id != Some(topic_id) {
             let text = format!("version: 0\ntopic_id: {topic_id}");
-            folder.create(Name::PartitionMetadata)?.append([text.as_bytes(), &[]])?;
+            folder.create(FileName::PartitionMetadata)?.append([text.as_bytes(), &[]])?;
         }
         let jitter_seed = topic_id.0 as u64 ^ partition.partition() as u64;
-        Log::open(folder, self.ledger.clone(), marks, is_new, config, jitter_seed, now_ms)
+        Log::open(folder, self.checkpoints.clone(), offsets, is_new, config, jitter_seed, now_ms)
     }
 
     /// Marks a partition's log as deleted, if it has one. Its name is free at once, and its [`Log`] refuses all work.
@@ -185,7 +185,7 @@ impl NodeDirectory {
 
     fn retire(&self, partition: &TopicPartition, suffix: &str) -> Result<Option<PathBuf>> {
         let folder = self.folder(partition)?;
-        let Some(marks) = self.ledger.get(partition) else { return Ok(None) };
+        let Some(offsets) = self.checkpoints.get(partition) else { return Ok(None) };
         let mut id = self.topic_id(&folder)?.unwrap_or_default().0;
         let retired = loop {
             let tail = format!("-{}.{id:032x}{suffix}", partition.partition());
@@ -197,8 +197,8 @@ impl NodeDirectory {
             id = id.wrapping_add(1);
         };
         self.fs().rename(folder.directory(), &retired)?;
-        marks.is_retired.store(true, SeqCst);
-        self.ledger.remove(partition);
+        offsets.is_retired.store(true, SeqCst);
+        self.checkpoints.remove(partition);
         self.fs().sync(self.path())?;
         Ok(Some(retired))
     }
@@ -215,16 +215,16 @@ impl NodeDirectory {
 
     /// Writes each log's recovery point, start offset, high watermark and compaction progress, if any has moved.
     pub fn checkpoint(&self) -> Result<()> {
-        self.ledger.write()
+        self.checkpoints.write()
     }
 
     /// Writes the checkpoints. If every log that was opened has been [closed](Log::close), it also leaves the marker
     /// that lets the next start skip recovery.
     pub fn close(&self) -> Result<()> {
-        self.ledger.write()?;
-        for (partition, marks) in self.ledger.all() {
+        self.checkpoints.write()?;
+        for (partition, offsets) in self.checkpoints.all() {
             // Something else that is merely named like a partition has nothing to recover.
-            if !marks.is_clean.load(SeqCst) && self.topic_id(&self.folder(&partition)?)?.is_some() {
+            if !offsets.is_clean.load(SeqCst) && self.topic_id(&self.folder(&partition)?)?.is_some() {
                 return Ok(());
             }
         }

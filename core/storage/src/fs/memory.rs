@@ -45,10 +45,10 @@ impl Content {
     }
 
     pub(super) fn read_at(&self, position: usize, buffer: &mut [u8]) -> Option<()> {
-        let mut filled = 0;
+        let mut end = 0;
         self.visit(position, buffer.len(), |piece| {
-            buffer[filled..][..piece.len()].copy_from_slice(piece);
-            filled += piece.len();
+            buffer[end..][..piece.len()].copy_from_slice(piece);
+            end += piece.len();
         })
     }
 

@@ -68,9 +68,9 @@ impl Unsynced {
                                 content.truncate(torn);
                             } else {
                                 // The new size reached the disk, and the last sectors did not.
-                                let filled = size.max(torn - torn % SECTOR_BYTES);
-                                content.truncate(filled);
-                                content.append(&vec![0; whole - filled]);
+                                let end = size.max(torn - torn % SECTOR_BYTES);
+                                content.truncate(end);
+                                content.append(&vec![0; whole - end]);
                             }
                         }
                     }

@@ -3,7 +3,7 @@
 use ottla_protocol::batch::{Batch, BatchHeader, HEADER_BYTES, assign_offset};
 
 use super::Log;
-use crate::{Error, Origin, Result, config::millis, folder::Stage, producers::marker_of, segment::Segment};
+use crate::{Error, Origin, Result, config::millis, log_directory::FileStage, producers::marker_of, segment::Segment};
 
 /// Where a batch is in the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,10 +48,10 @@ impl Log {
         (parsed.header.base_offset, parsed.header.leader_epoch) = (self.end_offset(), leader_epoch);
         self.write(&parsed, now_ms).inspect_err(|error| {
             if origin == Origin::Client && matches!(error, Error::Io { .. }) {
-                self.contents.producers.await_retry(&parsed.header, now_ms);
+                self.contents.producers.expect_retry(&parsed.header, now_ms);
             }
         })?;
-        if self.folder.is_vital {
+        if self.folder.is_metadata_log {
             self.save_recovery_point();
         }
         let header = parsed.header;
@@ -129,7 +129,7 @@ impl Log {
             self.flush(now_ms)?;
             self.start_segment(header.base_offset, now_ms)?;
             self.flush(now_ms)?;
-            self.ledger.write()?;
+            self.checkpoints.write()?;
         }
         Ok(())
     }
@@ -151,7 +151,7 @@ impl Log {
     fn start_segment(&mut self, base_offset: i64, now_ms: i64) -> Result<()> {
         self.contents.active_mut().seal(&mut self.folder)?;
         self.contents.snapshot(&mut self.folder, base_offset)?;
-        self.contents.segments.push(Segment::create(&mut self.folder, base_offset, Stage::Live, now_ms)?);
+        self.contents.segments.push(Segment::create(&mut self.folder, base_offset, FileStage::Live, now_ms)?);
         Ok(())
     }
 }

@@ -8,8 +8,8 @@ use ottla_protocol::batch::{BatchHeader, HEADER_BYTES};
 use crate::{
     Error, Result,
     error::Expected,
-    folder::{Folder, Kind, Name, Stage},
     fs::{SECTOR_BYTES, with_suffix},
+    log_directory::{FileKind, FileName, FileStage, LogDirectory},
     segment::{Scanner, Segment},
 };
 
@@ -18,40 +18,42 @@ const MAX_FALSE_HEADERS: usize = 64;
 const COPY_BYTES: usize = 1 << 20;
 
 /// Adds what to do to the report of a bad batch that records follow.
-pub(super) fn refusal(flaw: Error) -> Error {
-    let Error::Damaged { path, position, reason } = flaw else { return flaw };
+pub(super) fn refusal(damage: Error) -> Error {
+    let Error::Damaged { path, position, reason } = damage else { return damage };
     let advice = "later records follow, so nothing was cut. Restore the file from a copy, or give up those \
                   records: truncate it to that many bytes and move the later segments away";
     Error::damaged(&path, position, format_args!("{reason}; {advice}"))
 }
 
-/// Makes the extent of `segment` the end of the log, unless what follows it shows that `flaw` is damage.
+/// Makes the extent of `segment` the end of the log, unless what follows it shows that `damage` is damage.
 pub(super) fn end_log_at(
-    folder: &mut Folder,
+    folder: &mut LogDirectory,
     segment: &Segment,
-    flaw: Option<Error>,
+    damage: Option<Error>,
     later: &[i64],
     synced_offset: i64,
 ) -> Result<()> {
     let (file, position) = (segment.file(), segment.extent.size);
     let was_synced = segment.extent.next_offset < synced_offset;
-    let flaw = match flaw {
-        Some(flaw) if has_later_batch(segment)? || (!later.is_empty() && (was_synced || !is_unfinished(segment)?)) => {
-            return Err(refusal(flaw));
+    let damage = match damage {
+        Some(damage)
+            if has_later_batch(segment)? || (!later.is_empty() && (was_synced || !is_unfinished(segment)?)) =>
+        {
+            return Err(refusal(damage));
         }
-        flaw => flaw,
+        damage => damage,
     };
     for &base_offset in later.iter().rev() {
-        let path = folder.path(Name::live(base_offset, Kind::Log));
+        let path = folder.path(FileName::live(base_offset, FileKind::Log));
         if folder.fs.open(&path)?.size()? > 0 {
             let kept = unused_name(folder, &path)?;
             folder.fs.rename(&path, &kept)?;
             tracing::error!(kept = %kept.display(), "set aside a segment, since the one before it lost its end");
         }
-        folder.remove_segment(base_offset, Stage::Live)?;
+        folder.remove_segment(base_offset, FileStage::Live)?;
     }
-    folder.sync(Name::Directory)?;
-    let Some(flaw) = flaw else { return Ok(()) };
+    folder.sync(FileName::Directory)?;
+    let Some(damage) = damage else { return Ok(()) };
     if was_synced {
         let kept = folder.fs.create(&unused_name(folder, file.path())?)?;
         let mut scanner = tail(segment)?;
@@ -61,15 +63,15 @@ pub(super) fn end_log_at(
         }
         folder.fs.sync(kept.path())?;
         folder.fs.sync(folder.directory())?;
-        tracing::error!(%flaw, kept = %kept.path().display(), "moved the damaged end of a log aside");
+        tracing::error!(%damage, kept = %kept.path().display(), "moved the damaged end of a log aside");
     } else {
-        tracing::warn!(%flaw, "cut off a write that a crash left unfinished");
+        tracing::warn!(%damage, "cut off a write that a crash left unfinished");
     }
     file.truncate(position)
 }
 
 /// A name beside `path` that nothing reads and nothing has.
-fn unused_name(folder: &Folder, path: &std::path::Path) -> Result<std::path::PathBuf> {
+fn unused_name(folder: &LogDirectory, path: &std::path::Path) -> Result<std::path::PathBuf> {
     let mut number = 1;
     loop {
         let candidate = with_suffix(path, &format!(".{number}.damaged"));

@@ -66,7 +66,7 @@ impl Log {
     pub fn finish_flush(&mut self, flushed: Flushed) {
         if flushed.generation == self.generation && flushed.end_offset >= self.recovery_point() {
             self.folder.synced(flushed.changes);
-            self.marks.recovery_point.set(flushed.end_offset);
+            self.offsets.recovery_point.set(flushed.end_offset);
             self.flushed_ms = flushed.begun_ms;
         }
     }
@@ -82,14 +82,14 @@ impl Log {
 
     /// Lets the next start tell damage from a torn write. The records are safe without it, so a failure fails no call.
     pub(crate) fn save_recovery_point(&self) {
-        if let Err(error) = self.ledger.write() {
+        if let Err(error) = self.checkpoints.write() {
             tracing::warn!(%error, "damage to the newest records of this log would pass for a torn write");
         }
     }
 
     /// Saves the producer state and syncs, so that the next open reads next to nothing. The log then refuses all work.
     pub fn close(&mut self, now_ms: i64) -> Result<()> {
-        if self.status == Status::Closed || self.marks.is_retired.load(SeqCst) {
+        if self.status == Status::Closed || self.offsets.is_retired.load(SeqCst) {
             return Ok(());
         }
         self.prepare(now_ms)?;
@@ -107,7 +107,7 @@ impl Log {
             self.flush(now_ms)?;
         }
         self.status = Status::Closed;
-        self.marks.is_clean.store(true, SeqCst);
+        self.offsets.is_clean.store(true, SeqCst);
         Ok(())
     }
 }

@@ -27,9 +27,9 @@ use crate::{
     EpochEnd, Error, LogConfig, ProducerSummary, Result,
     compaction::Cleaner,
     config::millis,
-    directory::{Ledger, Marks},
+    directory::{Checkpoints, LogOffsets},
     epochs::Epochs,
-    folder::{Folder, Kind, Name},
+    log_directory::{FileKind, FileName, LogDirectory},
     producers::Producers,
     segment::Segment,
 };
@@ -38,7 +38,7 @@ use crate::{
 enum Status {
     Open,
     /// A change to several files failed halfway. The next change first recovers from the files, as after a crash.
-    Unsettled,
+    NeedsRecovery,
     Closed,
 }
 
@@ -56,9 +56,9 @@ pub(crate) struct Contents {
 ///
 /// A call that fails leaves the log usable, and may be tried again. Dropping a log writes nothing.
 pub struct Log {
-    pub(crate) folder: Folder,
-    pub(crate) ledger: Arc<Ledger>,
-    pub(crate) marks: Arc<Marks>,
+    pub(crate) folder: LogDirectory,
+    pub(crate) checkpoints: Arc<Checkpoints>,
+    pub(crate) offsets: Arc<LogOffsets>,
     pub(crate) config: LogConfig,
     pub(crate) contents: Contents,
     pub(crate) cleaner: Cleaner,
@@ -78,9 +78,9 @@ impl fmt::Debug for Log {
 
 impl Log {
     pub(crate) fn open(
-        mut folder: Folder,
-        ledger: Arc<Ledger>,
-        marks: Arc<Marks>,
+        mut folder: LogDirectory,
+        checkpoints: Arc<Checkpoints>,
+        offsets: Arc<LogOffsets>,
         is_new: bool,
         config: LogConfig,
         jitter_seed: u64,
@@ -88,13 +88,13 @@ impl Log {
     ) -> Result<Self> {
         let contents = match is_new {
             true => recovery::begin(&mut folder, &config, now_ms)?,
-            false => recovery::load(&mut folder, &ledger, &marks, &config, now_ms)?,
+            false => recovery::load(&mut folder, &checkpoints, &offsets, &config, now_ms)?,
         };
         let (cleaner, status) = (Cleaner::new(&contents.segments), Status::Open);
         Ok(Self {
             folder,
-            ledger,
-            marks,
+            checkpoints,
+            offsets,
             config,
             contents,
             cleaner,
@@ -122,7 +122,7 @@ impl Log {
 
     /// The first offset that can be read.
     pub fn start_offset(&self) -> i64 {
-        self.marks.start_offset.get()
+        self.offsets.start_offset.get()
     }
 
     /// The offset that the next record gets.
@@ -132,19 +132,19 @@ impl Log {
 
     /// The offset below which everything is synced.
     pub fn recovery_point(&self) -> i64 {
-        self.marks.recovery_point.get()
+        self.offsets.recovery_point.get()
     }
 
     /// The last value set. After a crash it is the last one checkpointed, which may be far behind.
     pub fn high_watermark(&self) -> i64 {
-        self.marks.high_watermark.get()
+        self.offsets.high_watermark.get()
     }
 
     /// Says how far the log is replicated, within its start and end. Retention and compaction stay below it.
     /// This does no IO.
     pub fn set_high_watermark(&mut self, offset: i64) {
         let offset = offset.min(self.end_offset()).max(self.start_offset());
-        self.marks.high_watermark.set(offset);
+        self.offsets.high_watermark.set(offset);
         self.contents.producers.replicated(offset);
     }
 
@@ -219,9 +219,9 @@ impl Log {
     /// Fails unless what is in memory describes the files.
     fn check_readable(&self) -> Result<()> {
         let state = match self.status {
-            _ if self.marks.is_retired.load(SeqCst) => "deleted",
+            _ if self.offsets.is_retired.load(SeqCst) => "deleted",
             Status::Open => return Ok(()),
-            Status::Unsettled => "recovering from a failed change to its files",
+            Status::NeedsRecovery => "recovering from a failed change to its files",
             Status::Closed => "closed",
         };
         Err(Error::Unavailable { path: self.path().to_owned(), state })
@@ -230,23 +230,23 @@ impl Log {
     /// Recovers from a change that failed halfway, if one has. Every change does this first. Reads cannot, and fail
     /// until it has succeeded.
     pub fn prepare(&mut self, now_ms: i64) -> Result<()> {
-        if self.status == Status::Unsettled && !self.marks.is_retired.load(SeqCst) {
+        if self.status == Status::NeedsRecovery && !self.offsets.is_retired.load(SeqCst) {
             self.generation += 1;
             // Loading removes the files of a round in progress, even if it then fails.
             self.cleaner = Cleaner::new(&[]);
-            self.contents = recovery::load(&mut self.folder, &self.ledger, &self.marks, &self.config, now_ms)?;
+            self.contents = recovery::load(&mut self.folder, &self.checkpoints, &self.offsets, &self.config, now_ms)?;
             self.cleaner = Cleaner::new(&self.contents.segments);
             // The change that failed may have moved an offset without saving it.
-            self.ledger.write()?;
+            self.checkpoints.write()?;
             self.status = Status::Open;
         }
         self.check_readable()
     }
 
     /// Runs a change that leaves memory and files apart if it stops halfway, and recovers if it does.
-    pub(crate) fn rearrange(&mut self, now_ms: i64, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    pub(crate) fn change_files(&mut self, now_ms: i64, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         change(self).inspect_err(|_| {
-            self.status = Status::Unsettled;
+            self.status = Status::NeedsRecovery;
             if let Err(error) = self.prepare(now_ms) {
                 tracing::warn!(%error, "a log cannot be read until it has recovered");
             }
@@ -256,7 +256,7 @@ impl Log {
     /// Removes the snapshots at these offsets.
     pub(crate) fn remove_snapshots(&mut self, offsets: impl std::ops::RangeBounds<i64>) -> Result<()> {
         for offset in self.contents.snapshots.range(offsets).copied().collect::<Vec<_>>() {
-            self.folder.remove(Name::live(offset, Kind::Snapshot))?;
+            self.folder.remove(FileName::live(offset, FileKind::Snapshot))?;
             self.contents.snapshots.remove(&offset);
         }
         Ok(())
@@ -270,8 +270,8 @@ impl Contents {
     }
 
     /// Saves the producer state, which must be that at `offset`.
-    fn snapshot(&mut self, folder: &mut Folder, offset: i64) -> Result<()> {
+    fn snapshot(&mut self, folder: &mut LogDirectory, offset: i64) -> Result<()> {
         self.snapshots.insert(offset);
-        folder.create(Name::live(offset, Kind::Snapshot))?.append([&self.producers.to_snapshot(), &[]])
+        folder.create(FileName::live(offset, FileKind::Snapshot))?.append([&self.producers.to_snapshot(), &[]])
     }
 }

@@ -7,32 +7,32 @@ use std::{collections::BTreeSet, sync::atomic::Ordering::SeqCst};
 
 use super::{
     Contents, damage,
-    synced::{End, Synced},
+    synced::{SegmentEnd, SyncedOffsets},
 };
 use crate::{
     Error, LogConfig, Result, compaction,
-    directory::{Ledger, Marks},
+    directory::{Checkpoints, LogOffsets},
     epochs::Epochs,
     error::Expected,
-    folder::{Folder, Kind, Name, Stage},
+    log_directory::{FileKind, FileName, FileStage, LogDirectory},
     producers::{Producers, marker_of},
     segment::{Scanner, Segment},
 };
 
 struct Loader<'a> {
-    folder: &'a mut Folder,
-    marks: &'a Marks,
+    folder: &'a mut LogDirectory,
+    offsets: &'a LogOffsets,
     config: &'a LogConfig,
     now_ms: i64,
     contents: Contents,
-    synced: Synced,
+    synced: SyncedOffsets,
 }
 
 /// What [`load`] would come to in a directory that was just made.
-pub(super) fn begin(folder: &mut Folder, config: &LogConfig, now_ms: i64) -> Result<Contents> {
+pub(super) fn begin(folder: &mut LogDirectory, config: &LogConfig, now_ms: i64) -> Result<Contents> {
     folder.may_have_gaps |= config.compact;
-    folder.changed(Name::Parent);
-    let (segments, mut epochs) = (vec![Segment::create(folder, 0, Stage::Live, now_ms)?], Epochs::rebuilt());
+    folder.changed(FileName::Parent);
+    let (segments, mut epochs) = (vec![Segment::create(folder, 0, FileStage::Live, now_ms)?], Epochs::rebuilt());
     // In memory nobody looks for the file before there is an epoch in it.
     if !folder.fs.is_volatile() {
         epochs.save(folder)?;
@@ -41,25 +41,25 @@ pub(super) fn begin(folder: &mut Folder, config: &LogConfig, now_ms: i64) -> Res
 }
 
 pub(super) fn load(
-    folder: &mut Folder,
-    ledger: &Ledger,
-    marks: &Marks,
+    folder: &mut LogDirectory,
+    checkpoints: &Checkpoints,
+    offsets: &LogOffsets,
     config: &LogConfig,
     now_ms: i64,
 ) -> Result<Contents> {
-    let is_clean = marks.is_clean.swap(false, SeqCst);
-    folder.may_have_gaps |= config.compact || marks.cleaned_offset.get() > 0;
-    let (bases, snapshots) = tidy(folder)?;
+    let is_clean = offsets.is_clean.swap(false, SeqCst);
+    folder.may_have_gaps |= config.compact || offsets.cleaned_offset.get() > 0;
+    let (bases, snapshots) = remove_leftovers(folder)?;
     let contents =
         Contents { segments: Vec::new(), producers: Producers::default(), epochs: Epochs::rebuilt(), snapshots };
-    let synced = Synced::of(marks);
-    if folder.is_vital {
+    let synced = SyncedOffsets::of(offsets);
+    if folder.is_metadata_log {
         synced.check_end(folder, &bases)?;
     }
-    let mut loader = Loader { folder, marks, config, now_ms, contents, synced };
+    let mut loader = Loader { folder, offsets, config, now_ms, contents, synced };
     if !is_clean || synced.offset == 0 {
         // A killed process leaves changes that only the operating system has.
-        [Name::PartitionMetadata, Name::LeaderEpochs, Name::Directory, Name::Parent]
+        [FileName::PartitionMetadata, FileName::LeaderEpochs, FileName::Directory, FileName::Parent]
             .into_iter()
             .for_each(|name| loader.folder.changed(name));
     }
@@ -70,36 +70,36 @@ pub(super) fn load(
         if suspect.len() > bases.len() - trusted {
             synced.check_segments(loader.folder, suspect)?;
             // Indexes that are being rebuilt must not be trusted after another crash.
-            if marks.recovery_point.lower_to(suspect[0]) {
-                ledger.write()?;
+            if offsets.recovery_point.lower_to(suspect[0]) {
+                checkpoints.write()?;
             }
         }
         loader.restore_state(suspect.first().copied(), is_clean)?;
         loader.recover(suspect)?;
     }
-    if loader.settle_offsets()? {
-        ledger.write()?;
+    if loader.fit_offsets()? {
+        checkpoints.write()?;
     }
     Ok(loader.contents)
 }
 
 /// Settles an interrupted compaction and removes leftovers. Returns the offsets of the segments and the snapshots.
-fn tidy(folder: &mut Folder) -> Result<(Vec<i64>, BTreeSet<i64>)> {
+fn remove_leftovers(folder: &mut LogDirectory) -> Result<(Vec<i64>, BTreeSet<i64>)> {
     let mut files = folder.list()?;
-    if files.iter().any(|&(.., stage)| stage != Stage::Live) {
-        compaction::settle_swap(folder, &files)?;
+    if files.iter().any(|&(.., stage)| stage != FileStage::Live) {
+        compaction::recover_swaps(folder, &files)?;
         files = folder.list()?;
     }
     let live = |wanted| {
-        files.iter().filter(move |&&(_, kind, stage)| (kind, stage) == (wanted, Stage::Live)).map(|file| file.0)
+        files.iter().filter(move |&&(_, kind, stage)| (kind, stage) == (wanted, FileStage::Live)).map(|file| file.0)
     };
-    let bases: Vec<i64> = live(Kind::Log).collect();
+    let bases: Vec<i64> = live(FileKind::Log).collect();
     for &(offset, kind, stage) in &files {
-        if stage != Stage::Live || (kind != Kind::Snapshot && bases.binary_search(&offset).is_err()) {
-            folder.remove(Name::Numbered(offset, kind, stage))?;
+        if stage != FileStage::Live || (kind != FileKind::Snapshot && bases.binary_search(&offset).is_err()) {
+            folder.remove(FileName::Numbered(offset, kind, stage))?;
         }
     }
-    Ok((bases, live(Kind::Snapshot).collect()))
+    Ok((bases, live(FileKind::Snapshot).collect()))
 }
 
 impl Loader<'_> {
@@ -130,13 +130,16 @@ impl Loader<'_> {
     }
 
     fn check_order(&self, base_offset: i64) -> Result<()> {
-        self.contents.segments.last().map_or(Ok(()), |before| self.check_seam(before, base_offset))
+        self.contents.segments.last().map_or(Ok(()), |before| self.check_boundary(before, base_offset))
     }
 
-    fn check_seam(&self, before: &Segment, base_offset: i64) -> Result<()> {
-        let end =
-            End { base_offset: before.base_offset, next_offset: before.extent.next_offset, size: before.extent.size };
-        self.synced.check_seam(self.folder, end, base_offset)
+    fn check_boundary(&self, before: &Segment, base_offset: i64) -> Result<()> {
+        let end = SegmentEnd {
+            base_offset: before.base_offset,
+            next_offset: before.extent.next_offset,
+            size: before.extent.size,
+        };
+        self.synced.check_boundary(self.folder, end, base_offset)
     }
 
     /// Brings the producers and epochs to the end of the trusted segments, which is where `first_suspect` starts.
@@ -161,7 +164,7 @@ impl Loader<'_> {
                     let marker =
                         if is_control { scanner.inspect(&header, |batch| Ok(marker_of(&batch)))? } else { None };
                     producers.apply(&header, marker, header.max_timestamp);
-                    producers.replicated(self.marks.high_watermark.get());
+                    producers.replicated(self.offsets.high_watermark.get());
                 }
                 scanner.skip(&header);
             }
@@ -172,7 +175,7 @@ impl Loader<'_> {
     /// Loads the newest good snapshot up to `end_offset`, and removes those after it. Returns its offset.
     fn load_snapshot(&mut self, end_offset: i64, is_clean: bool) -> Result<i64> {
         while let Some(&offset) = self.contents.snapshots.last() {
-            let name = Name::live(offset, Kind::Snapshot);
+            let name = FileName::live(offset, FileKind::Snapshot);
             let path = self.folder.path(name);
             if offset <= end_offset
                 && let Some(producers) =
@@ -185,7 +188,7 @@ impl Loader<'_> {
                 return Ok(offset);
             }
             self.folder.remove(name)?;
-            self.folder.sync(Name::Directory)?;
+            self.folder.sync(FileName::Directory)?;
             self.contents.snapshots.remove(&offset);
         }
         Ok(0)
@@ -198,16 +201,16 @@ impl Loader<'_> {
             if base_offset > 0 && !self.contents.snapshots.contains(&base_offset) {
                 self.contents.snapshot(self.folder, base_offset)?;
             }
-            let (mut segment, flaw) = self.replay(base_offset)?;
+            let (mut segment, damage) = self.replay(base_offset)?;
             let later = &bases[index + 1..];
-            if let (None, Some(&next)) = (&flaw, later.first()) {
-                self.check_seam(&segment, next)?;
+            if let (None, Some(&next)) = (&damage, later.first()) {
+                self.check_boundary(&segment, next)?;
             }
             let whole_below = self.synced.gaps_end_offset();
             let is_short = later.first().is_some_and(|&next| next > segment.extent.next_offset.max(whole_below));
-            let is_last = flaw.is_some() || is_short;
+            let is_last = damage.is_some() || is_short;
             if is_last {
-                damage::end_log_at(self.folder, &segment, flaw, later, self.synced.offset)?;
+                damage::end_log_at(self.folder, &segment, damage, later, self.synced.offset)?;
             } else if !later.is_empty() {
                 segment.seal(self.folder)?;
             }
@@ -221,7 +224,7 @@ impl Loader<'_> {
 
     /// Takes in a segment's batches up to the first bad one, and says what is wrong with that.
     fn replay(&mut self, base_offset: i64) -> Result<(Segment, Option<Error>)> {
-        let path = self.folder.path(Name::live(base_offset, Kind::Log));
+        let path = self.folder.path(FileName::live(base_offset, FileKind::Log));
         let file = self.folder.fs.open(&path)?;
         let mut segment = Segment::rebuild(self.folder, base_offset, self.folder.fs.open(&path)?, self.now_ms)?;
         let mut scanner = Scanner::new(&*file, 0..file.size()?, base_offset).in_bulk();
@@ -231,7 +234,7 @@ impl Loader<'_> {
             let Contents { producers, epochs, .. } = &mut self.contents;
             segment.index(self.folder, &header, producers.aborted_by(&header, marker), self.config)?;
             producers.apply(&header, marker, header.max_timestamp);
-            producers.replicated(self.marks.high_watermark.get());
+            producers.replicated(self.offsets.high_watermark.get());
             epochs.assign(header.leader_epoch, header.base_offset);
             scanner.skip(&header);
             Ok(true)
@@ -240,38 +243,38 @@ impl Loader<'_> {
             match take_next() {
                 Ok(true) => {}
                 Ok(false) => return Ok((segment, None)),
-                Err(flaw @ Error::Damaged { .. }) => return Ok((segment, Some(flaw))),
+                Err(damage @ Error::Damaged { .. }) => return Ok((segment, Some(damage))),
                 Err(error) => return Err(error),
             }
         }
     }
 
     /// Makes sure of a segment, and fits the checkpointed offsets to the log. Returns whether any was too high.
-    fn settle_offsets(&mut self) -> Result<bool> {
-        let marks = self.marks;
-        let mut start_offset = marks.start_offset.get();
+    fn fit_offsets(&mut self) -> Result<bool> {
+        let offsets = self.offsets;
+        let mut start_offset = offsets.start_offset.get();
         if self.end_offset().is_none_or(|end_offset| end_offset < start_offset) {
             for offset in std::mem::take(&mut self.contents.snapshots) {
-                self.folder.remove(Name::live(offset, Kind::Snapshot))?;
+                self.folder.remove(FileName::live(offset, FileKind::Snapshot))?;
             }
             for segment in self.contents.segments.drain(..).rev() {
-                self.folder.remove_segment(segment.base_offset, Stage::Live)?;
+                self.folder.remove_segment(segment.base_offset, FileStage::Live)?;
             }
             (self.contents.producers, self.contents.epochs) = (Producers::default(), Epochs::rebuilt());
-            self.contents.segments.push(Segment::create(self.folder, start_offset, Stage::Live, self.now_ms)?);
+            self.contents.segments.push(Segment::create(self.folder, start_offset, FileStage::Live, self.now_ms)?);
         }
         start_offset = start_offset.max(self.contents.segments[0].base_offset);
         let end_offset = self.end_offset().unwrap_or(start_offset);
-        if end_offset < marks.recovery_point.get() {
+        if end_offset < offsets.recovery_point.get() {
             let (path, synced_offset) = (self.folder.directory().display(), self.synced.offset);
             tracing::error!(%path, end_offset, synced_offset, "the log ends before the offset that was synced");
         }
-        marks.start_offset.set(start_offset);
-        marks.high_watermark.set(marks.high_watermark.get().max(start_offset));
+        offsets.start_offset.set(start_offset);
+        offsets.high_watermark.set(offsets.high_watermark.get().max(start_offset));
         self.contents.epochs.truncate_from(end_offset.saturating_add(1));
         self.contents.epochs.truncate_before(start_offset);
         self.contents.epochs.save(self.folder)?;
-        let limited = [&marks.recovery_point, &marks.high_watermark, &marks.cleaned_offset];
-        Ok(limited.map(|mark| mark.lower_to(end_offset)).contains(&true))
+        let limited = [&offsets.recovery_point, &offsets.high_watermark, &offsets.cleaned_offset];
+        Ok(limited.map(|offset| offset.lower_to(end_offset)).contains(&true))
     }
 }

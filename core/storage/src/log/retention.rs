@@ -1,7 +1,7 @@
 //! Dropping the old end of a log: by age, by size, or because someone asked.
 
 use super::Log;
-use crate::{Error, Result, config::millis, folder::Stage, segment::Segment};
+use crate::{Error, Result, config::millis, log_directory::FileStage, segment::Segment};
 
 impl Log {
     /// Removes the oldest segments that are below the start offset, beyond `retention.bytes` or past `retention.ms`,
@@ -46,17 +46,17 @@ impl Log {
             self.flush(now_ms)?;
         }
         self.raise_start_offset(offset);
-        self.ledger.write()?;
+        self.checkpoints.write()?;
         self.trim_epochs()
     }
 
     fn raise_start_offset(&mut self, offset: i64) {
-        self.marks.start_offset.set(offset.max(self.start_offset()));
+        self.offsets.start_offset.set(offset.max(self.start_offset()));
         self.set_high_watermark(self.high_watermark());
     }
 
     fn trim_epochs(&mut self) -> Result<()> {
-        self.contents.epochs.truncate_before(self.marks.start_offset.get());
+        self.contents.epochs.truncate_before(self.offsets.start_offset.get());
         self.contents.epochs.save(&mut self.folder)
     }
 
@@ -99,9 +99,9 @@ impl Log {
         if self.recovery_point() <= start_offset {
             self.flush(now_ms)?;
         }
-        self.rearrange(now_ms, |log| {
-            let doomed = &log.contents.segments[..count];
-            doomed.iter().try_for_each(|segment| log.folder.remove_segment(segment.base_offset, Stage::Live))
+        self.change_files(now_ms, |log| {
+            let removed = &log.contents.segments[..count];
+            removed.iter().try_for_each(|segment| log.folder.remove_segment(segment.base_offset, FileStage::Live))
         })?;
         self.contents.segments.drain(..count);
         self.raise_start_offset(start_offset);

@@ -6,14 +6,14 @@
 use super::damage;
 use crate::{
     Error, Result,
-    directory::Marks,
-    folder::{Folder, Kind, Name},
+    directory::LogOffsets,
+    log_directory::{FileKind, FileName, LogDirectory},
     segment::Scanner,
 };
 
 /// Where the good batches of a segment end.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct End {
+pub(super) struct SegmentEnd {
     pub(super) base_offset: i64,
     pub(super) next_offset: i64,
     pub(super) size: u64,
@@ -24,17 +24,17 @@ const FAR_SKIP: i64 = 1 << 30;
 
 /// What the checkpoints said of a log before it was loaded.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Synced {
+pub(super) struct SyncedOffsets {
     /// What lies below this was synced, so a crash cannot explain its loss.
     pub(super) offset: i64,
     start_offset: i64,
     cleaned_offset: i64,
 }
 
-impl Synced {
-    pub(super) fn of(marks: &Marks) -> Self {
-        let (start_offset, cleaned_offset) = (marks.start_offset.get(), marks.cleaned_offset.get());
-        Self { offset: marks.recovery_point.get(), start_offset, cleaned_offset }
+impl SyncedOffsets {
+    pub(super) fn of(offsets: &LogOffsets) -> Self {
+        let (start_offset, cleaned_offset) = (offsets.start_offset.get(), offsets.cleaned_offset.get());
+        Self { offset: offsets.recovery_point.get(), start_offset, cleaned_offset }
     }
 
     /// Apache Kafka's compaction leaves gaps between segments, up to here at most. Ours leaves none.
@@ -43,9 +43,9 @@ impl Synced {
     }
 
     /// Fails if the segment at `base_offset` overlaps the one before it, or if synced records are missing between them.
-    pub(super) fn check_seam(&self, folder: &Folder, before: End, base_offset: i64) -> Result<()> {
-        let End { next_offset, size, .. } = before;
-        let path = |base_offset| folder.path(Name::live(base_offset, Kind::Log));
+    pub(super) fn check_boundary(&self, folder: &LogDirectory, before: SegmentEnd, base_offset: i64) -> Result<()> {
+        let SegmentEnd { next_offset, size, .. } = before;
+        let path = |base_offset| folder.path(FileName::live(base_offset, FileKind::Log));
         if next_offset > base_offset {
             let reason = format_args!("the segment before it reaches offset {next_offset}");
             return Err(Error::damaged(&path(base_offset), 0, reason));
@@ -62,11 +62,11 @@ impl Synced {
     }
 
     /// Reads the log's last segments, which start at `bases`. Fails if any but the last has lost synced records.
-    pub(super) fn check_segments(&self, folder: &Folder, bases: &[i64]) -> Result<()> {
+    pub(super) fn check_segments(&self, folder: &LogDirectory, bases: &[i64]) -> Result<()> {
         for pair in bases.windows(2).take_while(|pair| pair[0] < self.offset) {
             match scan(folder, pair[0])? {
-                (end, None) => self.check_seam(folder, end, pair[1])?,
-                (end, Some(flaw)) if end.next_offset < self.offset => return Err(damage::refusal(flaw)),
+                (end, None) => self.check_boundary(folder, end, pair[1])?,
+                (end, Some(damage)) if end.next_offset < self.offset => return Err(damage::refusal(damage)),
                 (_, Some(_)) => break,
             }
         }
@@ -74,8 +74,8 @@ impl Synced {
     }
 
     /// Fails if the log, whose segments start at `bases`, ends below what was synced.
-    pub(super) fn check_end(&self, folder: &Folder, bases: &[i64]) -> Result<()> {
-        let nothing = (End { base_offset: 0, next_offset: 0, size: 0 }, None);
+    pub(super) fn check_end(&self, folder: &LogDirectory, bases: &[i64]) -> Result<()> {
+        let nothing = (SegmentEnd { base_offset: 0, next_offset: 0, size: 0 }, None);
         let (end, _) = bases.last().map_or(Ok(nothing), |&base_offset| scan(folder, base_offset))?;
         if end.next_offset >= self.offset {
             return Ok(());
@@ -86,15 +86,15 @@ impl Synced {
              metadata/recovery-point-offset-checkpoint",
             end.next_offset, self.offset
         );
-        Err(Error::damaged(&folder.path(Name::live(end.base_offset, Kind::Log)), end.size, reason))
+        Err(Error::damaged(&folder.path(FileName::live(end.base_offset, FileKind::Log)), end.size, reason))
     }
 }
 
 /// Reads a segment up to its first bad batch, and says what is wrong with that.
-fn scan(folder: &Folder, base_offset: i64) -> Result<(End, Option<Error>)> {
-    let file = folder.fs.open(&folder.path(Name::live(base_offset, Kind::Log)))?;
+fn scan(folder: &LogDirectory, base_offset: i64) -> Result<(SegmentEnd, Option<Error>)> {
+    let file = folder.fs.open(&folder.path(FileName::live(base_offset, FileKind::Log)))?;
     let mut scanner = Scanner::new(&*file, 0..file.size()?, base_offset).in_bulk();
-    let mut end = End { base_offset, next_offset: base_offset, size: 0 };
+    let mut end = SegmentEnd { base_offset, next_offset: base_offset, size: 0 };
     let mut take_all = || {
         while let Some(header) = scanner.header()? {
             scanner.inspect(&header, |_| Ok(()))?;
@@ -105,7 +105,7 @@ fn scan(folder: &Folder, base_offset: i64) -> Result<(End, Option<Error>)> {
     };
     match take_all() {
         Ok(()) => Ok((end, None)),
-        Err(flaw @ Error::Damaged { .. }) => Ok((end, Some(flaw))),
+        Err(damage @ Error::Damaged { .. }) => Ok((end, Some(damage))),
         Err(error) => Err(error),
     }
 }

@@ -5,7 +5,7 @@
 use super::{Log, Status};
 use crate::{
     Error, Result,
-    folder::{Name, Stage},
+    log_directory::{FileName, FileStage},
 };
 
 impl Log {
@@ -28,7 +28,7 @@ impl Log {
         self.cut(base_offset, end_offset, now_ms, |log| {
             log.remove_segments_from(base_offset + 1)?;
             // If the later segments came back after a power loss, they would seem to follow a torn one.
-            log.folder.sync(Name::Directory)?;
+            log.folder.sync(FileName::Directory)?;
             log.segments_from(base_offset)[0].file().truncate(size)
         })
     }
@@ -41,9 +41,9 @@ impl Log {
         }
         self.cut(0, 0, now_ms, |log| {
             log.remove_segments_from(0)?;
-            log.folder.sync(Name::Directory)?;
-            log.marks.start_offset.set(offset);
-            log.ledger.write()
+            log.folder.sync(FileName::Directory)?;
+            log.offsets.start_offset.set(offset);
+            log.checkpoints.write()
         })
     }
 
@@ -56,22 +56,22 @@ impl Log {
         cut_files: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         self.abandon_compaction()?;
-        self.rearrange(now_ms, |log| {
+        self.change_files(now_ms, |log| {
             // The checkpoints must not vouch for the records that will take these offsets.
-            log.marks.recovery_point.lower_to(recovery_point);
-            log.marks.high_watermark.lower_to(end_offset);
-            log.marks.cleaned_offset.lower_to(end_offset);
-            log.ledger.write()?;
+            log.offsets.recovery_point.lower_to(recovery_point);
+            log.offsets.high_watermark.lower_to(end_offset);
+            log.offsets.cleaned_offset.lower_to(end_offset);
+            log.checkpoints.write()?;
             log.remove_snapshots(if end_offset == 0 { 0.. } else { end_offset + 1.. })?;
             cut_files(log)
         })?;
-        self.status = Status::Unsettled;
+        self.status = Status::NeedsRecovery;
         self.flush(now_ms)
     }
 
     /// Newest first, so that stopping halfway leaves no hole.
     fn remove_segments_from(&mut self, offset: i64) -> Result<()> {
-        let mut doomed = self.contents.segments.iter().rev().take_while(|segment| segment.base_offset >= offset);
-        doomed.try_for_each(|segment| self.folder.remove_segment(segment.base_offset, Stage::Live))
+        let mut removed = self.contents.segments.iter().rev().take_while(|segment| segment.base_offset >= offset);
+        removed.try_for_each(|segment| self.folder.remove_segment(segment.base_offset, FileStage::Live))
     }
 }

@@ -99,12 +99,12 @@ pub(crate) struct Producers {
     /// The first offset of each transaction whose marker the high watermark has not passed, by that marker's offset.
     unreplicated: BTreeMap<i64, i64>,
     /// The unknown producers whose first batch could not be written. This alone does not follow from the log.
-    awaited: BTreeMap<i64, Awaited>,
+    expected_retries: BTreeMap<i64, ExpectedRetry>,
 }
 
 /// A first batch that its producer will send again, and that the batches in flight behind it must not overtake.
 #[derive(Debug)]
-struct Awaited {
+struct ExpectedRetry {
     epoch: i16,
     sequence: i32,
     failed_ms: i64,
@@ -124,7 +124,7 @@ impl Producers {
         }
         // A producer may be unknown because it has expired, so any sequence is a valid first one.
         let Some(producer) = self.by_id.get(&producer_id) else {
-            return match self.awaited.get(&producer_id) {
+            return match self.expected_retries.get(&producer_id) {
                 Some(first) if origin == Origin::Client && first.epoch == epoch && first.sequence < sequence => {
                     Err(Error::OutOfOrderSequence { producer_id, sequence, expected: first.sequence })
                 }
@@ -159,10 +159,10 @@ impl Producers {
     }
 
     /// Notes that a client's batch passed the check and then could not be written.
-    pub(crate) fn await_retry(&mut self, header: &BatchHeader, failed_ms: i64) {
+    pub(crate) fn expect_retry(&mut self, header: &BatchHeader, failed_ms: i64) {
         if header.producer_id >= 0 && !self.by_id.contains_key(&header.producer_id) {
-            let first = Awaited { epoch: header.producer_epoch, sequence: header.base_sequence, failed_ms };
-            self.awaited.insert(header.producer_id, first);
+            let first = ExpectedRetry { epoch: header.producer_epoch, sequence: header.base_sequence, failed_ms };
+            self.expected_retries.insert(header.producer_id, first);
         }
     }
 
@@ -184,7 +184,7 @@ impl Producers {
         if header.producer_id < 0 {
             return;
         }
-        self.awaited.remove(&header.producer_id);
+        self.expected_retries.remove(&header.producer_id);
         let producer = self.by_id.entry(header.producer_id).or_insert_with(|| Producer::new(header.producer_epoch));
         if producer.epoch != header.producer_epoch {
             producer.epoch = header.producer_epoch;
@@ -224,7 +224,7 @@ impl Producers {
 
     /// Forgets the producers last seen at or before `cutoff_ms`, unless they have a transaction open.
     pub(crate) fn expire(&mut self, cutoff_ms: i64) {
-        self.awaited.retain(|_, first| first.failed_ms > cutoff_ms);
+        self.expected_retries.retain(|_, first| first.failed_ms > cutoff_ms);
         self.by_id
             .retain(|_, producer| producer.transaction_first_offset.is_some() || producer.last_seen_ms > cutoff_ms);
     }

@@ -86,7 +86,7 @@ impl Entry for AbortedTransaction {
 
 /// How far an index goes. The last entry is at hand because most lookups are near the end of the log.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Filled<E> {
+pub(crate) struct IndexEnd<E> {
     pub(crate) count: u64,
     pub(crate) last: Option<E>,
 }
@@ -95,12 +95,12 @@ pub(crate) struct Filled<E> {
 pub(crate) struct Index<E> {
     file: Box<dyn File>,
     base_offset: i64,
-    pub(crate) filled: Filled<E>,
+    pub(crate) end: IndexEnd<E>,
 }
 
 impl<E: Entry> Index<E> {
     pub(crate) fn empty(file: Box<dyn File>, base_offset: i64) -> Self {
-        Self { file, base_offset, filled: Filled { count: 0, last: None } }
+        Self { file, base_offset, end: IndexEnd { count: 0, last: None } }
     }
 
     pub(crate) fn open(file: Box<dyn File>, base_offset: i64) -> Result<Self> {
@@ -110,19 +110,19 @@ impl<E: Entry> Index<E> {
         }
         let mut index = Self::empty(file, base_offset);
         let count = size / E::BYTES as u64;
-        index.filled = Filled { count, last: index.read(count.saturating_sub(1), count)?.pop() };
+        index.end = IndexEnd { count, last: index.read(count.saturating_sub(1), count)?.pop() };
         Ok(index)
     }
 
     pub(crate) fn size(&self) -> u64 {
-        self.filled.count * E::BYTES as u64
+        self.end.count * E::BYTES as u64
     }
 
     pub(crate) fn push(&mut self, entry: E) -> Result<()> {
         let bytes = &mut [0; AbortedTransaction::BYTES][..E::BYTES];
         entry.encode(bytes, self.base_offset);
         self.file.append([bytes, &[]])?;
-        self.filled = Filled { count: self.filled.count + 1, last: Some(entry) };
+        self.end = IndexEnd { count: self.end.count + 1, last: Some(entry) };
         Ok(())
     }
 
@@ -139,15 +139,15 @@ impl<E: Entry> Index<E> {
 
     /// A page of the entries from number `from` on. It is empty at the end.
     pub(crate) fn page(&self, from: u64) -> Result<Vec<E>> {
-        self.read(from, self.filled.count.min(from + (PAGE_BYTES / E::BYTES) as u64))
+        self.read(from, self.end.count.min(from + (PAGE_BYTES / E::BYTES) as u64))
     }
 
     /// The run of entries at the start for which `is_before` holds.
-    pub(crate) fn prefix(&self, is_before: impl Fn(&E) -> bool) -> Result<Filled<E>> {
-        if self.filled.last.as_ref().is_none_or(&is_before) {
-            return Ok(self.filled);
+    pub(crate) fn prefix(&self, is_before: impl Fn(&E) -> bool) -> Result<IndexEnd<E>> {
+        if self.end.last.as_ref().is_none_or(&is_before) {
+            return Ok(self.end);
         }
-        let (mut found, mut limit) = (Filled { count: 0, last: None }, self.filled.count);
+        let (mut found, mut limit) = (IndexEnd { count: 0, last: None }, self.end.count);
         while found.count < limit {
             let middle = found.count.midpoint(limit);
             let is_near = limit - found.count <= (PAGE_BYTES / E::BYTES) as u64;
@@ -155,7 +155,7 @@ impl<E: Entry> Index<E> {
             let entries = self.read(from, to)?;
             let before = &entries[..entries.partition_point(&is_before)];
             if let Some(&last) = before.last() {
-                found = Filled { count: from + before.len() as u64, last: Some(last) };
+                found = IndexEnd { count: from + before.len() as u64, last: Some(last) };
             }
             if before.len() < entries.len() {
                 limit = from + before.len() as u64;

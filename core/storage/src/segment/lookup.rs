@@ -101,7 +101,7 @@ impl Segment {
     pub(crate) fn collect_aborted(&self, from: i64, to: i64, out: &mut Vec<AbortedTransaction>) -> Result<bool> {
         let Some(aborts) = &self.aborts else { return Ok(false) };
         let mut next = aborts.prefix(|aborted| aborted.last_offset < from)?.count;
-        while next < aborts.filled.count {
+        while next < aborts.end.count {
             for aborted in aborts.page(next)? {
                 if aborted.first_offset < to {
                     out.push(aborted);

@@ -9,14 +9,14 @@ mod scanner;
 
 pub use index::AbortedTransaction;
 pub(crate) use index::TimeEntry;
-use index::{Entry, Filled, Index, OffsetEntry};
+use index::{Entry, Index, IndexEnd, OffsetEntry};
 use ottla_protocol::batch::BatchHeader;
 pub(crate) use scanner::Scanner;
 
 use crate::{
     Error, LogConfig, Result,
-    folder::{Folder, Kind, Name, Stage},
     fs::File,
+    log_directory::{FileKind, FileName, FileStage, LogDirectory},
 };
 
 /// What the batches of a segment add up to.
@@ -51,7 +51,7 @@ impl Extent {
 
 /// A state that a segment can go back to.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Savepoint(Extent, Filled<OffsetEntry>, Filled<TimeEntry>, Option<Filled<AbortedTransaction>>);
+pub(crate) struct Savepoint(Extent, IndexEnd<OffsetEntry>, IndexEnd<TimeEntry>, Option<IndexEnd<AbortedTransaction>>);
 
 #[derive(Debug)]
 pub(crate) struct Segment {
@@ -60,7 +60,7 @@ pub(crate) struct Segment {
     /// When this process opened it, and last wrote to it. They stand in for timestamps that the records lack.
     pub(crate) opened_ms: i64,
     pub(crate) written_ms: i64,
-    stage: Stage,
+    stage: FileStage,
     log: Box<dyn File>,
     offsets: Index<OffsetEntry>,
     times: Index<TimeEntry>,
@@ -73,29 +73,34 @@ pub(crate) struct Segment {
 
 impl Segment {
     /// Makes an empty segment.
-    pub(crate) fn create(folder: &mut Folder, base_offset: i64, stage: Stage, now_ms: i64) -> Result<Self> {
+    pub(crate) fn create(folder: &mut LogDirectory, base_offset: i64, stage: FileStage, now_ms: i64) -> Result<Self> {
         Self::with_new_indexes(folder, base_offset, stage, None, now_ms)
     }
 
     /// Empties the indexes of a segment, for the caller to fill by giving each batch of `log` to [`Self::index`].
-    pub(crate) fn rebuild(folder: &mut Folder, base_offset: i64, log: Box<dyn File>, now_ms: i64) -> Result<Self> {
-        folder.remove(Name::live(base_offset, Kind::TransactionIndex))?;
-        folder.changed(Name::live(base_offset, Kind::Log));
-        Self::with_new_indexes(folder, base_offset, Stage::Live, Some(log), now_ms)
+    pub(crate) fn rebuild(
+        folder: &mut LogDirectory,
+        base_offset: i64,
+        log: Box<dyn File>,
+        now_ms: i64,
+    ) -> Result<Self> {
+        folder.remove(FileName::live(base_offset, FileKind::TransactionIndex))?;
+        folder.changed(FileName::live(base_offset, FileKind::Log));
+        Self::with_new_indexes(folder, base_offset, FileStage::Live, Some(log), now_ms)
     }
 
     fn with_new_indexes(
-        folder: &mut Folder,
+        folder: &mut LogDirectory,
         base_offset: i64,
-        stage: Stage,
+        stage: FileStage,
         log: Option<Box<dyn File>>,
         now_ms: i64,
     ) -> Result<Self> {
-        let mut create = |kind| folder.create(Name::Numbered(base_offset, kind, stage));
-        let offsets = Index::empty(create(Kind::OffsetIndex)?, base_offset);
-        let times = Index::empty(create(Kind::TimeIndex)?, base_offset);
+        let mut create = |kind| folder.create(FileName::Numbered(base_offset, kind, stage));
+        let offsets = Index::empty(create(FileKind::OffsetIndex)?, base_offset);
+        let times = Index::empty(create(FileKind::TimeIndex)?, base_offset);
         // The log comes last, so that a failure leaves no segment behind.
-        let log = log.map_or_else(|| create(Kind::Log), Ok)?;
+        let log = log.map_or_else(|| create(FileKind::Log), Ok)?;
         Ok(Self { stage, ..Self::new(base_offset, log, offsets, times, now_ms) })
     }
 
@@ -111,7 +116,7 @@ impl Segment {
             extent: Extent::empty(base_offset),
             opened_ms: now_ms,
             written_ms: now_ms,
-            stage: Stage::Live,
+            stage: FileStage::Live,
             log,
             offsets,
             times,
@@ -123,15 +128,15 @@ impl Segment {
 
     /// Opens a segment that was synced. It reads only the headers from the last index entry on, and fails as damaged if
     /// those and the indexes disagree.
-    pub(crate) fn open(folder: &Folder, base_offset: i64, now_ms: i64) -> Result<Self> {
+    pub(crate) fn open(folder: &LogDirectory, base_offset: i64, now_ms: i64) -> Result<Self> {
         let open = |kind| {
-            let name = Name::live(base_offset, kind);
+            let name = FileName::live(base_offset, kind);
             folder.open(name)?.ok_or_else(|| Error::damaged(&folder.path(name), 0, "it is missing"))
         };
-        let offsets = Index::open(open(Kind::OffsetIndex)?, base_offset)?;
-        let times = Index::open(open(Kind::TimeIndex)?, base_offset)?;
-        let mut segment = Self::new(base_offset, open(Kind::Log)?, offsets, times, now_ms);
-        let aborts = folder.open(Name::live(base_offset, Kind::TransactionIndex))?;
+        let offsets = Index::open(open(FileKind::OffsetIndex)?, base_offset)?;
+        let times = Index::open(open(FileKind::TimeIndex)?, base_offset)?;
+        let mut segment = Self::new(base_offset, open(FileKind::Log)?, offsets, times, now_ms);
+        let aborts = folder.open(FileName::live(base_offset, FileKind::TransactionIndex))?;
         segment.aborts = aborts.map(|file| Index::open(file, base_offset)).transpose()?;
         segment.extent = segment.measure()?;
         segment.unchecked_bytes = segment.extent.size;
@@ -140,7 +145,7 @@ impl Segment {
 
     fn measure(&self) -> Result<Extent> {
         let size = self.log.size()?;
-        let (last_offset, last_time) = (self.offsets.filled.last, self.times.filled.last);
+        let (last_offset, last_time) = (self.offsets.end.last, self.times.end.last);
         let mut scanner = Scanner::new(&*self.log, 0..size, self.base_offset);
         let first = scanner.header()?.filter(|first| first.max_timestamp >= 0);
         let first_timestamp = first.map(|first| first.max_timestamp);
@@ -194,21 +199,21 @@ impl Segment {
         self.extent.newest.map(|newest| newest.timestamp).or(self.extent.first_timestamp).unwrap_or(self.written_ms)
     }
 
-    fn name(&self, kind: Kind) -> Name {
-        Name::Numbered(self.base_offset, kind, self.stage)
+    fn name(&self, kind: FileKind) -> FileName {
+        FileName::Numbered(self.base_offset, kind, self.stage)
     }
 
     /// Writes one batch, which `parts` add up to. After a failure, go back to a savepoint.
     pub(crate) fn append(
         &mut self,
-        folder: &mut Folder,
+        folder: &mut LogDirectory,
         header: &BatchHeader,
         parts: [&[u8]; 2],
         aborted: Option<AbortedTransaction>,
         config: &LogConfig,
     ) -> Result<()> {
         self.trim(folder)?;
-        folder.changed(self.name(Kind::Log));
+        folder.changed(self.name(FileKind::Log));
         self.log.append(parts)?;
         self.index(folder, header, aborted, config)
     }
@@ -216,20 +221,20 @@ impl Segment {
     /// Takes in the batch that the log file has at the end of the extent.
     pub(crate) fn index(
         &mut self,
-        folder: &mut Folder,
+        folder: &mut LogDirectory,
         header: &BatchHeader,
         aborted: Option<AbortedTransaction>,
         config: &LogConfig,
     ) -> Result<()> {
         let position = self.extent.size;
         self.extent.add(header);
-        if position - self.offsets.filled.last.map_or(0, |entry| entry.position) > config.index_interval_bytes {
-            folder.changed(self.name(Kind::OffsetIndex));
+        if position - self.offsets.end.last.map_or(0, |entry| entry.position) > config.index_interval_bytes {
+            folder.changed(self.name(FileKind::OffsetIndex));
             self.offsets.push(OffsetEntry { offset: header.last_offset(), position })?;
             self.index_newest(folder)?;
         }
         if let Some(aborted) = aborted {
-            let name = self.name(Kind::TransactionIndex);
+            let name = self.name(FileKind::TransactionIndex);
             let aborts = match &mut self.aborts {
                 Some(aborts) => aborts,
                 none => none.insert(Index::empty(folder.create(name)?, self.base_offset)),
@@ -240,29 +245,29 @@ impl Segment {
         Ok(())
     }
 
-    fn index_newest(&mut self, folder: &mut Folder) -> Result<()> {
-        let indexed = self.times.filled.last.map(|entry| entry.timestamp);
+    fn index_newest(&mut self, folder: &mut LogDirectory) -> Result<()> {
+        let indexed = self.times.end.last.map(|entry| entry.timestamp);
         let Some(newest) = self.extent.newest.filter(|newest| Some(newest.timestamp) > indexed) else { return Ok(()) };
-        folder.changed(self.name(Kind::TimeIndex));
+        folder.changed(self.name(FileKind::TimeIndex));
         self.times.push(newest)
     }
 
     /// Ends the time index with the largest timestamp, where Kafka looks for it. The segment may still be added to.
-    pub(crate) fn seal(&mut self, folder: &mut Folder) -> Result<()> {
+    pub(crate) fn seal(&mut self, folder: &mut LogDirectory) -> Result<()> {
         self.trim(folder)?;
         self.index_newest(folder).inspect_err(|_| self.needs_trim = true)
     }
 
     pub(crate) fn savepoint(&self) -> Savepoint {
-        Savepoint(self.extent, self.offsets.filled, self.times.filled, self.aborts.as_ref().map(|aborts| aborts.filled))
+        Savepoint(self.extent, self.offsets.end, self.times.end, self.aborts.as_ref().map(|aborts| aborts.end))
     }
 
     /// Forgets what was written since `savepoint`.
-    pub(crate) fn rewind(&mut self, folder: &mut Folder, savepoint: Savepoint) {
+    pub(crate) fn rewind(&mut self, folder: &mut LogDirectory, savepoint: Savepoint) {
         let aborted;
-        Savepoint(self.extent, self.offsets.filled, self.times.filled, aborted) = savepoint;
+        Savepoint(self.extent, self.offsets.end, self.times.end, aborted) = savepoint;
         if let Some(aborts) = &mut self.aborts {
-            aborts.filled = aborted.unwrap_or(Filled { count: 0, last: None });
+            aborts.end = aborted.unwrap_or(IndexEnd { count: 0, last: None });
         }
         self.needs_trim = true;
         if let Err(error) = self.trim(folder) {
@@ -271,9 +276,9 @@ impl Segment {
     }
 
     /// Cuts off what a failed write left in the files.
-    pub(crate) fn trim(&mut self, folder: &mut Folder) -> Result<()> {
+    pub(crate) fn trim(&mut self, folder: &mut LogDirectory) -> Result<()> {
         if self.needs_trim {
-            Kind::SEGMENT.into_iter().for_each(|kind| folder.changed(self.name(kind)));
+            FileKind::SEGMENT.into_iter().for_each(|kind| folder.changed(self.name(kind)));
             self.log.truncate(self.extent.size)?;
             self.offsets.trim()?;
             self.times.trim()?;

@@ -7,8 +7,8 @@ use ottla_protocol::{
     messages::join_group::{JoinGroupRequest, JoinGroupResponse, JoinGroupResponseMember},
 };
 
-use super::{ClassicGroup, State, member::Member};
-use crate::groups::turn::{Reply, Turn, Waiting};
+use super::{ClassicGroup, GroupState, member::ClassicMember};
+use crate::groups::context::{Context, Reply, Waiting};
 
 /// From this version a new member is given an id, and must join again with it (KIP-394).
 const MEMBER_ID_REQUIRED_FROM: i16 = 4;
@@ -17,7 +17,7 @@ const SKIP_ASSIGNMENT_FROM: i16 = 9;
 
 /// A JoinGroup request, and where it came from.
 #[derive(Debug)]
-pub(crate) struct Joiner {
+pub(crate) struct JoinAttempt {
     pub(crate) request: JoinGroupRequest,
     pub(crate) version: i16,
     pub(crate) client_id: String,
@@ -29,21 +29,26 @@ pub(crate) fn join_error(member_id: &str, error_code: ErrorCode) -> JoinGroupRes
 }
 
 impl ClassicGroup {
-    pub(in crate::groups) fn join(&mut self, turn: &mut Turn, joiner: Joiner, reply: Reply<JoinGroupResponse>) {
-        let request = &joiner.request;
+    pub(in crate::groups) fn join(
+        &mut self,
+        context: &mut Context,
+        attempt: JoinAttempt,
+        reply: Reply<JoinGroupResponse>,
+    ) {
+        let request = &attempt.request;
         let member_id = request.member_id.clone();
         let holder = request.group_instance_id.as_deref().and_then(|instance| self.holder_of(instance)).cloned();
-        if !self.has_room_for(holder.as_ref().unwrap_or(&member_id), turn.settings.max_size) {
+        if !self.has_room_for(holder.as_ref().unwrap_or(&member_id), context.settings.max_size) {
             return reply.send(join_error("", ErrorCode::GROUP_MAX_SIZE_REACHED));
         }
         if !self.shares_a_protocol_with(request) {
             return reply.send(join_error(&member_id, ErrorCode::INCONSISTENT_GROUP_PROTOCOL));
         }
         if member_id.is_empty() {
-            return self.join_without_id(turn, holder, joiner, reply);
+            return self.join_without_id(context, holder, attempt, reply);
         }
         if request.group_instance_id.is_none() && self.promised_ids.remove(&member_id).is_some() {
-            return self.admit(turn, member_id, joiner, reply);
+            return self.admit(context, member_id, attempt, reply);
         }
         if let Err(error) = self.check_member(&member_id, request.group_instance_id.as_deref()) {
             return reply.send(join_error(&member_id, error));
@@ -51,20 +56,20 @@ impl ClassicGroup {
         let unchanged = self.members.get(&member_id).is_some_and(|member| member.protocols == request.protocols);
         match self.state {
             // It missed the answer to its last join.
-            State::CompletingRebalance if unchanged => reply.send(self.joined(&member_id)),
+            GroupState::CompletingRebalance if unchanged => reply.send(self.joined(&member_id)),
             // A leader rejoins to force a new assignment, for instance when a topic has grown.
-            State::Stable if unchanged && !self.is_leader(&member_id) => reply.send(self.joined(&member_id)),
-            _ => self.admit(turn, member_id, joiner, reply),
+            GroupState::Stable if unchanged && !self.is_leader(&member_id) => reply.send(self.joined(&member_id)),
+            _ => self.admit(context, member_id, attempt, reply),
         }
     }
 
     fn has_room_for(&self, member_id: &str, max_size: usize) -> bool {
         let member = self.members.get(member_id);
         match self.state {
-            State::Empty => true,
+            GroupState::Empty => true,
             // Counting those who have rejoined lets a group shrink to a limit that was lowered.
-            State::PreparingRebalance => {
-                let rejoined = |member: &Member| member.parked_join.is_some();
+            GroupState::PreparingRebalance => {
+                let rejoined = |member: &ClassicMember| member.parked_join.is_some();
                 member.is_some_and(rejoined)
                     || self.members.values().filter(|member| rejoined(member)).count() < max_size
             }
@@ -74,7 +79,7 @@ impl ClassicGroup {
 
     fn shares_a_protocol_with(&self, request: &JoinGroupRequest) -> bool {
         let same_type = match self.state {
-            State::Empty => !request.protocol_type.is_empty(),
+            GroupState::Empty => !request.protocol_type.is_empty(),
             _ => self.protocol_type.as_ref() == Some(&request.protocol_type),
         };
         same_type && request.protocols.iter().any(|protocol| self.all_support(&protocol.name))
@@ -82,75 +87,81 @@ impl ClassicGroup {
 
     fn join_without_id(
         &mut self,
-        turn: &mut Turn,
+        context: &mut Context,
         holder: Option<String>,
-        joiner: Joiner,
+        attempt: JoinAttempt,
         reply: Reply<JoinGroupResponse>,
     ) {
-        let instance_id = joiner.request.group_instance_id.as_ref();
-        let member_id = new_member_id(instance_id.unwrap_or(&joiner.client_id), turn.random);
+        let instance_id = attempt.request.group_instance_id.as_ref();
+        let member_id = new_member_id(instance_id.unwrap_or(&attempt.client_id), context.random);
         if let Some(old_member_id) = holder {
-            self.take_over(turn, old_member_id, member_id, joiner, reply);
-        } else if instance_id.is_none() && joiner.version >= MEMBER_ID_REQUIRED_FROM {
+            self.take_over(context, old_member_id, member_id, attempt, reply);
+        } else if instance_id.is_none() && attempt.version >= MEMBER_ID_REQUIRED_FROM {
             reply.send(join_error(&member_id, ErrorCode::MEMBER_ID_REQUIRED));
-            self.promised_ids.insert(member_id, turn.after(joiner.request.session_timeout_ms));
+            self.promised_ids.insert(member_id, context.after(attempt.request.session_timeout_ms));
         } else {
-            self.admit(turn, member_id, joiner, reply);
+            self.admit(context, member_id, attempt, reply);
         }
     }
 
     /// Adds or updates a member, and parks it until the rebalance ends.
-    fn admit(&mut self, turn: &mut Turn, member_id: String, joiner: Joiner, reply: Reply<JoinGroupResponse>) {
+    fn admit(
+        &mut self,
+        context: &mut Context,
+        member_id: String,
+        attempt: JoinAttempt,
+        reply: Reply<JoinGroupResponse>,
+    ) {
         if self.members.is_empty() {
-            self.protocol_type = Some(joiner.request.protocol_type.clone());
+            self.protocol_type = Some(attempt.request.protocol_type.clone());
         }
         if let Some(delay) = &mut self.initial_delay {
             delay.newcomer |= !self.members.contains_key(&member_id);
         }
         self.leader.get_or_insert_with(|| member_id.clone());
-        let member = self.record_member(turn, &member_id, joiner);
+        let member = self.record_member(context, &member_id, attempt);
         if let Some(superseded) = member.parked_join.replace(reply) {
             superseded.send(join_error(&member_id, ErrorCode::REBALANCE_IN_PROGRESS));
         }
-        self.rebalance(turn);
+        self.rebalance(context);
     }
 
-    fn record_member(&mut self, turn: &Turn, member_id: &str, joiner: Joiner) -> &mut Member {
-        let Joiner { request, version, client_id, client_host } = joiner;
+    fn record_member(&mut self, context: &Context, member_id: &str, attempt: JoinAttempt) -> &mut ClassicMember {
+        let JoinAttempt { request, version, client_id, client_host } = attempt;
         let member = self
             .members
             .entry(member_id.to_owned())
-            .or_insert_with(|| Member { instance_id: request.group_instance_id, ..Default::default() });
+            .or_insert_with(|| ClassicMember { instance_id: request.group_instance_id, ..Default::default() });
         (member.client_id, member.client_host) = (client_id, format!("/{client_host}"));
         member.session_timeout_ms = request.session_timeout_ms;
         // Version 0 has one timeout for both.
         member.rebalance_timeout_ms =
             if version == 0 { request.session_timeout_ms } else { request.rebalance_timeout_ms };
         member.protocols = request.protocols;
-        member.last_heard_ms = turn.now_ms;
+        member.last_heard_ms = context.now_ms;
         member
     }
 
     /// A static member came back. It fences its old self and, in a stable group, keeps its assignment.
     fn take_over(
         &mut self,
-        turn: &mut Turn,
+        context: &mut Context,
         old_member_id: String,
         member_id: String,
-        joiner: Joiner,
+        attempt: JoinAttempt,
         reply: Reply<JoinGroupResponse>,
     ) {
-        let version = joiner.version;
+        let version = attempt.version;
         self.rename_member(&old_member_id, &member_id);
-        let protocol_survives = self.state == State::Stable && {
-            let offered = joiner.request.protocols.clone();
+        let protocol_survives = self.state == GroupState::Stable && {
+            let offered = attempt.request.protocols.clone();
             self.members.entry(member_id.clone()).and_modify(|member| member.protocols = offered);
             self.elect_protocol() == self.protocol
         };
         if !protocol_survives {
-            return self.admit(turn, member_id, joiner, reply);
+            return self.admit(context, member_id, attempt, reply);
         }
-        self.record_member(turn, &member_id, joiner);
+        self.record_member(context, &member_id, attempt);
         let mut response = self.joined(&member_id);
         if self.is_leader(&member_id) {
             // A stable group would never pass a new assignment on. An older client is kept from making one by not
@@ -161,7 +172,7 @@ impl ClassicGroup {
             }
         }
         let record = self.record(|_, member| member.assignment.clone());
-        turn.write(vec![record], Waiting::Takeover { group_id: self.id.clone(), old_member_id, response, reply });
+        context.write(vec![record], Waiting::Takeover { group_id: self.id.clone(), old_member_id, response, reply });
     }
 
     pub(in crate::groups) fn rename_member(&mut self, old_member_id: &str, member_id: &str) {

@@ -10,10 +10,10 @@ use ottla_protocol::{
 };
 
 use super::{join_error, sync_error};
-use crate::groups::turn::Reply;
+use crate::groups::context::Reply;
 
 #[derive(Debug, Default)]
-pub(super) struct Member {
+pub(super) struct ClassicMember {
     pub(super) instance_id: Option<String>,
     pub(super) client_id: String,
     pub(super) client_host: String,
@@ -29,7 +29,7 @@ pub(super) struct Member {
     pub(super) parked_sync: Option<Reply<SyncGroupResponse>>,
 }
 
-impl Member {
+impl ClassicMember {
     pub(super) fn supports(&self, protocol: &str) -> bool {
         self.protocols.iter().any(|offered| offered.name == protocol)
     }

@@ -21,12 +21,12 @@ use ottla_protocol::{
     wire::decode_versioned,
 };
 
-pub(crate) use join::{Joiner, join_error};
-use member::Member;
+pub(crate) use join::{JoinAttempt, join_error};
+use member::ClassicMember;
 pub(crate) use sync::sync_error;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum State {
+enum GroupState {
     Empty,
     /// Waiting for every member to send JoinGroup.
     PreparingRebalance,
@@ -38,14 +38,14 @@ enum State {
 #[derive(Debug)]
 pub(crate) struct ClassicGroup {
     id: String,
-    state: State,
+    state: GroupState,
     state_since_ms: Option<i64>,
     generation: i32,
     /// `None` for a group that only ever had offsets committed to it.
     protocol_type: Option<String>,
     protocol: Option<String>,
     leader: Option<String>,
-    members: BTreeMap<String, Member>,
+    members: BTreeMap<String, ClassicMember>,
     /// Ids handed out with MEMBER_ID_REQUIRED (KIP-394) and not yet used, each with its deadline.
     promised_ids: BTreeMap<String, i64>,
     /// When the join phase, or the wait for every member's SyncGroup, ends.
@@ -57,7 +57,7 @@ impl ClassicGroup {
     pub(super) fn new(id: String, now_ms: i64) -> Self {
         Self {
             id,
-            state: State::Empty,
+            state: GroupState::Empty,
             state_since_ms: Some(now_ms),
             generation: 0,
             protocol_type: None,
@@ -70,7 +70,7 @@ impl ClassicGroup {
         }
     }
 
-    fn enter(&mut self, state: State, now_ms: i64) {
+    fn enter(&mut self, state: GroupState, now_ms: i64) {
         self.state = state;
         self.state_since_ms = Some(now_ms);
     }
@@ -101,15 +101,15 @@ impl ClassicGroup {
 
     /// Whether nobody is in the group or about to be.
     pub(super) fn is_vacant(&self) -> bool {
-        self.state == State::Empty && self.promised_ids.is_empty()
+        self.state == GroupState::Empty && self.promised_ids.is_empty()
     }
 
     /// Which of the group's offsets may expire, and from when their age counts (KIP-211, KIP-496).
     pub(super) fn offset_expiry(&self) -> OffsetExpiry {
         match (&self.protocol_type, self.state) {
             (None, _) => OffsetExpiry::All { since_ms: None },
-            (Some(_), State::Empty) => OffsetExpiry::All { since_ms: self.state_since_ms },
-            (Some(kind), State::Stable) if kind == "consumer" => {
+            (Some(_), GroupState::Empty) => OffsetExpiry::All { since_ms: self.state_since_ms },
+            (Some(kind), GroupState::Stable) if kind == "consumer" => {
                 self.subscribed_topics().map_or(OffsetExpiry::None, OffsetExpiry::Except)
             }
             _ => OffsetExpiry::None,
@@ -117,7 +117,7 @@ impl ClassicGroup {
     }
 
     pub(super) fn has_members(&self) -> bool {
-        self.state != State::Empty
+        self.state != GroupState::Empty
     }
 
     /// The topics whose offsets must not be deleted. `None` is all, because a subscription cannot be read.
@@ -149,7 +149,7 @@ impl ClassicGroup {
 
     pub(crate) fn described(&self) -> DescribedGroup {
         // During a rebalance the protocol may be about to change, so Kafka leaves it and its metadata out.
-        let stable = self.state == State::Stable;
+        let stable = self.state == GroupState::Stable;
         let members = self.members.iter().map(|(id, member)| DescribedGroupMember {
             member_id: id.clone(),
             group_instance_id: member.instance_id.clone(),

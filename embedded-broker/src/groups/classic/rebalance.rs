@@ -2,8 +2,8 @@
 
 use ottla_protocol::ErrorCode;
 
-use super::{ClassicGroup, State};
-use crate::groups::turn::{Turn, Waiting};
+use super::{ClassicGroup, GroupState};
+use crate::groups::context::{Context, Waiting};
 
 /// `group.initial.rebalance.delay.ms`: a group's first rebalance waits for more members (KIP-134).
 #[derive(Debug)]
@@ -16,49 +16,49 @@ pub(super) struct InitialDelay {
 
 impl ClassicGroup {
     /// Starts a rebalance, or ends the one under way if it waits for nobody any more.
-    pub(super) fn rebalance(&mut self, turn: &mut Turn) {
-        if self.state != State::PreparingRebalance {
-            self.prepare_rebalance(turn);
+    pub(super) fn rebalance(&mut self, context: &mut Context) {
+        if self.state != GroupState::PreparingRebalance {
+            self.prepare_rebalance(context);
         }
         let all_joined = self.members.values().all(|member| member.parked_join.is_some());
         if all_joined && self.promised_ids.is_empty() && self.initial_delay.is_none() {
-            self.end_join_phase(turn);
+            self.end_join_phase(context);
         }
     }
 
-    fn prepare_rebalance(&mut self, turn: &mut Turn) {
-        self.answer_parked_syncs(turn, Err(ErrorCode::REBALANCE_IN_PROGRESS));
-        let limit_ms = turn.after(self.rebalance_timeout_ms());
+    fn prepare_rebalance(&mut self, context: &mut Context) {
+        self.answer_parked_syncs(context, Err(ErrorCode::REBALANCE_IN_PROGRESS));
+        let limit_ms = context.after(self.rebalance_timeout_ms());
         self.phase_deadline_ms = Some(limit_ms);
-        if self.state == State::Empty && turn.settings.initial_rebalance_delay_ms > 0 {
+        if self.state == GroupState::Empty && context.settings.initial_rebalance_delay_ms > 0 {
             self.initial_delay = Some(InitialDelay { newcomer: false, limit_ms });
-            self.phase_deadline_ms = Some(turn.after(turn.settings.initial_rebalance_delay_ms));
+            self.phase_deadline_ms = Some(context.after(context.settings.initial_rebalance_delay_ms));
         }
-        self.enter(State::PreparingRebalance, turn.now_ms);
+        self.enter(GroupState::PreparingRebalance, context.now_ms);
     }
 
     fn rebalance_timeout_ms(&self) -> i32 {
         self.members.values().map(|member| member.rebalance_timeout_ms).max().unwrap_or(0)
     }
 
-    pub(super) fn join_deadline_passed(&mut self, turn: &mut Turn) {
+    pub(super) fn join_deadline_passed(&mut self, context: &mut Context) {
         match self.initial_delay.take() {
-            Some(InitialDelay { newcomer: true, limit_ms }) if turn.now_ms < limit_ms => {
+            Some(InitialDelay { newcomer: true, limit_ms }) if context.now_ms < limit_ms => {
                 self.initial_delay = Some(InitialDelay { newcomer: false, limit_ms });
-                self.phase_deadline_ms = Some(turn.after(turn.settings.initial_rebalance_delay_ms).min(limit_ms));
+                self.phase_deadline_ms = Some(context.after(context.settings.initial_rebalance_delay_ms).min(limit_ms));
             }
-            _ => self.end_join_phase(turn),
+            _ => self.end_join_phase(context),
         }
     }
 
-    fn end_join_phase(&mut self, turn: &mut Turn) {
+    fn end_join_phase(&mut self, context: &mut Context) {
         // A static member keeps its place until its session ends, whether or not it rejoined.
         self.members.retain(|_, member| member.parked_join.is_some() || member.instance_id.is_some());
         if self.members.is_empty() {
-            return self.become_empty(turn);
+            return self.become_empty(context);
         }
         // At least a millisecond, so that a timeout of zero cannot make the timer spin.
-        self.phase_deadline_ms = Some(turn.after(self.rebalance_timeout_ms().max(1)));
+        self.phase_deadline_ms = Some(context.after(self.rebalance_timeout_ms().max(1)));
         let rejoined = || self.members.iter().filter(|(_, member)| member.parked_join.is_some()).map(|(id, _)| id);
         let Some(leader) = rejoined().find(|id| self.is_leader(id)).or_else(|| rejoined().next()) else {
             // Only absent static members are left, and none of them can assign.
@@ -67,12 +67,12 @@ impl ClassicGroup {
         self.leader = Some(leader.clone());
         self.generation = self.generation.wrapping_add(1);
         self.protocol = self.elect_protocol();
-        self.enter(State::CompletingRebalance, turn.now_ms);
+        self.enter(GroupState::CompletingRebalance, context.now_ms);
         let mut replies = Vec::new();
         for (id, member) in &mut self.members {
             (member.owes_sync, member.assignment) = (true, Default::default());
             if let Some(reply) = member.parked_join.take() {
-                member.last_heard_ms = turn.now_ms;
+                member.last_heard_ms = context.now_ms;
                 replies.push((id.clone(), reply));
             }
         }
@@ -82,11 +82,11 @@ impl ClassicGroup {
         tracing::debug!(group = self.id, self.generation, members = self.members.len(), "a generation began");
     }
 
-    fn become_empty(&mut self, turn: &mut Turn) {
+    fn become_empty(&mut self, context: &mut Context) {
         self.generation = self.generation.wrapping_add(1);
         (self.protocol, self.leader, self.phase_deadline_ms) = (None, None, None);
-        self.enter(State::Empty, turn.now_ms);
-        turn.write(vec![self.record(|_, _| Default::default())], Waiting::Nobody);
+        self.enter(GroupState::Empty, context.now_ms);
+        context.write(vec![self.record(|_, _| Default::default())], Waiting::Nobody);
     }
 
     pub(super) fn all_support(&self, protocol: &str) -> bool {

@@ -5,38 +5,42 @@ use ottla_protocol::{
     messages::{heartbeat::HeartbeatRequest, leave_group::MemberIdentity, offset_commit::OffsetCommitRequest},
 };
 
-use super::{ClassicGroup, State, member::Member};
-use crate::groups::turn::Turn;
+use super::{ClassicGroup, GroupState, member::ClassicMember};
+use crate::groups::context::Context;
 
 impl ClassicGroup {
-    fn heard_from(&mut self, turn: &Turn, member_id: &str) {
+    fn heard_from(&mut self, context: &Context, member_id: &str) {
         if let Some(member) = self.members.get_mut(member_id) {
-            member.last_heard_ms = turn.now_ms;
+            member.last_heard_ms = context.now_ms;
         }
     }
 
-    pub(in crate::groups) fn heartbeat(&mut self, turn: &Turn, request: &HeartbeatRequest) -> Result<(), ErrorCode> {
+    pub(in crate::groups) fn heartbeat(
+        &mut self,
+        context: &Context,
+        request: &HeartbeatRequest,
+    ) -> Result<(), ErrorCode> {
         self.check_generation(&request.member_id, request.group_instance_id.as_deref(), request.generation_id)?;
-        self.heard_from(turn, &request.member_id);
-        if self.state == State::PreparingRebalance { Err(ErrorCode::REBALANCE_IN_PROGRESS) } else { Ok(()) }
+        self.heard_from(context, &request.member_id);
+        if self.state == GroupState::PreparingRebalance { Err(ErrorCode::REBALANCE_IN_PROGRESS) } else { Ok(()) }
     }
 
     /// Decides whether the sender may commit. A member's commit counts as a heartbeat.
     pub(in crate::groups) fn admit_commit(
         &mut self,
-        turn: &Turn,
+        context: &Context,
         request: &OffsetCommitRequest,
     ) -> Result<(), ErrorCode> {
         let generation = request.generation_id_or_member_epoch;
-        if generation < 0 && self.state == State::Empty {
+        if generation < 0 && self.state == GroupState::Empty {
             // A consumer that assigns by hand, or an admin tool.
             return Ok(());
         }
         self.check_generation(&request.member_id, request.group_instance_id.as_deref(), generation)?;
-        if self.state == State::CompletingRebalance {
+        if self.state == GroupState::CompletingRebalance {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
         }
-        self.heard_from(turn, &request.member_id);
+        self.heard_from(context, &request.member_id);
         Ok(())
     }
 
@@ -44,17 +48,17 @@ impl ClassicGroup {
     pub(in crate::groups) fn admit_transactional_commit(&self, request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
         let (generation, instance_id) = (request.generation_id_or_member_epoch, request.group_instance_id.as_deref());
         let is_anonymous = request.member_id.is_empty() && instance_id.is_none();
-        if generation < 0 && (is_anonymous || self.state == State::Empty) {
+        if generation < 0 && (is_anonymous || self.state == GroupState::Empty) {
             return Ok(());
         }
         self.check_generation(&request.member_id, instance_id, generation)
     }
 
     /// Returns one code for each of `leavers`.
-    pub(in crate::groups) fn leave(&mut self, turn: &mut Turn, leavers: &[MemberIdentity]) -> Vec<ErrorCode> {
+    pub(in crate::groups) fn leave(&mut self, context: &mut Context, leavers: &[MemberIdentity]) -> Vec<ErrorCode> {
         let members_before = self.members.len();
         let codes = leavers.iter().map(|leaver| self.remove(leaver).err().unwrap_or_default()).collect();
-        self.after_departures(turn, members_before);
+        self.after_departures(context, members_before);
         codes
     }
 
@@ -77,22 +81,22 @@ impl ClassicGroup {
         Ok(())
     }
 
-    fn after_departures(&mut self, turn: &mut Turn, members_before: usize) {
+    fn after_departures(&mut self, context: &mut Context, members_before: usize) {
         // A rebalance may also have been waiting for a promised id that has now lapsed.
-        if self.members.len() < members_before || self.state == State::PreparingRebalance {
-            self.rebalance(turn);
+        if self.members.len() < members_before || self.state == GroupState::PreparingRebalance {
+            self.rebalance(context);
         }
     }
 
     pub(in crate::groups) fn next_deadline_ms(&self) -> Option<i64> {
-        let sessions = self.members.values().filter_map(Member::session_deadline_ms);
+        let sessions = self.members.values().filter_map(ClassicMember::session_deadline_ms);
         sessions.chain(self.promised_ids.values().copied()).chain(self.phase_deadline_ms).min()
     }
 
     /// Acts on every deadline that has come.
-    pub(in crate::groups) fn expire(&mut self, turn: &mut Turn) {
-        let (now_ms, members_before) = (turn.now_ms, self.members.len());
-        let syncs_are_due = self.state != State::PreparingRebalance
+    pub(in crate::groups) fn expire(&mut self, context: &mut Context) {
+        let (now_ms, members_before) = (context.now_ms, self.members.len());
+        let syncs_are_due = self.state != GroupState::PreparingRebalance
             && self.phase_deadline_ms.take_if(|deadline| *deadline <= now_ms).is_some();
         self.promised_ids.retain(|_, deadline| *deadline > now_ms);
         self.members.retain(|id, member| {
@@ -104,10 +108,11 @@ impl ClassicGroup {
             }
             !expired
         });
-        self.after_departures(turn, members_before);
-        if self.state == State::PreparingRebalance && self.phase_deadline_ms.is_some_and(|deadline| deadline <= now_ms)
+        self.after_departures(context, members_before);
+        if self.state == GroupState::PreparingRebalance
+            && self.phase_deadline_ms.is_some_and(|deadline| deadline <= now_ms)
         {
-            self.join_deadline_passed(turn);
+            self.join_deadline_passed(context);
         }
     }
 }

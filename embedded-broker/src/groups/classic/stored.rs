@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use ottla_protocol::messages::join_group::JoinGroupRequestProtocol;
 
-use super::{ClassicGroup, State, member::Member};
-use crate::groups::records::{GroupMetadataValue, MemberMetadata, Record};
+use super::{ClassicGroup, GroupState, member::ClassicMember};
+use crate::groups::records::{GroupMetadataValue, GroupRecord, MemberMetadata};
 
 impl ClassicGroup {
-    pub(super) fn record(&self, assignment_of: impl Fn(&String, &Member) -> Bytes) -> Record {
+    pub(super) fn record(&self, assignment_of: impl Fn(&String, &ClassicMember) -> Bytes) -> GroupRecord {
         let members = self.members.iter().map(|(id, member)| MemberMetadata {
             member_id: id.clone(),
             group_instance_id: member.instance_id.clone(),
@@ -28,7 +28,7 @@ impl ClassicGroup {
             current_state_timestamp: self.state_since_ms.unwrap_or(-1),
             members: members.collect(),
         };
-        Record::Group(self.id.clone(), Some(value))
+        GroupRecord::Group(self.id.clone(), Some(value))
     }
 
     /// Takes on a stored generation. A member that is already here keeps what the record lacks: its other protocols,
@@ -40,7 +40,7 @@ impl ClassicGroup {
             self.members.retain(|id, _| ids.contains(id));
         }
         for entry in stored.members {
-            let member = self.members.entry(entry.member_id).or_insert_with(|| Member {
+            let member = self.members.entry(entry.member_id).or_insert_with(|| ClassicMember {
                 instance_id: entry.group_instance_id,
                 client_id: entry.client_id,
                 client_host: entry.client_host,
@@ -57,7 +57,7 @@ impl ClassicGroup {
                 if entry.rebalance_timeout == -1 { entry.session_timeout } else { entry.rebalance_timeout };
             member.assignment = entry.assignment;
         }
-        self.state = if self.members.is_empty() { State::Empty } else { State::Stable };
+        self.state = if self.members.is_empty() { GroupState::Empty } else { GroupState::Stable };
         self.state_since_ms = Some(stored.current_state_timestamp).filter(|&since| since != -1);
         self.generation = stored.generation;
         self.protocol_type = Some(stored.protocol_type).filter(|kind| !kind.is_empty());

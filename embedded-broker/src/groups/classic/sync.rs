@@ -5,8 +5,8 @@ use ottla_protocol::{
     messages::sync_group::{SyncGroupRequest, SyncGroupResponse},
 };
 
-use super::{ClassicGroup, State};
-use crate::groups::turn::{Reply, Turn, Waiting};
+use super::{ClassicGroup, GroupState};
+use crate::groups::context::{Context, Reply, Waiting};
 
 pub(crate) fn sync_error(error_code: ErrorCode) -> SyncGroupResponse {
     SyncGroupResponse { error_code, ..Default::default() }
@@ -15,7 +15,7 @@ pub(crate) fn sync_error(error_code: ErrorCode) -> SyncGroupResponse {
 impl ClassicGroup {
     pub(in crate::groups) fn sync(
         &mut self,
-        turn: &mut Turn,
+        context: &mut Context,
         request: SyncGroupRequest,
         reply: Reply<SyncGroupResponse>,
     ) {
@@ -28,8 +28,8 @@ impl ClassicGroup {
                 superseded.send(sync_error(ErrorCode::REBALANCE_IN_PROGRESS));
             }
         }
-        if self.state == State::Stable {
-            self.answer_parked_syncs(turn, Ok(()));
+        if self.state == GroupState::Stable {
+            self.answer_parked_syncs(context, Ok(()));
         } else if self.is_leader(&request.member_id) {
             let mut given = request.assignments;
             // The sort is stable, and the last entry for a member counts.
@@ -38,7 +38,7 @@ impl ClassicGroup {
                 let last = given[..given.partition_point(|entry| entry.member_id <= *id)].last();
                 last.filter(|entry| entry.member_id == *id).map(|entry| entry.assignment.clone()).unwrap_or_default()
             });
-            turn.write(vec![record], Waiting::Assignment { group_id: self.id.clone() });
+            context.write(vec![record], Waiting::Assignment { group_id: self.id.clone() });
         }
     }
 
@@ -48,22 +48,22 @@ impl ClassicGroup {
         if differs(&request.protocol_type, &self.protocol_type) || differs(&request.protocol_name, &self.protocol) {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
-        if self.state == State::PreparingRebalance { Err(ErrorCode::REBALANCE_IN_PROGRESS) } else { Ok(()) }
+        if self.state == GroupState::PreparingRebalance { Err(ErrorCode::REBALANCE_IN_PROGRESS) } else { Ok(()) }
     }
 
     /// The assignment was stored and replayed, or could not be stored.
-    pub(in crate::groups) fn assignment_written(&mut self, turn: &mut Turn, outcome: Result<(), ErrorCode>) {
-        self.answer_parked_syncs(turn, outcome);
+    pub(in crate::groups) fn assignment_written(&mut self, context: &mut Context, outcome: Result<(), ErrorCode>) {
+        self.answer_parked_syncs(context, outcome);
         match outcome {
-            Ok(()) => self.enter(State::Stable, turn.now_ms),
-            Err(_) => self.rebalance(turn),
+            Ok(()) => self.enter(GroupState::Stable, context.now_ms),
+            Err(_) => self.rebalance(context),
         }
     }
 
-    pub(super) fn answer_parked_syncs(&mut self, turn: &Turn, outcome: Result<(), ErrorCode>) {
+    pub(super) fn answer_parked_syncs(&mut self, context: &Context, outcome: Result<(), ErrorCode>) {
         for member in self.members.values_mut() {
             let Some(reply) = member.parked_sync.take() else { continue };
-            member.last_heard_ms = turn.now_ms;
+            member.last_heard_ms = context.now_ms;
             reply.send(outcome.map_or_else(sync_error, |()| SyncGroupResponse {
                 protocol_type: self.protocol_type.clone(),
                 protocol_name: self.protocol.clone(),

@@ -12,11 +12,11 @@ use ottla_protocol::{
 
 use super::{
     ConsumerGroup,
-    member::{self, Current, Holdings, Member, Partitions, State},
-    records::{Change, GroupValue, TargetEpochValue, TargetValue},
+    member::{self, ConsumerMember, CurrentAssignment, MemberState, PartitionEpochs, PartitionSet},
+    records::{ConsumerGroupRecord, GroupValue, TargetEpochValue, TargetValue},
     target::{Subscriptions, preferred_assignor},
 };
-use crate::{controller::Image, error::Refusal, groups::Turn, settings::GroupSettings};
+use crate::{controller::MetadataImage, error::Refusal, groups::Context, settings::GroupSettings};
 
 /// A heartbeat, and who sent it.
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub(crate) struct Heartbeat {
 }
 
 /// What must be stored, and the answer once it is.
-pub(in crate::groups) type Verdict = (Vec<Change>, ConsumerGroupHeartbeatResponse);
+pub(in crate::groups) type HeartbeatResult = (Vec<ConsumerGroupRecord>, ConsumerGroupHeartbeatResponse);
 
 impl Heartbeat {
     /// Refuses what is wrong whatever the group's state.
@@ -62,7 +62,7 @@ impl Heartbeat {
     }
 
     /// `member` with what this heartbeat changes about it.
-    fn update(self, mut member: Member) -> Result<Member, Refusal> {
+    fn update(self, mut member: ConsumerMember) -> Result<ConsumerMember, Refusal> {
         let (request, profile) = (self.request, &mut member.profile);
         (profile.client_id, profile.client_host) = (self.client_id, self.client_host);
         profile.instance_id = request.instance_id.or(profile.instance_id.take());
@@ -92,18 +92,18 @@ impl ConsumerGroup {
     /// Decides on a heartbeat. Nothing that is stored changes until the verdict is replayed.
     pub(in crate::groups) fn heartbeat(
         &mut self,
-        turn: &mut Turn,
-        image: &Image,
+        context: &mut Context,
+        image: &MetadataImage,
         mut heartbeat: Heartbeat,
-    ) -> Result<Verdict, Refusal> {
+    ) -> Result<HeartbeatResult, Refusal> {
         let request = &mut heartbeat.request;
         if request.member_id.is_empty() {
-            request.member_id = Uuid(turn.random.u128(1 << 64..1 << 127)).to_string();
+            request.member_id = Uuid(context.random.u128(1 << 64..1 << 127)).to_string();
         }
         let owned = request.topic_partitions.as_ref().map(|topics| {
             topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.topic_id, *index))).collect()
         });
-        let known_as = self.identify(request, owned.as_ref(), turn.settings)?;
+        let known_as = self.identify(request, owned.as_ref(), context.settings)?;
         let (id, epoch) = (request.member_id.clone(), request.member_epoch);
         let mut response = ConsumerGroupHeartbeatResponse { member_id: Some(id.clone()), ..Default::default() };
         if epoch < JOIN_EPOCH {
@@ -118,7 +118,7 @@ impl ConsumerGroup {
         let (mut changes, mut targets) = (Vec::new(), None);
         let is_new = known_as.as_ref() != Some(&id);
         if let Some(replaced) = known_as.as_ref().filter(|_| is_new) {
-            changes.extend(Change::removal_of(replaced));
+            changes.extend(ConsumerGroupRecord::removal_of(replaced));
             let mut renamed = self.targets.clone();
             let inherited = renamed.remove(replaced).unwrap_or_default();
             renamed.insert(id.clone(), inherited);
@@ -128,23 +128,23 @@ impl ConsumerGroup {
             (member.current.epoch, member.current.previous_epoch) = (JOIN_EPOCH, JOIN_EPOCH);
         }
         if is_new || member.profile != before.profile {
-            changes.push(Change::Profile(id.clone(), Some(member.profile.clone())));
+            changes.push(ConsumerGroupRecord::MemberProfile(id.clone(), Some(member.profile.clone())));
         }
 
         let others = self.members.iter().filter(|(other, _)| Some(*other) != known_as.as_ref());
         let everyone = || others.clone().chain([(&id, &member)]);
         let subscriptions = Subscriptions::of(everyone(), image);
-        let wish = |member: &Member| {
+        let subscription = |member: &ConsumerMember| {
             let profile = member.profile.clone();
             (profile.subscribed_topic_names, profile.subscribed_topic_regex, profile.server_assignor)
         };
         let (mut group_epoch, metadata_hash) = (self.epoch, subscriptions.hash());
-        if known_as.is_none() || wish(&member) != wish(&before) || metadata_hash != self.metadata_hash {
+        if known_as.is_none() || subscription(&member) != subscription(&before) || metadata_hash != self.metadata_hash {
             group_epoch = group_epoch.saturating_add(1);
-            changes.push(Change::Group(Some(GroupValue { epoch: group_epoch, metadata_hash })));
+            changes.push(ConsumerGroupRecord::Group(Some(GroupValue { epoch: group_epoch, metadata_hash })));
         }
         if group_epoch > self.target_epoch {
-            let assignor = preferred_assignor(everyone().map(|(_, member)| member), &turn.settings.assignors);
+            let assignor = preferred_assignor(everyone().map(|(_, member)| member), &context.settings.assignors);
             targets = Some(subscriptions.assign(assignor, targets.as_ref().unwrap_or(&self.targets)));
         }
         if let Some(targets) = &targets {
@@ -155,17 +155,17 @@ impl ConsumerGroup {
         let taken = || others.clone().flat_map(|(_, other)| other.current.held()).copied().collect();
         let current = member.current.reconciled((group_epoch, &target), owned.as_ref(), taken);
         if is_new || current != before.current {
-            changes.push(Change::Current(id.clone(), Some(current.to_stored())));
+            changes.push(ConsumerGroupRecord::CurrentAssignment(id.clone(), Some(current.to_stored())));
         }
         response.member_epoch = current.epoch;
-        response.heartbeat_interval_ms = turn.settings.consumer_heartbeat_interval_ms;
+        response.heartbeat_interval_ms = context.settings.consumer_heartbeat_interval_ms;
         if is_full || !current.assigned.keys().eq(before.current.assigned.keys()) {
             response.assignment = Some(to_wire(&current.assigned));
         }
-        if changes.iter().any(|change| matches!(change, Change::Group(_))) || self.topics.is_none() {
+        if changes.iter().any(|change| matches!(change, ConsumerGroupRecord::Group(_))) || self.topics.is_none() {
             self.topics = Some(subscriptions.topic_names());
         }
-        self.members.entry(id).and_modify(|member| member.last_heard_ms = turn.now_ms);
+        self.members.entry(id).and_modify(|member| member.last_heard_ms = context.now_ms);
         Ok((changes, response))
     }
 
@@ -173,7 +173,7 @@ impl ConsumerGroup {
     fn identify(
         &self,
         request: &ConsumerGroupHeartbeatRequest,
-        owned: Option<&Partitions>,
+        owned: Option<&PartitionSet>,
         settings: &GroupSettings,
     ) -> Result<Option<String>, Refusal> {
         let (id, epoch) = (&request.member_id, request.member_epoch);
@@ -203,37 +203,42 @@ impl ConsumerGroup {
         Err(Refusal::new(code, message))
     }
 
-    fn departure(&self, id: &str, epoch: i32) -> Vec<Change> {
+    fn departure(&self, id: &str, epoch: i32) -> Vec<ConsumerGroupRecord> {
         if epoch == LEAVE_EPOCH {
             return self.removal([id]);
         }
         // Its successor starts from epoch 0, and must be able to commit what it inherits.
         let current = &self.members[id].current;
         let assigned = current.assigned.keys().map(|partition| (*partition, 0)).collect();
-        let away =
-            Current { epoch, previous_epoch: current.epoch, state: State::Stable, assigned, revoking: Holdings::new() };
-        vec![Change::Current(id.to_owned(), Some(away.to_stored()))]
+        let away = CurrentAssignment {
+            epoch,
+            previous_epoch: current.epoch,
+            state: MemberState::Stable,
+            assigned,
+            revoking: PartitionEpochs::new(),
+        };
+        vec![ConsumerGroupRecord::CurrentAssignment(id.to_owned(), Some(away.to_stored()))]
     }
 
-    fn retargeting(&self, targets: &BTreeMap<String, Partitions>, assignment_epoch: i32) -> Vec<Change> {
+    fn retargeting(&self, targets: &BTreeMap<String, PartitionSet>, assignment_epoch: i32) -> Vec<ConsumerGroupRecord> {
         let changed = targets.iter().filter(|(id, target)| self.targets.get(*id) != Some(target));
         let changes = changed.map(|(id, target)| {
-            Change::Target(id.clone(), Some(TargetValue { topic_partitions: member::to_stored(target) }))
+            ConsumerGroupRecord::Target(id.clone(), Some(TargetValue { topic_partitions: member::to_stored(target) }))
         });
-        changes.chain([Change::TargetEpoch(Some(TargetEpochValue { assignment_epoch }))]).collect()
+        changes.chain([ConsumerGroupRecord::TargetEpoch(Some(TargetEpochValue { assignment_epoch }))]).collect()
     }
 }
 
-impl Current {
+impl CurrentAssignment {
     /// The epoch before is good too if its answer may have been lost: the member then holds nothing that it should not.
-    fn admits(&self, epoch: i32, owned: Option<&Partitions>) -> bool {
+    fn admits(&self, epoch: i32, owned: Option<&PartitionSet>) -> bool {
         let holds_no_more =
             owned.is_some_and(|owned| owned.iter().all(|partition| self.assigned.contains_key(partition)));
         epoch == self.epoch || (epoch < self.epoch && epoch == self.previous_epoch && holds_no_more)
     }
 }
 
-fn to_wire(assigned: &Holdings) -> Assignment {
+fn to_wire(assigned: &PartitionEpochs) -> Assignment {
     let topics = member::by_topic(assigned.keys()).into_iter();
     Assignment {
         topic_partitions: topics.map(|(topic_id, partitions)| TopicPartitions { topic_id, partitions }).collect(),

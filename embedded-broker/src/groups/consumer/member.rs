@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use ottla_protocol::Uuid;
 use regex_lite::Regex;
 
-use super::records::{CurrentValue, Profile, StoredPartitions};
+use super::records::{CurrentValue, MemberProfile, StoredPartitions};
 
 /// A topic's id, and an index.
-pub(super) type Partition = (Uuid, i32);
-pub(super) type Partitions = BTreeSet<Partition>;
+pub(super) type TopicIdPartition = (Uuid, i32);
+pub(super) type PartitionSet = BTreeSet<TopicIdPartition>;
 /// Each partition with the epoch in which its member got it (KIP-1251).
-pub(super) type Holdings = BTreeMap<Partition, i32>;
+pub(super) type PartitionEpochs = BTreeMap<TopicIdPartition, i32>;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum MemberState {
     #[default]
     Stable = 0,
     /// It must give up partitions before it gets the next epoch.
@@ -25,19 +25,19 @@ pub(super) enum State {
 
 /// What a member holds.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Current {
+pub(super) struct CurrentAssignment {
     pub(super) epoch: i32,
     pub(super) previous_epoch: i32,
-    pub(super) state: State,
-    pub(super) assigned: Holdings,
-    pub(super) revoking: Holdings,
+    pub(super) state: MemberState,
+    pub(super) assigned: PartitionEpochs,
+    pub(super) revoking: PartitionEpochs,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Member {
-    pub(super) profile: Profile,
+pub(super) struct ConsumerMember {
+    pub(super) profile: MemberProfile,
     pub(super) regex: Option<Regex>,
-    pub(super) current: Current,
+    pub(super) current: CurrentAssignment,
     pub(super) last_heard_ms: i64,
     pub(super) revoking_since_ms: Option<i64>,
 }
@@ -48,18 +48,18 @@ pub(super) fn compile(pattern: &str) -> Result<Regex, regex_lite::Error> {
 }
 
 /// The partitions of each topic.
-pub(super) fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeMap<Uuid, Vec<i32>> {
+pub(super) fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a TopicIdPartition>) -> BTreeMap<Uuid, Vec<i32>> {
     let mut topics: BTreeMap<_, Vec<_>> = BTreeMap::new();
     partitions.into_iter().for_each(|(topic_id, index)| topics.entry(*topic_id).or_default().push(*index));
     topics
 }
 
-pub(super) fn to_stored<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> Vec<StoredPartitions> {
+pub(super) fn to_stored<'a>(partitions: impl IntoIterator<Item = &'a TopicIdPartition>) -> Vec<StoredPartitions> {
     let topics = by_topic(partitions).into_iter();
     topics.map(|(topic_id, partitions)| StoredPartitions { topic_id, partitions, assignment_epochs: None }).collect()
 }
 
-pub(super) fn from_stored(topics: Vec<StoredPartitions>, default_epoch: i32) -> Holdings {
+pub(super) fn from_stored(topics: Vec<StoredPartitions>, default_epoch: i32) -> PartitionEpochs {
     let partitions = topics.into_iter().flat_map(|StoredPartitions { topic_id, partitions, assignment_epochs }| {
         let epochs = assignment_epochs.into_iter().flatten().chain(std::iter::repeat(default_epoch));
         partitions.into_iter().map(move |index| (topic_id, index)).zip(epochs)
@@ -67,7 +67,7 @@ pub(super) fn from_stored(topics: Vec<StoredPartitions>, default_epoch: i32) -> 
     partitions.collect()
 }
 
-impl Member {
+impl ConsumerMember {
     pub(super) fn deadline_ms(&self, session_timeout_ms: i64) -> i64 {
         let revoke_by =
             self.revoking_since_ms.map(|since| since.saturating_add(self.profile.rebalance_timeout_ms.into()));
@@ -75,23 +75,26 @@ impl Member {
     }
 }
 
-impl Current {
+impl CurrentAssignment {
     pub(super) fn from_stored(value: CurrentValue) -> Self {
         let default_epoch = value.member_epoch.max(0);
         Self {
             epoch: value.member_epoch,
             previous_epoch: value.previous_member_epoch,
-            state: [State::Stable, State::Revoking].get(value.state as usize).copied().unwrap_or(State::Waiting),
+            state: [MemberState::Stable, MemberState::Revoking]
+                .get(value.state as usize)
+                .copied()
+                .unwrap_or(MemberState::Waiting),
             assigned: from_stored(value.assigned_partitions, default_epoch),
             revoking: from_stored(value.partitions_pending_revocation, default_epoch),
         }
     }
 
     pub(super) fn to_stored(&self) -> CurrentValue {
-        let with_epochs = |holdings: &Holdings| {
-            let mut topics = to_stored(holdings.keys());
+        let with_epochs = |epochs: &PartitionEpochs| {
+            let mut topics = to_stored(epochs.keys());
             for StoredPartitions { topic_id, partitions, assignment_epochs } in &mut topics {
-                *assignment_epochs = Some(partitions.iter().map(|index| holdings[&(*topic_id, *index)]).collect());
+                *assignment_epochs = Some(partitions.iter().map(|index| epochs[&(*topic_id, *index)]).collect());
             }
             topics
         };
@@ -104,40 +107,47 @@ impl Current {
         }
     }
 
-    pub(super) fn held(&self) -> impl Iterator<Item = &Partition> {
+    pub(super) fn held(&self) -> impl Iterator<Item = &TopicIdPartition> {
         self.assigned.keys().chain(self.revoking.keys())
     }
 
     /// The epoch in which the member got a partition that it still holds.
-    pub(super) fn held_since(&self, partition: &Partition) -> Option<i32> {
+    pub(super) fn held_since(&self, partition: &TopicIdPartition) -> Option<i32> {
         self.assigned.get(partition).or_else(|| self.revoking.get(partition)).copied()
     }
 
     /// The next step toward `target`. `owned` is what the member reports, if it does, and `taken` gives what others hold.
     pub(super) fn reconciled(
         &self,
-        (target_epoch, target): (i32, &Partitions),
-        owned: Option<&Partitions>,
-        taken: impl FnOnce() -> Partitions,
+        (target_epoch, target): (i32, &PartitionSet),
+        owned: Option<&PartitionSet>,
+        taken: impl FnOnce() -> PartitionSet,
     ) -> Self {
-        let may_hold = |holdings: &Holdings| {
-            !holdings.is_empty() && owned.is_none_or(|owned| holdings.keys().any(|partition| owned.contains(partition)))
+        let may_hold = |partitions: &PartitionEpochs| {
+            !partitions.is_empty()
+                && owned.is_none_or(|owned| partitions.keys().any(|partition| owned.contains(partition)))
         };
-        if (self.state == State::Stable && self.epoch == target_epoch) || may_hold(&self.revoking) {
+        if (self.state == MemberState::Stable && self.epoch == target_epoch) || may_hold(&self.revoking) {
             return self.clone();
         }
-        let (mut assigned, revoking): (Holdings, _) =
+        let (mut assigned, revoking): (PartitionEpochs, _) =
             self.assigned.iter().partition(|(partition, _)| target.contains(partition));
         if may_hold(&revoking) {
-            return Self { epoch: self.epoch, previous_epoch: self.epoch, state: State::Revoking, assigned, revoking };
+            return Self {
+                epoch: self.epoch,
+                previous_epoch: self.epoch,
+                state: MemberState::Revoking,
+                assigned,
+                revoking,
+            };
         }
         if assigned.len() < target.len() {
             for partition in target.difference(&taken()) {
                 assigned.entry(*partition).or_insert(target_epoch);
             }
         }
-        let state = if assigned.len() < target.len() { State::Waiting } else { State::Stable };
-        let next = Self { epoch: target_epoch, state, assigned, revoking: Holdings::new(), ..*self };
+        let state = if assigned.len() < target.len() { MemberState::Waiting } else { MemberState::Stable };
+        let next = Self { epoch: target_epoch, state, assigned, revoking: PartitionEpochs::new(), ..*self };
         if next == *self { next } else { Self { previous_epoch: self.epoch, ..next } }
     }
 }

@@ -12,7 +12,7 @@ mod target;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use heartbeat::Heartbeat;
-use member::{Current, Member, Partition, Partitions, State};
+use member::{ConsumerMember, CurrentAssignment, MemberState, PartitionSet, TopicIdPartition};
 use ottla_protocol::{
     ErrorCode,
     messages::{
@@ -21,11 +21,11 @@ use ottla_protocol::{
         offset_commit::OffsetCommitRequest,
     },
 };
-pub(crate) use records::Change;
+pub(crate) use records::ConsumerGroupRecord;
 use records::GroupValue;
 
-use super::{Committer, Turn, offsets::TOPIC_IDS_FROM};
-use crate::{controller::Image, settings::GroupSettings};
+use super::{Committer, Context, offsets::TOPIC_IDS_FROM};
+use crate::{controller::MetadataImage, settings::GroupSettings};
 
 /// The first version of OffsetCommit that carries a member's epoch.
 const MEMBER_EPOCH_FROM: i16 = 9;
@@ -37,8 +37,8 @@ pub(crate) struct ConsumerGroup {
     epoch: i32,
     metadata_hash: i64,
     target_epoch: i32,
-    members: BTreeMap<String, Member>,
-    targets: BTreeMap<String, Partitions>,
+    members: BTreeMap<String, ConsumerMember>,
+    targets: BTreeMap<String, PartitionSet>,
     /// What the subscriptions came to at the last heartbeat. There has been none since the group was loaded if `None`.
     topics: Option<BTreeSet<String>>,
 }
@@ -53,28 +53,32 @@ impl Default for ConsumerGroup {
 
 impl ConsumerGroup {
     /// A member gets a full session, counted from now.
-    pub(super) fn replay(&mut self, change: Change, now_ms: i64) {
-        let new_member = || Member { last_heard_ms: now_ms, ..Member::default() };
+    pub(super) fn replay(&mut self, change: ConsumerGroupRecord, now_ms: i64) {
+        let new_member = || ConsumerMember { last_heard_ms: now_ms, ..ConsumerMember::default() };
         match change {
-            Change::Group(Some(value)) => (self.epoch, self.metadata_hash) = (value.epoch, value.metadata_hash),
-            Change::TargetEpoch(Some(value)) => self.target_epoch = value.assignment_epoch,
-            Change::Profile(id, Some(profile)) => {
+            ConsumerGroupRecord::Group(Some(value)) => {
+                (self.epoch, self.metadata_hash) = (value.epoch, value.metadata_hash)
+            }
+            ConsumerGroupRecord::TargetEpoch(Some(value)) => self.target_epoch = value.assignment_epoch,
+            ConsumerGroupRecord::MemberProfile(id, Some(profile)) => {
                 let member = self.members.entry(id).or_insert_with(new_member);
                 let pattern = profile.subscribed_topic_regex.as_deref().filter(|pattern| !pattern.is_empty());
                 member.regex = pattern.and_then(|pattern| member::compile(pattern).ok());
                 member.profile = profile;
             }
-            Change::Profile(id, None) => drop(self.members.remove(&id)),
-            Change::Target(id, Some(value)) => {
+            ConsumerGroupRecord::MemberProfile(id, None) => drop(self.members.remove(&id)),
+            ConsumerGroupRecord::Target(id, Some(value)) => {
                 self.targets.insert(id, member::from_stored(value.topic_partitions, 0).into_keys().collect());
             }
-            Change::Target(id, None) => drop(self.targets.remove(&id)),
-            Change::Current(id, Some(value)) => {
+            ConsumerGroupRecord::Target(id, None) => drop(self.targets.remove(&id)),
+            ConsumerGroupRecord::CurrentAssignment(id, Some(value)) => {
                 let member = self.members.entry(id).or_insert_with(new_member);
-                member.current = Current::from_stored(value);
-                member.revoking_since_ms = (member.current.state == State::Revoking).then_some(now_ms);
+                member.current = CurrentAssignment::from_stored(value);
+                member.revoking_since_ms = (member.current.state == MemberState::Revoking).then_some(now_ms);
             }
-            Change::Group(None) | Change::TargetEpoch(None) | Change::Current(_, None) => {}
+            ConsumerGroupRecord::Group(None)
+            | ConsumerGroupRecord::TargetEpoch(None)
+            | ConsumerGroupRecord::CurrentAssignment(_, None) => {}
         }
     }
 
@@ -83,13 +87,17 @@ impl ConsumerGroup {
     }
 
     /// What deletes a group that has no members.
-    pub(super) fn deletion() -> [Change; 2] {
-        [Change::TargetEpoch(None), Change::Group(None)]
+    pub(super) fn deletion() -> [ConsumerGroupRecord; 2] {
+        [ConsumerGroupRecord::TargetEpoch(None), ConsumerGroupRecord::Group(None)]
     }
 
-    fn removal<'a>(&self, member_ids: impl IntoIterator<Item = &'a str>) -> Vec<Change> {
+    fn removal<'a>(&self, member_ids: impl IntoIterator<Item = &'a str>) -> Vec<ConsumerGroupRecord> {
         let group = GroupValue { epoch: self.epoch.saturating_add(1), metadata_hash: self.metadata_hash };
-        member_ids.into_iter().flat_map(Change::removal_of).chain([Change::Group(Some(group))]).collect()
+        member_ids
+            .into_iter()
+            .flat_map(ConsumerGroupRecord::removal_of)
+            .chain([ConsumerGroupRecord::Group(Some(group))])
+            .collect()
     }
 
     pub(super) fn next_deadline_ms(&self, settings: &GroupSettings) -> Option<i64> {
@@ -97,13 +105,13 @@ impl ConsumerGroup {
     }
 
     /// What removes the members that have been silent, or have not let go of partitions, for too long.
-    pub(super) fn expire(&mut self, group_id: &str, turn: &Turn) -> Vec<Change> {
+    pub(super) fn expire(&mut self, group_id: &str, context: &Context) -> Vec<ConsumerGroupRecord> {
         let mut expired = Vec::new();
         for (id, member) in &mut self.members {
-            if member.deadline_ms(turn.settings.consumer_session_timeout_ms) <= turn.now_ms {
+            if member.deadline_ms(context.settings.consumer_session_timeout_ms) <= context.now_ms {
                 tracing::info!(group = group_id, member = id, "removed a member that did not report in time");
                 // Should its removal not be stored, the next attempt is a session away.
-                (member.last_heard_ms, member.revoking_since_ms) = (turn.now_ms, None);
+                (member.last_heard_ms, member.revoking_since_ms) = (context.now_ms, None);
                 expired.push(id.clone());
             }
         }
@@ -123,7 +131,7 @@ impl ConsumerGroup {
         &self,
         request: &OffsetCommitRequest,
         committer: &Committer,
-        image: &Image,
+        image: &MetadataImage,
     ) -> Result<(), ErrorCode> {
         let epoch = request.generation_id_or_member_epoch;
         let is_anonymous = request.member_id.is_empty() && request.group_instance_id.is_none();
@@ -135,7 +143,7 @@ impl ConsumerGroup {
         let mut topics = request.topics.iter().filter_map(|entry| {
             Some((image.find(&entry.name, by_id.then_some(entry.topic_id)).ok()?.id, &entry.partitions))
         });
-        let was_held = |partition: Partition| current.held_since(&partition).is_some_and(|since| since <= epoch);
+        let was_held = |partition: TopicIdPartition| current.held_since(&partition).is_some_and(|since| since <= epoch);
         let is_current = epoch == current.epoch
             || (epoch < current.epoch
                 && topics.all(|(id, all)| all.iter().all(|one| was_held((id, one.partition_index)))));
@@ -158,8 +166,9 @@ impl ConsumerGroup {
     }
 
     fn state(&self) -> &'static str {
-        let has_arrived =
-            |member: &Member| member.current.state == State::Stable && member.current.epoch == self.target_epoch;
+        let has_arrived = |member: &ConsumerMember| {
+            member.current.state == MemberState::Stable && member.current.epoch == self.target_epoch
+        };
         if self.members.is_empty() {
             "Empty"
         } else if self.epoch > self.target_epoch {
@@ -176,7 +185,7 @@ impl ConsumerGroup {
         ListedGroup { group_id, protocol_type: "consumer".into(), group_state, group_type: "consumer".into() }
     }
 
-    pub(crate) fn described(&self, id: &str, turn: &Turn, image: &Image) -> DescribedGroup {
+    pub(crate) fn described(&self, id: &str, context: &Context, image: &MetadataImage) -> DescribedGroup {
         let named = |topics: BTreeMap<_, _>| {
             let topics = topics.into_iter().filter_map(|(topic_id, partitions)| {
                 let topic_name = image.find("", Some(topic_id)).ok()?.name.clone();
@@ -184,25 +193,26 @@ impl ConsumerGroup {
             });
             describe::Assignment { topic_partitions: topics.collect() }
         };
-        let members = self.members.iter().map(|(member_id, Member { profile, current, .. })| describe::Member {
-            member_id: member_id.clone(),
-            instance_id: profile.instance_id.clone(),
-            rack_id: profile.rack_id.clone(),
-            member_epoch: current.epoch,
-            client_id: profile.client_id.clone(),
-            client_host: profile.client_host.clone(),
-            subscribed_topic_names: profile.subscribed_topic_names.clone(),
-            subscribed_topic_regex: profile.subscribed_topic_regex.clone(),
-            assignment: named(member::by_topic(current.held().collect::<BTreeSet<_>>())),
-            target_assignment: named(member::by_topic(self.targets.get(member_id).into_iter().flatten())),
-            member_type: CONSUMER_MEMBER_TYPE,
-        });
+        let members =
+            self.members.iter().map(|(member_id, ConsumerMember { profile, current, .. })| describe::Member {
+                member_id: member_id.clone(),
+                instance_id: profile.instance_id.clone(),
+                rack_id: profile.rack_id.clone(),
+                member_epoch: current.epoch,
+                client_id: profile.client_id.clone(),
+                client_host: profile.client_host.clone(),
+                subscribed_topic_names: profile.subscribed_topic_names.clone(),
+                subscribed_topic_regex: profile.subscribed_topic_regex.clone(),
+                assignment: named(member::by_topic(current.held().collect::<BTreeSet<_>>())),
+                target_assignment: named(member::by_topic(self.targets.get(member_id).into_iter().flatten())),
+                member_type: CONSUMER_MEMBER_TYPE,
+            });
         DescribedGroup {
             group_id: id.to_owned(),
             group_state: self.state().to_owned(),
             group_epoch: self.epoch,
             assignment_epoch: self.target_epoch,
-            assignor_name: target::preferred_assignor(self.members.values(), &turn.settings.assignors).to_owned(),
+            assignor_name: target::preferred_assignor(self.members.values(), &context.settings.assignors).to_owned(),
             members: members.collect(),
             ..Default::default()
         }

@@ -26,7 +26,7 @@ messages! {
     }
 
     /// What a member says of itself.
-    pub(crate) struct Profile {
+    pub(crate) struct MemberProfile {
         instance_id: Option<String>,
         rack_id: Option<String>,
         client_id: String,
@@ -62,12 +62,12 @@ messages! {
 
 /// One change to a consumer group. `None` deletes. All but the first and third name a member.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Change {
+pub(crate) enum ConsumerGroupRecord {
     Group(Option<GroupValue>),
-    Profile(String, Option<Profile>),
+    MemberProfile(String, Option<MemberProfile>),
     TargetEpoch(Option<TargetEpochValue>),
     Target(String, Option<TargetValue>),
-    Current(String, Option<CurrentValue>),
+    CurrentAssignment(String, Option<CurrentValue>),
 }
 
 fn encode_value(value: &Option<impl Wire>) -> Result<Option<Bytes>, EncodeError> {
@@ -78,7 +78,7 @@ fn decode_value<T: Wire>(value: Option<&[u8]>) -> Result<Option<T>, DecodeError>
     value.map(|value| read(value, Some(0))).transpose()
 }
 
-impl Change {
+impl ConsumerGroupRecord {
     pub(in crate::groups) fn encode(&self, group: &String) -> Result<(Bytes, Option<Bytes>), EncodeError> {
         let of_member = |id: &String, kind| {
             encode_versioned(&MemberKey { group: group.clone(), member_id: id.clone() }, kind, false)
@@ -86,9 +86,9 @@ impl Change {
         Ok(match self {
             Self::Group(value) => (encode_versioned(group, GROUP_TYPE, false)?, encode_value(value)?),
             Self::TargetEpoch(value) => (encode_versioned(group, TARGET_EPOCH_TYPE, false)?, encode_value(value)?),
-            Self::Profile(id, value) => (of_member(id, PROFILE_TYPE)?, encode_value(value)?),
+            Self::MemberProfile(id, value) => (of_member(id, PROFILE_TYPE)?, encode_value(value)?),
             Self::Target(id, value) => (of_member(id, TARGET_TYPE)?, encode_value(value)?),
-            Self::Current(id, value) => (of_member(id, CURRENT_TYPE)?, encode_value(value)?),
+            Self::CurrentAssignment(id, value) => (of_member(id, CURRENT_TYPE)?, encode_value(value)?),
         })
     }
 
@@ -104,9 +104,9 @@ impl Change {
             PROFILE_TYPE | TARGET_TYPE | CURRENT_TYPE => {
                 let MemberKey { group, member_id } = read(key, None)?;
                 match kind {
-                    PROFILE_TYPE => (group, Self::Profile(member_id, decode_value(value)?)),
+                    PROFILE_TYPE => (group, Self::MemberProfile(member_id, decode_value(value)?)),
                     TARGET_TYPE => (group, Self::Target(member_id, decode_value(value)?)),
-                    _ => (group, Self::Current(member_id, decode_value(value)?)),
+                    _ => (group, Self::CurrentAssignment(member_id, decode_value(value)?)),
                 }
             }
             _ => return Ok(None),
@@ -118,14 +118,14 @@ impl Change {
             self,
             Self::Group(None)
                 | Self::TargetEpoch(None)
-                | Self::Profile(_, None)
+                | Self::MemberProfile(_, None)
                 | Self::Target(_, None)
-                | Self::Current(_, None)
+                | Self::CurrentAssignment(_, None)
         )
     }
 
     pub(super) fn removal_of(member_id: &str) -> [Self; 3] {
         let id = || member_id.to_owned();
-        [Self::Current(id(), None), Self::Target(id(), None), Self::Profile(id(), None)]
+        [Self::CurrentAssignment(id(), None), Self::Target(id(), None), Self::MemberProfile(id(), None)]
     }
 }

@@ -5,21 +5,24 @@ use std::{
     sync::Arc,
 };
 
-use super::member::{Member, Partitions};
-use crate::controller::{Image, Topic};
+use super::member::{ConsumerMember, PartitionSet};
+use crate::controller::{MetadataImage, TopicImage};
 
 /// The topics that exist and that some member reads.
 pub(super) struct Subscriptions<'a> {
     /// Static members first, so that `range` gives them the same partitions after a restart.
-    members: Vec<(&'a String, &'a Member)>,
-    topics: BTreeMap<&'a str, (&'a Arc<Topic>, BTreeSet<usize>)>,
+    members: Vec<(&'a String, &'a ConsumerMember)>,
+    topics: BTreeMap<&'a str, (&'a Arc<TopicImage>, BTreeSet<usize>)>,
 }
 
 impl<'a> Subscriptions<'a> {
-    pub(super) fn of(members: impl Iterator<Item = (&'a String, &'a Member)>, image: &'a Image) -> Self {
+    pub(super) fn of(
+        members: impl Iterator<Item = (&'a String, &'a ConsumerMember)>,
+        image: &'a MetadataImage,
+    ) -> Self {
         let mut members: Vec<_> = members.collect();
         members.sort_by_key(|(id, member)| (member.profile.instance_id.is_none(), &member.profile.instance_id, *id));
-        let mut matches: BTreeMap<&str, Vec<&Arc<Topic>>> = BTreeMap::new();
+        let mut matches: BTreeMap<&str, Vec<&Arc<TopicImage>>> = BTreeMap::new();
         let mut topics = BTreeMap::new();
         for (index, (_, member)) in members.iter().enumerate() {
             let matching = member.regex.as_ref().map(|regex| {
@@ -51,8 +54,8 @@ impl<'a> Subscriptions<'a> {
     pub(super) fn assign(
         &self,
         assignor: &str,
-        earlier: &BTreeMap<String, Partitions>,
-    ) -> BTreeMap<String, Partitions> {
+        earlier: &BTreeMap<String, PartitionSet>,
+    ) -> BTreeMap<String, PartitionSet> {
         let held = self.members.iter().enumerate().filter_map(|(index, (id, _))| Some((index, earlier.get(*id)?)));
         let owners: BTreeMap<_, _> = held.flat_map(|(index, held)| held.iter().map(move |one| (*one, index))).collect();
         let topics = self.topics.values().map(|(topic, subscribers)| ottla_assignors::Topic {
@@ -64,7 +67,7 @@ impl<'a> Subscriptions<'a> {
             "range" => ottla_assignors::range(&mut topics),
             _ => ottla_assignors::sticky(&mut topics, self.members.len()),
         }
-        let mut targets = vec![Partitions::new(); self.members.len()];
+        let mut targets = vec![PartitionSet::new(); self.members.len()];
         for ((topic, _), assigned) in self.topics.values().zip(topics) {
             for (index, owner) in (0..).zip(assigned.owners) {
                 owner.into_iter().for_each(|owner| targets[owner].extend([(topic.id, index)]));
@@ -75,7 +78,10 @@ impl<'a> Subscriptions<'a> {
 }
 
 /// The assignor that most members ask for, or else the broker's first.
-pub(super) fn preferred_assignor<'a>(members: impl Iterator<Item = &'a Member>, offered: &'a [String]) -> &'a str {
+pub(super) fn preferred_assignor<'a>(
+    members: impl Iterator<Item = &'a ConsumerMember>,
+    offered: &'a [String],
+) -> &'a str {
     let mut votes: BTreeMap<&str, usize> = BTreeMap::new();
     members
         .filter_map(|member| member.profile.server_assignor.as_deref())

@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(crate) struct FetchSessions {
-    sessions: BTreeMap<i32, Session>,
+    sessions: BTreeMap<i32, FetchSession>,
     bytes: usize,
 }
 
@@ -25,21 +25,21 @@ pub(crate) struct FetchSessions {
 type TopicKey = (String, Uuid);
 
 #[derive(Debug)]
-struct Session {
+struct FetchSession {
     next_epoch: i32,
     uses_topic_ids: bool,
     used_ms: i64,
-    topics: BTreeMap<TopicKey, BTreeMap<i32, Cached>>,
+    topics: BTreeMap<TopicKey, BTreeMap<i32, CachedPartition>>,
     /// The place at the back of the queue.
-    next_turn: u64,
+    next_rank: u64,
     bytes: usize,
 }
 
 #[derive(Debug)]
-struct Cached {
+struct CachedPartition {
     wanted: FetchPartition,
     /// Partitions are read in this order. One that gives records goes to the back, so that none starves.
-    turn: u64,
+    rank: u64,
     /// The high watermark, last stable offset and log start that the fetcher has.
     told: Option<[i64; 3]>,
 }
@@ -57,12 +57,12 @@ impl FetchSessions {
         if let FIRST_EPOCH | FINAL_EPOCH = request.session_epoch {
             self.take(std::mem::take(&mut request.session_id));
             if request.session_epoch == FIRST_EPOCH && !request.topics.is_empty() {
-                let mut session = Session {
+                let mut session = FetchSession {
                     next_epoch: 1,
                     uses_topic_ids,
                     used_ms: now_ms,
                     topics: BTreeMap::new(),
-                    next_turn: 0,
+                    next_rank: 0,
                     bytes: 0,
                 };
                 session.update(request);
@@ -101,22 +101,22 @@ impl FetchSessions {
                 topic.partitions.retain(|data| {
                     cached
                         .get_mut(&data.partition_index)
-                        .is_none_or(|cached| cached.is_news(data, &mut session.next_turn))
+                        .is_none_or(|cached| cached.is_news(data, &mut session.next_rank))
                 });
             }
             !topic.partitions.is_empty()
         });
     }
 
-    fn take(&mut self, id: i32) -> Option<Session> {
+    fn take(&mut self, id: i32) -> Option<FetchSession> {
         self.sessions.remove(&id).inspect(|session| self.bytes -= session.bytes)
     }
 
     /// When there is no room, a session that is stale makes way, or else one that is smaller.
-    fn admit(&mut self, session: Session, slots: usize, new_id: impl FnMut() -> i32) -> Option<i32> {
+    fn admit(&mut self, session: FetchSession, slots: usize, new_id: impl FnMut() -> i32) -> Option<i32> {
         let has_room = |all: &Self| all.sessions.len() < slots && all.bytes + session.bytes <= MAX_BYTES;
         if !has_room(self) {
-            let is_fresh = |other: &Session| session.used_ms.saturating_sub(other.used_ms) < STALE_AFTER_MS;
+            let is_fresh = |other: &FetchSession| session.used_ms.saturating_sub(other.used_ms) < STALE_AFTER_MS;
             let may_go = self.sessions.iter().filter(|(_, other)| !is_fresh(other) || other.bytes < session.bytes);
             let (&id, _) = may_go.min_by_key(|(_, other)| (is_fresh(other), other.bytes))?;
             self.take(id);
@@ -129,13 +129,13 @@ impl FetchSessions {
     }
 }
 
-impl Session {
+impl FetchSession {
     fn update(&mut self, request: &FetchRequest) {
         for topic in &request.topics {
             let cached = self.topics.entry((topic.topic.clone(), topic.topic_id)).or_default();
             for wanted in &topic.partitions {
-                self.next_turn += 1;
-                let new = Cached { wanted: wanted.clone(), turn: self.next_turn, told: None };
+                self.next_rank += 1;
+                let new = CachedPartition { wanted: wanted.clone(), rank: self.next_rank, told: None };
                 cached.entry(wanted.partition).or_insert(new).wanted = wanted.clone();
             }
         }
@@ -146,7 +146,7 @@ impl Session {
         }
         self.topics.retain(|_, partitions| !partitions.is_empty());
         // Expanding can repeat a topic's name for each of its partitions.
-        let cost = |name: &String| name.len() + size_of::<FetchTopic>() + size_of::<Cached>();
+        let cost = |name: &String| name.len() + size_of::<FetchTopic>() + size_of::<CachedPartition>();
         self.bytes = self.topics.iter().map(|((name, _), partitions)| partitions.len() * cost(name)).sum();
     }
 
@@ -155,7 +155,7 @@ impl Session {
         for (key, partitions) in &self.topics {
             partitions.values().for_each(|cached| queue.push((key, cached)));
         }
-        queue.sort_unstable_by_key(|(_, cached)| cached.turn);
+        queue.sort_unstable_by_key(|(_, cached)| cached.rank);
         let topics = queue.chunk_by(|a, b| std::ptr::eq(a.0, b.0)).map(|run| {
             let (topic, topic_id) = run[0].0.clone();
             FetchTopic { topic, topic_id, partitions: run.iter().map(|(_, cached)| cached.wanted.clone()).collect() }
@@ -164,12 +164,12 @@ impl Session {
     }
 }
 
-impl Cached {
-    fn is_news(&mut self, data: &PartitionData, next_turn: &mut u64) -> bool {
+impl CachedPartition {
+    fn is_news(&mut self, data: &PartitionData, next_rank: &mut u64) -> bool {
         let has_records = data.records.as_ref().is_some_and(|records| !records.is_empty());
         if has_records {
-            *next_turn += 1;
-            self.turn = *next_turn;
+            *next_rank += 1;
+            self.rank = *next_rank;
         }
         let offsets = [data.high_watermark, data.last_stable_offset, data.log_start_offset];
         let told = std::mem::replace(&mut self.told, data.error_code.is_ok().then_some(offsets));

@@ -5,7 +5,7 @@ use ottla_protocol::{ErrorCode, TopicPartition};
 use crate::{
     Broker, Error, ErrorKind,
     broker::is_down,
-    controller::{Election, Exit},
+    controller::{Election, Shutdown},
     error::Refusal,
 };
 
@@ -13,7 +13,7 @@ impl Broker {
     /// Stops a node cleanly. When this returns, others lead its partitions wherever one could, and its addresses
     /// refuse connections.
     pub async fn stop_node(&self, node_id: i32) -> Result<(), Error> {
-        self.take_down(node_id, Exit::Clean).await
+        self.take_down(node_id, Shutdown::Clean).await
     }
 
     /// Stops a node as a power cut would: each of its logs loses the records that were not synced, in memory too.
@@ -21,15 +21,15 @@ impl Broker {
     /// As in Kafka, a log is synced only when a segment fills or its node stops cleanly, unless `flush.messages` or
     /// `flush.ms` is set. So a record survives a crash by being on another node. Leaders move at once.
     pub async fn crash_node(&self, node_id: i32) -> Result<(), Error> {
-        self.take_down(node_id, Exit::Crash).await
+        self.take_down(node_id, Shutdown::Crash).await
     }
 
-    async fn take_down(&self, node_id: i32, exit: Exit) -> Result<(), Error> {
+    async fn take_down(&self, node_id: i32, shutdown: Shutdown) -> Result<(), Error> {
         self.check_node(node_id)?;
         self.call(async move |shared| {
             let mut cluster = shared.cluster.lock().await;
             let cluster = cluster.as_mut().ok_or_else(is_down)?;
-            let stopped = cluster.stop_node(node_id, exit).await;
+            let stopped = cluster.stop_node(node_id, shutdown).await;
             if !cluster.nodes.contains_key(&node_id) {
                 shared.listeners.suspend(node_id);
             }
@@ -60,7 +60,7 @@ impl Broker {
                 shared.listeners.renumber(node_id).await?;
             }
             shared.listeners.resume(node_id)?;
-            let started = cluster.start_node(&shared.plan, shared.plan.settings[rank].clone()).await;
+            let started = cluster.start_node(&shared.config, shared.config.settings[rank].clone()).await;
             started.map(|node| shared.serve(node)).inspect_err(|_| shared.listeners.suspend(node_id))
         })
         .await
@@ -77,12 +77,12 @@ impl Broker {
     /// Writes with `acks=all` wait for it until `replica.lag.time.max.ms` has put it out of sync. The hold outlasts
     /// a restart.
     pub fn hold_follower(&self, node_id: i32) -> Result<(), Error> {
-        self.check_node(node_id).map(|_| self.0.plan.faults.hold_follower(node_id))
+        self.check_node(node_id).map(|_| self.0.config.faults.hold_follower(node_id))
     }
 
     /// Lets a node that was [held](Self::hold_follower) catch up.
     pub fn release_follower(&self, node_id: i32) -> Result<(), Error> {
-        self.check_node(node_id).map(|_| self.0.plan.faults.release_follower(node_id))
+        self.check_node(node_id).map(|_| self.0.config.faults.release_follower(node_id))
     }
 
     /// Makes a node the leader of a partition, in a new epoch, unless it is already. It must be in sync.

@@ -12,16 +12,16 @@ use super::{
 };
 use crate::{
     Broker, Error, ErrorKind,
-    broker::Shared,
+    broker::BrokerState,
     controller::Controller,
     error::Refusal,
-    groups::{Shard, Turn},
+    groups::{Context, GroupShard},
 };
 
 /// Longer than the default session timeout, which a group may have to sit out.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-type Outcome<'a, T> = Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;
+type WaitFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;
 
 /// A wait for some state of a [`Broker`], to be awaited. It fails after 60 seconds, and says what the state was instead.
 ///
@@ -31,7 +31,7 @@ pub struct Wait<'a, T> {
     broker: &'a Broker,
     goal: String,
     timeout: Duration,
-    run: Box<dyn FnOnce(Watch) -> Outcome<'static, T> + Send>,
+    run: Box<dyn FnOnce(Waiter) -> WaitFuture<'static, T> + Send>,
 }
 
 impl<T> Wait<'_, T> {
@@ -43,19 +43,19 @@ impl<T> Wait<'_, T> {
 
 impl<'a, T: Send + 'static> IntoFuture for Wait<'a, T> {
     type Output = Result<T, Error>;
-    type IntoFuture = Outcome<'a, T>;
+    type IntoFuture = WaitFuture<'a, T>;
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { broker, goal, timeout, run } = self;
         // The broker's task ends when this sender is dropped with the future.
         let (is_awaited, is_abandoned) = tokio::sync::oneshot::channel::<()>();
-        let wait = async move |shared: Arc<Shared>| {
-            let changed = Box::pin(shared.plan.environment.next_change());
-            let watch = Watch { shared, changed, goal, timeout, began: Instant::now() };
+        let wait = async move |shared: Arc<BrokerState>| {
+            let changed = Box::pin(shared.config.environment.next_change());
+            let waiter = Waiter { shared, changed, goal, timeout, began: Instant::now() };
             tokio::select! {
                 biased;
                 _ = is_abandoned => Err(Error::new(ErrorKind::Timeout, "nobody waits any more")),
-                outcome = run(watch) => outcome,
+                outcome = run(waiter) => outcome,
             }
         };
         Box::pin(async move {
@@ -80,8 +80,8 @@ impl From<Refusal> for NotYet {
     }
 }
 
-struct Watch {
-    shared: Arc<Shared>,
+struct Waiter {
+    shared: Arc<BrokerState>,
     /// Made before the state is looked at, so that no change is missed.
     changed: Pin<Box<OwnedNotified>>,
     goal: String,
@@ -89,13 +89,13 @@ struct Watch {
     began: Instant,
 }
 
-impl Watch {
+impl Waiter {
     fn controller(&self) -> Result<Arc<Controller>, NotYet> {
         self.shared.controller().map_err(|error| NotYet(error.to_string()))
     }
 
     /// Gives what was found, or waits until it is worth looking again.
-    async fn judge<T>(&mut self, found: Result<T, NotYet>) -> Result<Option<T>, Error> {
+    async fn check_or_wait<T>(&mut self, found: Result<T, NotYet>) -> Result<Option<T>, Error> {
         let state = match found {
             Ok(found) => return Ok(Some(found)),
             Err(NotYet(state)) => state,
@@ -109,7 +109,7 @@ impl Watch {
         }
         // When the time is up there is one more look, since not all that the message may say is announced.
         let _ = tokio::time::timeout(left, &mut self.changed).await;
-        self.changed.set(self.shared.plan.environment.next_change());
+        self.changed.set(self.shared.config.environment.next_change());
         Ok(None)
     }
 }
@@ -121,14 +121,14 @@ macro_rules! wait {
             broker: $broker,
             goal: $goal,
             timeout: DEFAULT_TIMEOUT,
-            run: Box::new(move |mut watch: Watch| {
+            run: Box::new(move |mut waiter: Waiter| {
                 Box::pin(async move {
                     loop {
-                        let found = match watch.controller() {
+                        let found = match waiter.controller() {
                             Ok($controller) => $look,
                             Err(is_down) => Err(is_down),
                         };
-                        if let Some(found) = watch.judge(found).await? {
+                        if let Some(found) = waiter.check_or_wait(found).await? {
                             return Ok(found);
                         }
                     }
@@ -166,8 +166,8 @@ impl Broker {
     /// Waits until a topic has at least `count` committed records, and gives them as [`records`](Self::records) does.
     pub fn wait_for_records(&self, topic: &str, count: usize) -> Wait<'_, Vec<OwnedRecord>> {
         let (goal, topic) = (format!("{count} record(s) in {topic}"), topic.to_owned());
-        let mut tally = Tally::default();
-        wait!(self, goal, |controller| tally.reaches(&controller, &topic, count).await)
+        let mut counter = RecordCounter::default();
+        wait!(self, goal, |controller| counter.reaches(&controller, &topic, count).await)
     }
 
     /// Waits until exactly these nodes are a partition's in-sync replicas.
@@ -190,9 +190,9 @@ impl Broker {
 
 async fn stable_group(controller: &Arc<Controller>, group: &str, wanted: usize) -> Result<(), NotYet> {
     let owner = controller.clone();
-    let describe = move |shard: &Shard, turn: &Turn, id: &str| match shard.consumer_groups().get(id) {
+    let describe = move |shard: &GroupShard, context: &Context, id: &str| match shard.consumer_groups().get(id) {
         Some(group) => {
-            let group = group.described(id, turn, &owner.image());
+            let group = group.described(id, context, &owner.image());
             Some((group.group_state, Vec::from_iter(group.members.into_iter().map(|member| member.client_id))))
         }
         None => {
@@ -262,7 +262,7 @@ fn replication(controller: &Controller) -> Result<(), NotYet> {
 
 /// The records of a topic so far, so that each look reads only what is new.
 #[derive(Default)]
-struct Tally(BTreeMap<i32, Counted>);
+struct RecordCounter(BTreeMap<i32, Counted>);
 
 #[derive(Default)]
 struct Counted {
@@ -272,7 +272,7 @@ struct Counted {
     records: Vec<OwnedRecord>,
 }
 
-impl Tally {
+impl RecordCounter {
     async fn reaches(
         &mut self,
         controller: &Controller,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ottla_storage::{DataDirectory, Log, LogConfig, Origin};
 use parking_lot::Mutex;
 
-use super::{Image, records::Record};
+use super::{MetadataImage, records::MetadataRecord};
 use crate::{Error, ErrorKind, environment::Environment, error::Refusal, keyed_records};
 
 const LOAD_BYTES: usize = 1 << 20;
@@ -13,24 +13,24 @@ const LOAD_BYTES: usize = 1 << 20;
 /// The log of a broker in memory, which outlives its restarts. Nobody could look at its files, and making them would
 /// be a good part of what it costs to start.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct MemoryJournal(Arc<Mutex<Vec<Record>>>);
+pub(crate) struct MemoryMetadataLog(Arc<Mutex<Vec<MetadataRecord>>>);
 
 #[derive(Debug)]
-pub(super) enum Journal {
-    Memory(MemoryJournal),
+pub(super) enum MetadataLog {
+    Memory(MemoryMetadataLog),
     Disk(Environment, Arc<Mutex<Log>>),
 }
 
-impl Journal {
+impl MetadataLog {
     pub(super) async fn open(
         environment: Environment,
         directory: DataDirectory,
-        in_memory: Option<MemoryJournal>,
-    ) -> Result<(Self, Image), Error> {
-        if let Some(journal) = in_memory {
-            let mut image = Image::default();
-            journal.0.lock().iter().for_each(|record| drop(image.replay(record.clone())));
-            return Ok((Self::Memory(journal), image));
+        in_memory: Option<MemoryMetadataLog>,
+    ) -> Result<(Self, MetadataImage), Error> {
+        if let Some(log) = in_memory {
+            let mut image = MetadataImage::default();
+            log.0.lock().iter().for_each(|record| drop(image.replay(record.clone())));
+            return Ok((Self::Memory(log), image));
         }
         let now_ms = environment.clock.time_of_day_ms();
         let load = move || {
@@ -42,9 +42,9 @@ impl Journal {
         Ok((Self::Disk(environment, Arc::new(Mutex::new(log))), image))
     }
 
-    pub(super) async fn append(&self, record: &Record) -> Result<(), Refusal> {
+    pub(super) async fn append(&self, record: &MetadataRecord) -> Result<(), Refusal> {
         match self {
-            Self::Memory(journal) => journal.0.lock().push(record.clone()),
+            Self::Memory(log) => log.0.lock().push(record.clone()),
             Self::Disk(environment, log) => {
                 let (log, now_ms) = (log.clone(), environment.clock.time_of_day_ms());
                 let batch = keyed_records::batch([record.encode()], now_ms)?;
@@ -57,7 +57,7 @@ impl Journal {
 
     pub(super) async fn end_offset(&self) -> i64 {
         match self {
-            Self::Memory(journal) => journal.0.lock().len() as i64,
+            Self::Memory(log) => log.0.lock().len() as i64,
             Self::Disk(environment, log) => {
                 let log = log.clone();
                 environment.run(move || log.lock().end_offset()).await
@@ -72,15 +72,15 @@ impl Journal {
     }
 }
 
-fn replay(log: &Log) -> Result<Image, Error> {
-    let (mut image, mut offset) = (Image::default(), log.start_offset());
+fn replay(log: &Log) -> Result<MetadataImage, Error> {
+    let (mut image, mut offset) = (MetadataImage::default(), log.start_offset());
     loop {
         let read = log.read(offset, log.end_offset(), LOAD_BYTES, true).map_err(Error::storage)?;
         if read.batches.is_empty() {
             return Ok(image);
         }
         let replayed = keyed_records::for_each(&read.batches, |key, value| {
-            Record::decode(key, value.unwrap_or_default()).map(|record| drop(image.replay(record)))
+            MetadataRecord::decode(key, value.unwrap_or_default()).map(|record| drop(image.replay(record)))
         });
         replayed.map_err(|reason| Error::new(ErrorKind::Storage, format!("{}: {reason}", log.path().display())))?;
         offset = read.next_offset;

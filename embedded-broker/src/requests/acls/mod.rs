@@ -14,18 +14,18 @@ use ottla_security::acl::CLUSTER_NAME;
 use super::{Call, Serve};
 use crate::{AclOperation, AclResourceType, security::Access};
 
-pub(super) trait Guard: Serve {
+pub(super) trait Authorize: Serve {
     /// Serves as much of the request as `access` allows.
-    fn guard(self, call: &mut Call<'_>, access: &Access<'_>) -> impl Future<Output = Self::Response> + Send;
+    fn authorize(self, call: &mut Call<'_>, access: &Access<'_>) -> impl Future<Output = Self::Response> + Send;
 }
 
-pub(super) async fn serve<R: Guard>(request: R, call: &mut Call<'_>) -> R::Response {
+pub(super) async fn serve<R: Authorize>(request: R, call: &mut Call<'_>) -> R::Response {
     let Call { node, security, peer, .. } = *call;
     match &security.authorizer {
         Some(authorizer) => {
             let access = authorizer.access(&node.controller, call.session.principal(), peer.host);
             // Boxed, or the state of a request would have room for both ways.
-            Box::pin(request.guard(call, &access)).await
+            Box::pin(request.authorize(call, &access)).await
         }
         None => request.serve(call).await,
     }
@@ -53,11 +53,11 @@ fn split_off<T>(items: &mut Vec<T>, is_allowed: impl Fn(&T) -> bool) -> Vec<T> {
     items.extract_if(.., |item| !is_allowed(item)).collect()
 }
 
-/// Implements [`Guard`] for the APIs of the usual shape.
+/// Implements [`Authorize`] for the APIs of the usual shape.
 ///
 /// `needs` is what the request as a whole requires. `each` names a list in the request, the list in the response that
 /// answers it, the type of resource in them, and the test of one item. `then` edits the response.
-macro_rules! guards {
+macro_rules! authorize {
     ($(
         $request:ty, |$this:ident, $access:ident|
         $(needs $needs:expr,)*
@@ -65,9 +65,9 @@ macro_rules! guards {
         $(then |$response:ident| $then:expr,)?
         ;
     )*) => {$(
-        impl super::Guard for $request {
+        impl super::Authorize for $request {
             #[allow(unused_mut, unused_variables)]
-            async fn guard(self, call: &mut super::Call<'_>, $access: &super::Access<'_>) -> Self::Response {
+            async fn authorize(self, call: &mut super::Call<'_>, $access: &super::Access<'_>) -> Self::Response {
                 use super::Serve;
                 let mut $this = self;
                 $(if let Err(error) = $needs {
@@ -88,4 +88,4 @@ macro_rules! guards {
         }
     )*};
 }
-use guards;
+use authorize;

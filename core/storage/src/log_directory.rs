@@ -19,7 +19,7 @@ const MAX_NAME_BYTES: usize = 40;
 
 /// The files that are named after an offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
+pub(crate) enum FileKind {
     Log,
     OffsetIndex,
     TimeIndex,
@@ -27,7 +27,7 @@ pub(crate) enum Kind {
     Snapshot,
 }
 
-impl Kind {
+impl FileKind {
     /// The files of a segment. A segment exists while its log does, so that comes last.
     pub(crate) const SEGMENT: [Self; 4] = [Self::OffsetIndex, Self::TimeIndex, Self::TransactionIndex, Self::Log];
 
@@ -38,7 +38,7 @@ impl Kind {
 
 /// How far a file is on its way into or out of the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stage {
+pub(crate) enum FileStage {
     Live,
     /// Compaction is writing it.
     Cleaned,
@@ -48,7 +48,7 @@ pub(crate) enum Stage {
     Deleted,
 }
 
-impl Stage {
+impl FileStage {
     fn suffix(self) -> &'static str {
         ["", ".cleaned", ".swap", ".deleted"][self as usize]
     }
@@ -56,8 +56,8 @@ impl Stage {
 
 /// A file of the partition, or its directory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Name {
-    Numbered(i64, Kind, Stage),
+pub(crate) enum FileName {
+    Numbered(i64, FileKind, FileStage),
     LeaderEpochs,
     PartitionMetadata,
     Directory,
@@ -65,56 +65,56 @@ pub(crate) enum Name {
     Parent,
 }
 
-impl Name {
-    pub(crate) fn live(offset: i64, kind: Kind) -> Self {
-        Self::Numbered(offset, kind, Stage::Live)
+impl FileName {
+    pub(crate) fn live(offset: i64, kind: FileKind) -> Self {
+        Self::Numbered(offset, kind, FileStage::Live)
     }
 }
 
-fn parse_numbered(name: &str) -> Option<(i64, Kind, Stage)> {
+fn parse_numbered(name: &str) -> Option<(i64, FileKind, FileStage)> {
     let (digits, rest) = name.split_once('.')?;
     let offset = digits.parse().ok().filter(|_| digits.len() == 20 && digits.bytes().all(|b| b.is_ascii_digit()))?;
-    let (kind, suffix) = (Kind::SEGMENT.into_iter().chain([Kind::Snapshot]))
+    let (kind, suffix) = (FileKind::SEGMENT.into_iter().chain([FileKind::Snapshot]))
         .find_map(|kind| Some((kind, rest.strip_prefix(kind.extension())?)))?;
-    let stages = [Stage::Live, Stage::Cleaned, Stage::Swap, Stage::Deleted];
+    let stages = [FileStage::Live, FileStage::Cleaned, FileStage::Swap, FileStage::Deleted];
     Some((offset, kind, stages.into_iter().find(|stage| stage.suffix() == suffix)?))
 }
 
 /// Every change to a partition's files is noted here, so that a flush syncs those and no others.
 #[derive(Debug)]
-pub(crate) struct Folder {
+pub(crate) struct LogDirectory {
     pub(crate) fs: Arc<dyn FileSystem>,
     directory: PathBuf,
     /// The number of each file's latest change. A flush that began before that change does not cover it.
-    unsynced: BTreeMap<Name, u64>,
+    unsynced: BTreeMap<FileName, u64>,
     changes: u64,
     /// Once compaction may have left gaps, the batches no longer say where each leader epoch starts. From then on a
     /// power loss must not be able to tear the file that does.
     pub(crate) may_have_gaps: bool,
     /// The controller's log, which may not lose even its last batch: what that granted would be granted again.
-    pub(crate) is_vital: bool,
+    pub(crate) is_metadata_log: bool,
 }
 
-impl Folder {
+impl LogDirectory {
     pub(crate) fn new(fs: Arc<dyn FileSystem>, directory: PathBuf) -> Self {
-        Self { fs, directory, unsynced: BTreeMap::new(), changes: 0, may_have_gaps: false, is_vital: false }
+        Self { fs, directory, unsynced: BTreeMap::new(), changes: 0, may_have_gaps: false, is_metadata_log: false }
     }
 
     pub(crate) fn directory(&self) -> &Path {
         &self.directory
     }
 
-    pub(crate) fn path(&self, name: Name) -> PathBuf {
+    pub(crate) fn path(&self, name: FileName) -> PathBuf {
         match name {
-            Name::Numbered(offset, kind, stage) => {
+            FileName::Numbered(offset, kind, stage) => {
                 let digits = offset.to_string();
                 let zeros = &OFFSET_ZEROS[digits.len()..];
                 self.file(&[zeros, &digits, ".", kind.extension(), stage.suffix()])
             }
-            Name::LeaderEpochs => self.file(&["leader-epoch-checkpoint"]),
-            Name::PartitionMetadata => self.file(&["partition.metadata"]),
-            Name::Directory => self.directory.clone(),
-            Name::Parent => self.directory.parent().unwrap_or(&self.directory).to_owned(),
+            FileName::LeaderEpochs => self.file(&["leader-epoch-checkpoint"]),
+            FileName::PartitionMetadata => self.file(&["partition.metadata"]),
+            FileName::Directory => self.directory.clone(),
+            FileName::Parent => self.directory.parent().unwrap_or(&self.directory).to_owned(),
         }
     }
 
@@ -128,54 +128,57 @@ impl Folder {
     }
 
     /// The files that are named after an offset, in order. Any other file is left out, and so left alone.
-    pub(crate) fn list(&self) -> Result<Vec<(i64, Kind, Stage)>> {
+    pub(crate) fn list(&self) -> Result<Vec<(i64, FileKind, FileStage)>> {
         Ok(self.fs.list(&self.directory)?.iter().filter_map(|name| parse_numbered(name)).collect())
     }
 
-    pub(crate) fn changed(&mut self, name: Name) {
+    pub(crate) fn changed(&mut self, name: FileName) {
         if !self.fs.is_volatile() {
             self.changes += 1;
             self.unsynced.insert(name, self.changes);
         }
     }
 
-    pub(crate) fn open(&self, name: Name) -> Result<Option<Box<dyn File>>> {
+    pub(crate) fn open(&self, name: FileName) -> Result<Option<Box<dyn File>>> {
         self.fs.open(&self.path(name)).unless_missing()
     }
 
-    pub(crate) fn create(&mut self, name: Name) -> Result<Box<dyn File>> {
+    pub(crate) fn create(&mut self, name: FileName) -> Result<Box<dyn File>> {
         self.changed(name);
-        self.changed(Name::Directory);
+        self.changed(FileName::Directory);
         self.fs.create(&self.path(name))
     }
 
-    pub(crate) fn replace(&mut self, name: Name, content: &[u8]) -> Result<()> {
+    pub(crate) fn replace(&mut self, name: FileName, content: &[u8]) -> Result<()> {
         self.changed(name);
-        self.changed(Name::Directory);
+        self.changed(FileName::Directory);
         self.fs.replace(&self.path(name), content, self.may_have_gaps)
     }
 
     /// Renames a file that is already durable.
-    pub(crate) fn rename(&mut self, from: Name, to: Name) -> Result<()> {
-        self.changed(Name::Directory);
+    pub(crate) fn rename(&mut self, from: FileName, to: FileName) -> Result<()> {
+        self.changed(FileName::Directory);
         self.fs.rename(&self.path(from), &self.path(to))
     }
 
     /// Removes a file if it is there.
-    pub(crate) fn remove(&mut self, name: Name) -> Result<()> {
-        self.changed(Name::Directory);
+    pub(crate) fn remove(&mut self, name: FileName) -> Result<()> {
+        self.changed(FileName::Directory);
         self.fs.remove(&self.path(name)).unless_missing()?;
         self.unsynced.remove(&name);
         Ok(())
     }
 
     /// Removes a segment. Its log goes first, because stray indexes are harmless and missing ones cost a rebuild.
-    pub(crate) fn remove_segment(&mut self, base_offset: i64, stage: Stage) -> Result<()> {
-        Kind::SEGMENT.into_iter().rev().try_for_each(|kind| self.remove(Name::Numbered(base_offset, kind, stage)))
+    pub(crate) fn remove_segment(&mut self, base_offset: i64, stage: FileStage) -> Result<()> {
+        FileKind::SEGMENT
+            .into_iter()
+            .rev()
+            .try_for_each(|kind| self.remove(FileName::Numbered(base_offset, kind, stage)))
     }
 
     /// Syncs one file now, if it has changed.
-    pub(crate) fn sync(&mut self, name: Name) -> Result<()> {
+    pub(crate) fn sync(&mut self, name: FileName) -> Result<()> {
         if self.unsynced.contains_key(&name) {
             self.fs.sync(&self.path(name))?;
             self.unsynced.remove(&name);

@@ -27,9 +27,9 @@ impl Broker {
         }
         self.call(async move |shared| {
             let nodes = shared.controller()?.running_nodes();
-            shared.plan.environment.clock.advance(by);
+            shared.config.environment.clock.advance(by);
             for node in &nodes {
-                node.revise_in_sync().await.map_err(Error::storage)?;
+                node.update_isr().await.map_err(Error::storage)?;
             }
             // A shard that cannot answer has moved, and its successor meets the deadlines when it has loaded.
             for node in &nodes {

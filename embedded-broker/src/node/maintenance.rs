@@ -19,15 +19,15 @@ use crate::error::Refusal;
 /// The flushes that are on their way. Each is set by the append that needs it, so an idle log has no timer.
 #[derive(Debug, Default)]
 pub(super) struct FlushTimers {
-    after_roll: Timer,
-    after_interval: Timer,
+    after_roll: FlushDeadline,
+    after_interval: FlushDeadline,
 }
 
 /// When the earliest flush of one kind is due, or `i64::MAX` if none is on its way.
 #[derive(Debug)]
-struct Timer(AtomicI64);
+struct FlushDeadline(AtomicI64);
 
-impl Default for Timer {
+impl Default for FlushDeadline {
     fn default() -> Self {
         Self(AtomicI64::new(i64::MAX))
     }
@@ -103,7 +103,7 @@ impl Replica {
         self.schedule_flushes(FlushesNeeded { now: false, within });
     }
 
-    fn schedule_flush(self: &Arc<Self>, timer: fn(&FlushTimers) -> &Timer, delay_ms: i64) {
+    fn schedule_flush(self: &Arc<Self>, timer: fn(&FlushTimers) -> &FlushDeadline, delay_ms: i64) {
         let due_ms = self.environment.clock.after(delay_ms);
         if timer(&self.flush_timers).0.fetch_min(due_ms, Relaxed) <= due_ms {
             return;

@@ -14,7 +14,7 @@ use ottla_protocol::TopicPartition;
 use parking_lot::Mutex;
 
 use super::DataDirectory;
-use crate::{Error, Result, checkpoint};
+use crate::{Error, Result, checkpoint_file};
 
 const FILES: [&str; 4] = [
     "recovery-point-offset-checkpoint",
@@ -24,9 +24,9 @@ const FILES: [&str; 4] = [
 ];
 
 #[derive(Debug, Default)]
-pub(crate) struct Mark(AtomicI64);
+pub(crate) struct CheckpointedOffset(AtomicI64);
 
-impl Mark {
+impl CheckpointedOffset {
     pub(crate) fn get(&self) -> i64 {
         self.0.load(SeqCst)
     }
@@ -43,28 +43,28 @@ impl Mark {
 
 /// What a node records about one log.
 #[derive(Debug, Default)]
-pub(crate) struct Marks {
+pub(crate) struct LogOffsets {
     /// Everything below it is synced, indexes included.
-    pub(crate) recovery_point: Mark,
-    pub(crate) start_offset: Mark,
-    pub(crate) high_watermark: Mark,
+    pub(crate) recovery_point: CheckpointedOffset,
+    pub(crate) start_offset: CheckpointedOffset,
+    pub(crate) high_watermark: CheckpointedOffset,
     /// Compaction has seen every key below it.
-    pub(crate) cleaned_offset: Mark,
+    pub(crate) cleaned_offset: CheckpointedOffset,
     /// The log was closed, and has not been opened since.
     pub(crate) is_clean: AtomicBool,
     /// The directory has another name, and its old one may soon be another log's.
     pub(crate) is_retired: AtomicBool,
 }
 
-impl Marks {
-    fn in_file_order(&self) -> [&Mark; 4] {
+impl LogOffsets {
+    fn in_file_order(&self) -> [&CheckpointedOffset; 4] {
         [&self.recovery_point, &self.start_offset, &self.high_watermark, &self.cleaned_offset]
     }
 }
 
 #[derive(Debug, Default)]
-struct State {
-    logs: BTreeMap<TopicPartition, Arc<Marks>>,
+struct CheckpointState {
+    logs: BTreeMap<TopicPartition, Arc<LogOffsets>>,
     /// Logs that are gone and that the files may still list. A new log of that name must not inherit their offsets.
     gone: BTreeSet<TopicPartition>,
     /// What each file is known to hold.
@@ -72,13 +72,13 @@ struct State {
 }
 
 #[derive(Debug)]
-pub(crate) struct Ledger {
+pub(crate) struct Checkpoints {
     pub(super) data: DataDirectory,
     pub(super) path: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<CheckpointState>,
 }
 
-impl Ledger {
+impl Checkpoints {
     /// Reads the checkpoints of the logs that are `stored` in the directory at `path`.
     pub(super) fn load(
         data: DataDirectory,
@@ -87,8 +87,10 @@ impl Ledger {
         stored: impl Iterator<Item = TopicPartition>,
         is_clean: bool,
     ) -> Result<Self> {
-        let mut state =
-            State { logs: stored.map(|partition| (partition, Arc::default())).collect(), ..State::default() };
+        let mut state = CheckpointState {
+            logs: stored.map(|partition| (partition, Arc::default())).collect(),
+            ..CheckpointState::default()
+        };
         let parse = |words: &[&str]| match *words {
             [topic, number, offset] => {
                 Some((TopicPartition::new(topic, number.parse().ok()?), offset.parse::<i64>().ok()?))
@@ -96,31 +98,31 @@ impl Ledger {
             _ => None,
         };
         for (index, name) in FILES.into_iter().enumerate().filter(|(_, name)| names.iter().any(|found| found == name)) {
-            let entries = checkpoint::read(&*data.fs, &path.join(name), parse).map_err(|error| match error {
+            let entries = checkpoint_file::read(&*data.fs, &path.join(name), parse).map_err(|error| match error {
                 Error::Damaged { path, position, reason } => {
                     Error::damaged(&path, position, format_args!("{reason}; remove the file to start without it"))
                 }
                 other => other,
             })?;
             for (partition, offset) in entries.into_iter().flatten() {
-                let Some(marks) = state.logs.get(&partition) else {
+                let Some(offsets) = state.logs.get(&partition) else {
                     state.gone.insert(partition);
                     continue;
                 };
-                marks.in_file_order()[index].set(offset.max(0));
+                offsets.in_file_order()[index].set(offset.max(0));
                 // A directory that the last run did not list was put here since, and has to be checked.
-                marks.is_clean.fetch_or(is_clean && index == 0, SeqCst);
+                offsets.is_clean.fetch_or(is_clean && index == 0, SeqCst);
             }
         }
         Ok(Self { data, path, state: Mutex::new(state) })
     }
 
-    pub(super) fn get(&self, partition: &TopicPartition) -> Option<Arc<Marks>> {
+    pub(super) fn get(&self, partition: &TopicPartition) -> Option<Arc<LogOffsets>> {
         self.state.lock().logs.get(partition).cloned()
     }
 
-    pub(super) fn all(&self) -> Vec<(TopicPartition, Arc<Marks>)> {
-        self.state.lock().logs.iter().map(|(partition, marks)| (partition.clone(), marks.clone())).collect()
+    pub(super) fn all(&self) -> Vec<(TopicPartition, Arc<LogOffsets>)> {
+        self.state.lock().logs.iter().map(|(partition, offsets)| (partition.clone(), offsets.clone())).collect()
     }
 
     /// Makes sure that the files say nothing about a log that is about to be made.
@@ -129,7 +131,7 @@ impl Ledger {
         if is_listed { self.write() } else { Ok(()) }
     }
 
-    pub(super) fn add(&self, partition: &TopicPartition) -> Arc<Marks> {
+    pub(super) fn add(&self, partition: &TopicPartition) -> Arc<LogOffsets> {
         self.state.lock().logs.entry(partition.clone()).or_default().clone()
     }
 
@@ -141,10 +143,16 @@ impl Ledger {
 
     /// Makes every log's offsets durable. Only the files that would change are written.
     pub(crate) fn write(&self) -> Result<()> {
-        let State { logs, gone, written } = &mut *self.state.lock();
+        let CheckpointState { logs, gone, written } = &mut *self.state.lock();
         for (index, name) in FILES.into_iter().enumerate() {
-            let text = checkpoint::format(logs.iter(), |text, (partition, marks)| {
-                writeln!(text, "{} {} {}", partition.topic(), partition.partition(), marks.in_file_order()[index].get())
+            let text = checkpoint_file::format(logs.iter(), |text, (partition, offsets)| {
+                writeln!(
+                    text,
+                    "{} {} {}",
+                    partition.topic(),
+                    partition.partition(),
+                    offsets.in_file_order()[index].get()
+                )
             });
             if text != written[index] {
                 written[index].clear();

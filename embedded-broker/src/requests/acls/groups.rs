@@ -25,14 +25,14 @@ use ottla_protocol::{
     },
 };
 
-use super::{Access, Call, Guard, Serve, denial, guards, require, split_off};
+use super::{Access, Authorize, Call, Serve, authorize, denial, require, split_off};
 use crate::{
     AclOperation::{Delete, Describe, Read},
     AclResourceType::{Group, Topic, TransactionalId},
     requests::{find_coordinator, offset_fetch},
 };
 
-guards! {
+authorize! {
     JoinGroupRequest, |request, access| needs require(access, Read, Group, &request.group_id),;
     SyncGroupRequest, |request, access| needs require(access, Read, Group, &request.group_id),;
     HeartbeatRequest, |request, access| needs require(access, Read, Group, &request.group_id),;
@@ -74,8 +74,8 @@ fn censor(group: &mut DescribedGroup, access: &Access<'_>) {
     }
 }
 
-impl Guard for FindCoordinatorRequest {
-    async fn guard(mut self, call: &mut Call<'_>, access: &Access<'_>) -> FindCoordinatorResponse {
+impl Authorize for FindCoordinatorRequest {
+    async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> FindCoordinatorResponse {
         let kind = if self.key_type == find_coordinator::TRANSACTION { TransactionalId } else { Group };
         let is_allowed = |key: &String| access.check(Describe, kind, key);
         if call.version() < find_coordinator::BATCHED_FROM && !is_allowed(&self.key) {
@@ -88,8 +88,8 @@ impl Guard for FindCoordinatorRequest {
     }
 }
 
-impl Guard for OffsetFetchRequest {
-    async fn guard(mut self, call: &mut Call<'_>, access: &Access<'_>) -> OffsetFetchResponse {
+impl Authorize for OffsetFetchRequest {
+    async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> OffsetFetchResponse {
         if call.version() < offset_fetch::BATCHED_FROM && !access.check(Describe, Group, &self.group_id) {
             return self.refuse(call, denial(Group));
         }
@@ -136,8 +136,8 @@ impl Guard for OffsetFetchRequest {
     }
 }
 
-impl Guard for OffsetDeleteRequest {
-    async fn guard(mut self, call: &mut Call<'_>, access: &Access<'_>) -> OffsetDeleteResponse {
+impl Authorize for OffsetDeleteRequest {
+    async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> OffsetDeleteResponse {
         if let Err(error) = require(access, Delete, Group, &self.group_id) {
             return self.refuse(call, error);
         }

@@ -7,9 +7,9 @@ use crate::{error::Refusal, settings::NodeSettings};
 
 pub(super) fn start(node: &Arc<Node>) {
     let tasks = &node.environment.tasks;
-    tasks.spawn(look_after_logs(node.clone()));
+    tasks.spawn(maintain_logs(node.clone()));
     if node.settings().node_count > 1 {
-        tasks.spawn(keep_in_sync(node.clone()));
+        tasks.spawn(maintain_isr(node.clone()));
     }
     if node.environment.is_on_disk() {
         tasks.spawn(checkpoint(node.clone()));
@@ -37,13 +37,13 @@ impl Node {
     }
 
     /// Has the controller add the followers that have caught up, and drop those that lag.
-    pub(crate) async fn revise_in_sync(&self) -> Result<(), Refusal> {
+    pub(crate) async fn update_isr(&self) -> Result<(), Refusal> {
         let propose = || {
             let behind_since_ms =
                 self.environment.clock.now_ms().saturating_sub(self.settings().replication.max_lag_ms);
-            self.replicas.read().iter().filter_map(|replica| replica.proposal(behind_since_ms)).collect()
+            self.replicas.read().iter().filter_map(|replica| replica.isr_change(behind_since_ms)).collect()
         };
-        self.controller.alter_in_sync(propose).await
+        self.controller.alter_isr(propose).await
     }
 
     /// The replicas that ever had a record. The others need no upkeep, and may not even have a log yet.
@@ -53,7 +53,7 @@ impl Node {
 }
 
 /// They share a task, and none waits for another.
-async fn look_after_logs(node: Arc<Node>) {
+async fn maintain_logs(node: Arc<Node>) {
     let since_ms = node.environment.clock.now_ms();
     if !node.environment.is_on_disk() {
         // Most brokers in memory are gone before any of them is due, so until then one timer stands for all.
@@ -77,17 +77,17 @@ async fn look_after_logs(node: Arc<Node>) {
     Box::pin(all).await;
 }
 
-async fn keep_in_sync(node: Arc<Node>) {
+async fn maintain_isr(node: Arc<Node>) {
     loop {
         tokio::select! {
             biased;
-            () = node.in_sync_is_due.notified() => {}
+            () = node.isr_change_is_due.notified() => {}
             () = node.pause(|settings| settings.replication.max_lag_ms / 2) => {}
         }
         // The followers of a node that has come back catch up together, and are then added in one decision.
         tokio::task::yield_now().await;
         // A failure is the journal's, which has logged it. The next round proposes the same.
-        let _ = node.revise_in_sync().await;
+        let _ = node.update_isr().await;
     }
 }
 

@@ -16,14 +16,14 @@ use ottla_protocol::{
     },
 };
 
-use super::{Access, Call, Guard, Serve, denial, guards, on_cluster, require};
+use super::{Access, Authorize, Call, Serve, authorize, denial, on_cluster, require};
 use crate::{
     AclOperation::{self, Alter, AlterConfigs, Describe, DescribeConfigs},
     AclResourceType::{Cluster, Topic},
     requests::describe_configs::TOPIC,
 };
 
-guards! {
+authorize! {
     ApiVersionsRequest, |request, access|;
     SaslHandshakeRequest, |request, access|;
     SaslAuthenticateRequest, |request, access|;
@@ -67,8 +67,8 @@ fn name_denial(resource_type: i8, error: &mut ErrorCode) {
     }
 }
 
-impl Guard for ElectLeadersRequest {
-    async fn guard(mut self, call: &mut Call<'_>, access: &Access<'_>) -> Self::Response {
+impl Authorize for ElectLeadersRequest {
+    async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> Self::Response {
         let Err(error) = on_cluster(access, Alter) else { return self.serve(call).await };
         // The refusal of "all partitions" would list them.
         self.topic_partitions.get_or_insert_default();

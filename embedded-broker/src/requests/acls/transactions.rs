@@ -13,14 +13,14 @@ use ottla_protocol::{
     },
 };
 
-use super::{Access, Call, Guard, Serve, denial, guards, on_cluster, require, split_off};
+use super::{Access, Authorize, Call, Serve, authorize, denial, on_cluster, require, split_off};
 use crate::{
     AclOperation::{ClusterAction, Describe, IdempotentWrite, Read, Write},
     AclResourceType::{Group, Topic, TransactionalId},
     requests::add_partitions_to_txn::BATCHED_FROM,
 };
 
-guards! {
+authorize! {
     InitProducerIdRequest, |request, access|
         needs match &request.transactional_id {
             Some(id) => require(access, Write, TransactionalId, id),
@@ -51,8 +51,8 @@ guards! {
     ;
 }
 
-impl Guard for AddPartitionsToTxnRequest {
-    async fn guard(mut self, call: &mut Call<'_>, access: &Access<'_>) -> AddPartitionsToTxnResponse {
+impl Authorize for AddPartitionsToTxnRequest {
+    async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> AddPartitionsToTxnResponse {
         // The batched versions are for brokers.
         let needs = match call.version() >= BATCHED_FROM {
             true => on_cluster(access, ClusterAction),

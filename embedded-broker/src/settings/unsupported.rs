@@ -8,7 +8,7 @@ pub(super) const NO_TIERED_STORAGE: Treatment = NoEffect("there is no tiered sto
 const DEFAULT_PRINCIPALS: &str = "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
 
 /// Each treatment, with the names that get it separated by white space.
-pub(super) const UNREAD: &[(Treatment, &str)] = &[
+pub(super) const UNSUPPORTED: &[(Treatment, &str)] = &[
     (
         Refused {
             off: "",

@@ -9,7 +9,7 @@ use crate::{
     Broker, Error, ErrorKind, SeenRequest,
     controller::{Controller, NO_LEADER, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC},
     error::Refusal,
-    groups::{Shard, Turn},
+    groups::{Context, GroupShard},
     node::{Position, Replica},
 };
 
@@ -99,7 +99,7 @@ pub(super) fn leaders(controller: &Controller, topic: &str) -> Result<Vec<Arc<Re
 pub(super) async fn ask_group<T: Default + Send + 'static>(
     controller: &Controller,
     group: &str,
-    question: impl FnOnce(&Shard, &Turn, &str) -> T + Send + 'static,
+    question: impl FnOnce(&GroupShard, &Context, &str) -> T + Send + 'static,
 ) -> Result<T, Refusal> {
     if controller.image().topic(OFFSETS_TOPIC).is_none() {
         return Ok(T::default());
@@ -107,13 +107,13 @@ pub(super) async fn ask_group<T: Default + Send + 'static>(
     let id = group.to_owned();
     let answer = async {
         let shard = controller.coordinator_of(OFFSETS_TOPIC, group)?.shard(group)?;
-        shard.ask_settled(move |shard: &mut Shard, turn: &mut Turn| question(shard, turn, &id)).await
+        shard.ask_replicated(move |shard: &mut GroupShard, context: &mut Context| question(shard, context, &id)).await
     };
     answer.await.map_err(|code: ErrorCode| Refusal::new(code, format!("the group's coordinator answers {code}")))
 }
 
 pub(super) async fn offsets(controller: &Controller, group: &str) -> Result<BTreeMap<TopicPartition, i64>, Refusal> {
-    let list = |shard: &Shard, _: &Turn, group: &str| {
+    let list = |shard: &GroupShard, _: &Context, group: &str| {
         let topics = shard.offsets_of(group).into_iter().flatten();
         let offsets = topics.flat_map(|(topic, partitions)| {
             partitions.iter().map(|(&index, value)| (TopicPartition::new(topic.as_str(), index), value.offset))
@@ -201,16 +201,16 @@ impl Broker {
     fn home(&self, topic: &str, key: &str) -> Result<TopicPartition, Error> {
         let missing =
             || Error::new(ErrorKind::Refused, format!("{topic} is not made until a client needs a coordinator"));
-        Ok(TopicPartition::new(topic, self.0.controller()?.home_index(topic, key).ok_or_else(missing)?))
+        Ok(TopicPartition::new(topic, self.0.controller()?.coordinator_partition(topic, key).ok_or_else(missing)?))
     }
 
     /// The latest requests of all clients, in the order of their arrival. About 10,000 are kept.
     pub fn requests(&self) -> Vec<SeenRequest> {
-        self.0.plan.faults.history.list()
+        self.0.config.faults.history.list()
     }
 
     /// Forgets the [`requests`](Self::requests) so far.
     pub fn clear_requests(&self) {
-        self.0.plan.faults.history.clear();
+        self.0.config.faults.history.clear();
     }
 }

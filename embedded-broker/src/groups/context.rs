@@ -9,11 +9,11 @@ use ottla_protocol::{
 };
 use tokio::sync::oneshot;
 
-use super::records::Record;
+use super::records::GroupRecord;
 use crate::{
     error::Refusal,
     settings::GroupSettings,
-    transactions::{Ending, Enlistment},
+    transactions::{TransactionMarker, VerificationGuard},
 };
 
 /// Where the answer to a request goes. Whoever asked may be gone, which changes nothing for the group.
@@ -32,7 +32,7 @@ impl<T> Reply<T> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Turn<'a> {
+pub(crate) struct Context<'a> {
     pub(super) now_ms: i64,
     pub(super) settings: &'a GroupSettings,
     /// The `max.message.bytes` of the shard's log.
@@ -41,7 +41,7 @@ pub(crate) struct Turn<'a> {
     pub(super) writes: Vec<Write>,
 }
 
-/// One batch to store. The driver stores and replays it, then passes `then` to `Shard::finish`, all
+/// One batch to store. The driver stores and replays it, then passes `then` to `GroupShard::finish`, all
 /// before the shard sees another event.
 #[derive(Debug)]
 pub(super) struct Write {
@@ -52,8 +52,8 @@ pub(super) struct Write {
 #[derive(Debug)]
 pub(super) enum Content {
     /// With an enlistment, they are part of that transaction.
-    Records(Vec<Record>, Option<Enlistment>),
-    Marker(Ending),
+    Records(Vec<GroupRecord>, Option<VerificationGuard>),
+    Marker(TransactionMarker),
 }
 
 /// Who waits for a write.
@@ -82,8 +82,8 @@ pub(super) enum Waiting {
     },
 }
 
-impl Turn<'_> {
-    pub(super) fn write(&mut self, records: Vec<Record>, then: Waiting) {
+impl Context<'_> {
+    pub(super) fn write(&mut self, records: Vec<GroupRecord>, then: Waiting) {
         self.writes.push(Write { content: Content::Records(records, None), then });
     }
 

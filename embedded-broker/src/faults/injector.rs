@@ -11,7 +11,7 @@ use ottla_protocol::{ApiKey, messages::api_versions::ApiVersion};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Fault, Outcome, SeenRequest, history::History};
+use super::{Fault, FaultAction, SeenRequest, history::History};
 use crate::clock::Clock;
 
 /// An injected [`Fault`]. Dropping the handle leaves the fault in force.
@@ -21,12 +21,12 @@ pub struct FaultHandle(Arc<Injected>);
 #[derive(Debug)]
 struct Injected {
     fault: Fault,
-    progress: Mutex<Progress>,
+    counts: Mutex<FaultCounts>,
     changed: Notify,
 }
 
 #[derive(Debug, Default)]
-struct Progress {
+struct FaultCounts {
     let_through: usize,
     hits: usize,
     released: bool,
@@ -35,39 +35,42 @@ struct Progress {
 impl FaultHandle {
     /// Ends the fault, and with it the delay of every request that it holds.
     pub fn release(&self) {
-        self.0.progress.lock().released = true;
+        self.0.counts.lock().released = true;
         self.0.changed.notify_waiters();
     }
 
     /// How many requests the fault has taken. A request counts when it arrives, before any delay.
     pub fn hits(&self) -> usize {
-        self.0.progress.lock().hits
+        self.0.counts.lock().hits
     }
 
     /// Waits until [`hits`](Self::hits) is at least `count`.
     pub async fn wait_for_hits(&self, count: usize) {
-        self.0.wait_until(|progress| progress.hits >= count).await;
+        self.0.wait_until(|counts| counts.hits >= count).await;
     }
 
     /// Holds a request that the fault has taken, for as long as it says.
-    pub(crate) async fn verdict(&self, clock: &Clock) -> Verdict {
-        let Fault { delay, throttle, outcome, .. } = self.0.fault;
+    pub(crate) async fn effect(&self, clock: &Clock) -> FaultEffect {
+        let Fault { delay, throttle, action, .. } = self.0.fault;
         if let Some(delay) = delay {
             tokio::select! {
                 biased;
-                () = self.0.wait_until(|progress| progress.released) => {}
+                () = self.0.wait_until(|counts| counts.released) => {}
                 () = clock.sleep(delay.as_millis().try_into().unwrap_or(i64::MAX)) => {}
             }
         }
-        Verdict { outcome, throttle_time_ms: throttle.unwrap_or_default().as_millis().try_into().unwrap_or(i32::MAX) }
+        FaultEffect {
+            action,
+            throttle_time_ms: throttle.unwrap_or_default().as_millis().try_into().unwrap_or(i32::MAX),
+        }
     }
 }
 
 impl Injected {
-    async fn wait_until(&self, done: impl Fn(&Progress) -> bool) {
+    async fn wait_until(&self, done: impl Fn(&FaultCounts) -> bool) {
         loop {
             let changed = pin!(self.changed.notified());
-            if done(&self.progress.lock()) {
+            if done(&self.counts.lock()) {
                 return;
             }
             changed.await;
@@ -75,18 +78,18 @@ impl Injected {
     }
 
     fn is_over(&self) -> bool {
-        let progress = self.progress.lock();
-        progress.released || self.fault.times.is_some_and(|times| progress.hits >= times)
+        let counts = self.counts.lock();
+        counts.released || self.fault.times.is_some_and(|times| counts.hits >= times)
     }
 
     /// Counts a matching request, and says whether it is a hit.
     fn count(&self) -> bool {
-        let mut progress = self.progress.lock();
-        if progress.let_through < self.fault.after {
-            progress.let_through += 1;
+        let mut counts = self.counts.lock();
+        if counts.let_through < self.fault.after {
+            counts.let_through += 1;
             return false;
         }
-        progress.hits += 1;
+        counts.hits += 1;
         self.changed.notify_waiters();
         true
     }
@@ -94,7 +97,7 @@ impl Injected {
 
 /// The faults of one broker, in the order of their injection. They outlast a restart.
 #[derive(Debug, Default)]
-pub(crate) struct FaultSeam {
+pub(crate) struct FaultInjector {
     injected: Mutex<Vec<Arc<Injected>>>,
     /// The nodes that copy nothing from their leaders.
     held_followers: Mutex<BTreeSet<i32>>,
@@ -105,14 +108,14 @@ pub(crate) struct FaultSeam {
 
 /// What to do with a request, once any delay is over.
 #[derive(Debug, Default)]
-pub(crate) struct Verdict {
-    pub(crate) outcome: Outcome,
+pub(crate) struct FaultEffect {
+    pub(crate) action: FaultAction,
     pub(crate) throttle_time_ms: i32,
 }
 
-impl FaultSeam {
+impl FaultInjector {
     pub(crate) fn inject(&self, fault: Fault) -> FaultHandle {
-        let injected = Arc::new(Injected { fault, progress: Mutex::default(), changed: Notify::new() });
+        let injected = Arc::new(Injected { fault, counts: Mutex::default(), changed: Notify::new() });
         self.injected.lock().push(injected.clone());
         FaultHandle(injected)
     }

@@ -9,20 +9,22 @@ use super::{
     replicas::{OfTopic, Unmade},
 };
 use crate::{
-    controller::{Change, EVERY_NODE, Image, NO_LEADER, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic},
+    controller::{
+        EVERY_NODE, MetadataDelta, MetadataImage, NO_LEADER, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, TopicImage,
+    },
     settings::{Layers, NodeSettings, TopicSettings},
 };
 
 impl Node {
     /// The part that needs no IO. It runs before any request can see the change.
-    pub(crate) fn follow(self: &Arc<Self>, change: &Change, image: &Image) {
+    pub(crate) fn follow(self: &Arc<Self>, change: &MetadataDelta, image: &MetadataImage) {
         match change {
-            Change::Topic(topic) if self.can_put_off(topic) => {
+            MetadataDelta::Topic(topic) if self.can_put_off(topic) => {
                 let unmade = Unmade { topic: topic.clone(), settings: self.settings_of(topic) };
                 self.replicas.write().places(topic).unmade = Some(unmade);
             }
-            Change::Topic(topic) => self.follow_topic(topic),
-            Change::Partitions(changed) => {
+            MetadataDelta::Topic(topic) => self.follow_topic(topic),
+            MetadataDelta::Partitions(changed) => {
                 for (topic, index) in changed {
                     if self.stop_putting_off(topic) {
                         self.follow_topic(topic);
@@ -35,11 +37,11 @@ impl Node {
                     }
                 }
             }
-            Change::TopicRemoved(topic) => {
+            MetadataDelta::TopicRemoved(topic) => {
                 self.stop_putting_off(topic);
                 self.replicas_of(topic).iter().for_each(|replica| replica.retire());
             }
-            Change::Everything => {
+            MetadataDelta::Everything => {
                 let (present, node) = (self.settings(), image.broker_settings(self.id));
                 let cluster = image.broker_settings(EVERY_NODE);
                 if (&node, &cluster) != (&present.layers.node, &present.layers.cluster) {
@@ -49,16 +51,16 @@ impl Node {
                 }
                 image.topics().for_each(|topic| self.follow_topic(topic));
             }
-            Change::Nothing => {}
+            MetadataDelta::Nothing => {}
         }
     }
 
-    fn settings_of(&self, topic: &Topic) -> Arc<TopicSettings> {
+    fn settings_of(&self, topic: &TopicImage) -> Arc<TopicSettings> {
         Arc::new(TopicSettings::new(&self.settings().layers, &topic.settings))
     }
 
     /// Whether the topic's replicas can be left [`Unmade`].
-    fn can_put_off(&self, topic: &Topic) -> bool {
+    fn can_put_off(&self, topic: &TopicImage) -> bool {
         !self.environment.is_on_disk()
             && self.is_active()
             && topic.partitions.iter().all(|partition| partition.replicas[..] == [partition.leader])
@@ -66,7 +68,7 @@ impl Node {
     }
 
     /// Gives whether the topic's replicas were [`Unmade`].
-    fn stop_putting_off(&self, topic: &Topic) -> bool {
+    fn stop_putting_off(&self, topic: &TopicImage) -> bool {
         self.replicas.write().topic(topic.id).is_some_and(|replicas| replicas.unmade.take().is_some())
     }
 
@@ -86,7 +88,7 @@ impl Node {
         place.clone()
     }
 
-    fn follow_topic(self: &Arc<Self>, topic: &Topic) {
+    fn follow_topic(self: &Arc<Self>, topic: &TopicImage) {
         let (settings, name): (_, Arc<str>) = (self.settings_of(topic), topic.name.as_str().into());
         let mut replicas = self.replicas.write();
         let OfTopic { places, unmade } = replicas.places(topic);
@@ -112,14 +114,14 @@ impl Node {
     }
 
     /// The rest of following a change. The controller makes no other until this returns, so it waits for no follower.
-    pub(crate) async fn settle(self: &Arc<Self>, change: &Change) {
+    pub(crate) async fn settle(self: &Arc<Self>, change: &MetadataDelta) {
         let replicas = match change {
-            Change::Topic(topic) | Change::TopicRemoved(topic) => self.replicas_of(topic),
-            Change::Partitions(changed) => {
+            MetadataDelta::Topic(topic) | MetadataDelta::TopicRemoved(topic) => self.replicas_of(topic),
+            MetadataDelta::Partitions(changed) => {
                 changed.iter().filter_map(|(topic, index)| self.replica(topic.id, *index)).collect()
             }
-            Change::Everything => self.all_replicas(),
-            Change::Nothing => return,
+            MetadataDelta::Everything => self.all_replicas(),
+            MetadataDelta::Nothing => return,
         };
         let mut can_open = self.environment.is_on_disk();
         for replica in replicas {
@@ -130,19 +132,19 @@ impl Node {
             } else if replica.position().log_end > 0 {
                 // A log that fails here has said why, and its next use tries again.
                 let _ = replica.refresh().await;
-                self.take_charge(replica);
+                self.load_coordinator(replica);
             } else if can_open {
                 // In memory nobody can look for a log before it is used, and most of `__consumer_offsets` never is.
                 can_open = replica.refresh().await.is_ok();
             }
         }
-        if let Change::TopicRemoved(topic) = change {
+        if let MetadataDelta::TopicRemoved(topic) = change {
             self.replicas.write().remove_topic(topic.id);
         }
     }
 
     /// Loads a coordinator that has come to this node, since its sessions and transactions time out unasked.
-    fn take_charge(self: &Arc<Self>, replica: Arc<Replica>) {
+    fn load_coordinator(self: &Arc<Self>, replica: Arc<Replica>) {
         match replica.partition.topic() {
             OFFSETS_TOPIC => drop(self.shard_of(replica)),
             TRANSACTIONS_TOPIC => drop(self.transaction_shard_of(replica)),

@@ -18,7 +18,7 @@ use ottla_protocol::{
 };
 use ottla_security::acl::CLUSTER_NAME;
 
-use super::{Access, Call, Guard, Serve, guards, on_cluster, require, split_off};
+use super::{Access, Authorize, Call, Serve, authorize, on_cluster, require, split_off};
 use crate::{
     AclOperation::{Alter, ClusterAction, Delete, Describe, DescribeConfigs, Read, Write},
     AclResourceType::{Cluster, Topic, TransactionalId},
@@ -26,7 +26,7 @@ use crate::{
 
 const DENIED: ErrorCode = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
 
-guards! {
+authorize! {
     ProduceRequest, |request, access|
         needs request.transactional_id.as_ref().map_or(Ok(()), |id| require(access, Write, TransactionalId, id)),
         each topic in topic_data -> responses: Topic if access.topic(Write, &topic.name, topic.topic_id),
@@ -62,8 +62,8 @@ fn hide_settings(topic: &mut CreatableTopicResult, access: &Access<'_>) {
     }
 }
 
-impl Guard for FetchRequest {
-    async fn guard(mut self, call: &mut Call<'_>, access: &Access<'_>) -> FetchResponse {
+impl Authorize for FetchRequest {
+    async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> FetchResponse {
         let is_from_broker = self.replica_id >= 0 || self.replica_state.replica_id >= 0;
         let topics = split_off(&mut self.topics, |topic| match is_from_broker {
             true => on_cluster(access, ClusterAction).is_ok(),
@@ -79,8 +79,8 @@ impl Guard for FetchRequest {
     }
 }
 
-impl Guard for MetadataRequest {
-    async fn guard(mut self, call: &mut Call<'_>, access: &Access<'_>) -> MetadataResponse {
+impl Authorize for MetadataRequest {
+    async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> MetadataResponse {
         let creates = self.allow_auto_topic_creation && call.node.settings().auto_create_topics;
         let is_allowed = |topic: &MetadataRequestTopic| {
             let name = topic.name.as_deref().unwrap_or_default();
@@ -106,8 +106,8 @@ impl Guard for MetadataRequest {
     }
 }
 
-impl Guard for DeleteTopicsRequest {
-    async fn guard(mut self, call: &mut Call<'_>, access: &Access<'_>) -> DeleteTopicsResponse {
+impl Authorize for DeleteTopicsRequest {
+    async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> DeleteTopicsResponse {
         let is_allowed = |name: Option<&str>, id| access.topic(Delete, name.unwrap_or_default(), id);
         let topic_names = split_off(&mut self.topic_names, |name| is_allowed(Some(name), Uuid::ZERO));
         let topics = split_off(&mut self.topics, |topic| is_allowed(topic.name.as_deref(), topic.topic_id));

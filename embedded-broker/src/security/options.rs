@@ -9,7 +9,7 @@ use crate::{Acl, BrokerBuilder};
 
 /// What those calls asked for.
 #[derive(Clone, Default)]
-pub(crate) struct Wishes {
+pub(crate) struct SecurityOptions {
     pub(super) tls: bool,
     pub(super) client_certificates: bool,
     pub(super) users: Vec<(String, Secret)>,
@@ -21,7 +21,7 @@ pub(crate) struct Wishes {
     pub(super) super_users: Vec<String>,
 }
 
-impl Wishes {
+impl SecurityOptions {
     pub(super) fn has_tokens(&self) -> bool {
         !self.tokens.is_empty() || self.validator.is_some()
     }
@@ -31,7 +31,7 @@ impl Wishes {
     }
 }
 
-impl fmt::Debug for Wishes {
+impl fmt::Debug for SecurityOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { tls, users, acls, .. } = self;
         f.debug_struct("Security").field("tls", tls).field("users", users).field("acls", acls).finish_non_exhaustive()

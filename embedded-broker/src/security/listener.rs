@@ -7,23 +7,23 @@ use ottla_settings::value::list;
 use ottla_transport::ByteStream;
 
 use super::{
-    TokenOwner, Wishes,
-    lookup::Narrowed,
-    principals::Rules,
-    tls::{Acceptor, Authority},
+    SecurityOptions, TokenOwner,
+    lookup::ListenerValues,
+    principals::PrincipalRules,
+    tls::{Acceptor, CertificateAuthority},
     tokens,
 };
 
 #[derive(Debug)]
-pub(crate) struct Gate {
+pub(crate) struct ListenerSecurity {
     pub(super) tls: Option<Acceptor>,
-    subject_rules: Rules,
-    pub(super) sasl: Option<Logins>,
+    subject_rules: PrincipalRules,
+    pub(super) sasl: Option<SaslSettings>,
 }
 
 /// A listener's SASL.
 #[derive(Debug)]
-pub(super) struct Logins {
+pub(super) struct SaslSettings {
     /// Each with its `connections.max.reauth.ms`, in the order in which they are offered.
     pub(super) mechanisms: Vec<(SaslMechanism, i64)>,
     /// For PLAIN.
@@ -32,25 +32,24 @@ pub(super) struct Logins {
     pub(super) failure_delay_ms: i64,
     /// For the SCRAM salts of users who do not exist.
     pub(super) decoy_seed: Secret,
-    wishes: Wishes,
+    options: SecurityOptions,
 }
 
-impl Gate {
+impl ListenerSecurity {
     pub(super) fn new(
         protocol: SecurityProtocol,
-        settings: &Narrowed<'_, '_>,
-        wishes: &Wishes,
-        authority: &Authority,
+        settings: &ListenerValues<'_, '_>,
+        options: &SecurityOptions,
+        authority: &CertificateAuthority,
     ) -> Result<Self, String> {
-        let tls = protocol.tls.then(|| Acceptor::new(settings, wishes.client_certificates, authority)).transpose()?;
+        let tls = protocol.tls.then(|| Acceptor::new(settings, options.client_certificates, authority)).transpose()?;
         let subject_rules = match protocol.tls.then(|| settings.get("ssl.principal.mapping.rules").unwrap_or("DEFAULT"))
         {
-            Some(rules) => {
-                Rules::parse(rules).map_err(|reason| format!("ssl.principal.mapping.rules={rules}: {reason}"))?
-            }
-            None => Rules::default(),
+            Some(rules) => PrincipalRules::parse(rules)
+                .map_err(|reason| format!("ssl.principal.mapping.rules={rules}: {reason}"))?,
+            None => PrincipalRules::default(),
         };
-        Ok(Self { tls, subject_rules, sasl: protocol.sasl.then(|| Logins::new(settings, wishes)).transpose()? })
+        Ok(Self { tls, subject_rules, sasl: protocol.sasl.then(|| SaslSettings::new(settings, options)).transpose()? })
     }
 
     pub(super) fn protocol(&self) -> SecurityProtocol {
@@ -58,14 +57,15 @@ impl Gate {
     }
 
     pub(super) fn offers(&self, mechanism: SaslMechanism) -> bool {
-        self.sasl.iter().flat_map(|logins| &logins.mechanisms).any(|(offered, _)| *offered == mechanism)
+        self.sasl.iter().flat_map(|sasl| &sasl.mechanisms).any(|(offered, _)| *offered == mechanism)
     }
 
     /// Whether a client needs a secret to get in.
     pub(crate) fn authenticates(&self) -> bool {
-        let believes_anyone = |logins: &Logins| self.offers(SaslMechanism::OAuthBearer) && !logins.wishes.has_tokens();
+        let believes_anyone =
+            |sasl: &SaslSettings| self.offers(SaslMechanism::OAuthBearer) && !sasl.options.has_tokens();
         self.tls.as_ref().is_some_and(Acceptor::requires_certificate)
-            || self.sasl.as_ref().is_some_and(|logins| !believes_anyone(logins))
+            || self.sasl.as_ref().is_some_and(|sasl| !believes_anyone(sasl))
     }
 
     /// Does the TLS handshake, if there is one. Gives the user that the client's certificate names too.
@@ -79,10 +79,10 @@ impl Gate {
     }
 }
 
-impl Logins {
-    fn new(settings: &Narrowed<'_, '_>, wishes: &Wishes) -> Result<Self, String> {
+impl SaslSettings {
+    fn new(settings: &ListenerValues<'_, '_>, options: &SecurityOptions) -> Result<Self, String> {
         // OAUTHBEARER with no validator lets anyone in, so it is never on by default.
-        let usual = match wishes.has_tokens() {
+        let usual = match options.has_tokens() {
             true => "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN,OAUTHBEARER",
             false => "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN",
         };
@@ -96,27 +96,27 @@ impl Logins {
             if let Some(mut module) = module.filter(|_| mechanism == SaslMechanism::Plain) {
                 passwords.extend(module.take_prefixed("user_"));
             }
-            if mechanism == SaslMechanism::OAuthBearer && !wishes.has_tokens() {
+            if mechanism == SaslMechanism::OAuthBearer && !options.has_tokens() {
                 tracing::warn!("OAUTHBEARER has no validator, so anyone can log in as anyone with an unsigned token");
             }
             mechanisms.push((mechanism, settings.number("connections.max.reauth.ms")));
         }
-        passwords.extend(wishes.users.iter().cloned());
+        passwords.extend(options.users.iter().cloned());
         Ok(Self {
             mechanisms,
             passwords,
             max_frame_bytes: settings.number("sasl.server.max.receive.size"),
             failure_delay_ms: settings.number("connection.failed.authentication.delay.ms"),
             decoy_seed: scram::nonce()?.into(),
-            wishes: wishes.clone(),
+            options: options.clone(),
         })
     }
 
     pub(super) async fn owner_of(&self, token: &Secret, now_ms: i64) -> Option<TokenOwner> {
-        match (self.wishes.tokens.iter().find(|(_, known)| known == token), &self.wishes.validator) {
+        match (self.options.tokens.iter().find(|(_, known)| known == token), &self.options.validator) {
             (Some((user, _)), _) => Some(TokenOwner::new(user)),
             (None, Some(validator)) => validator.validate(token.expose()).await,
-            (None, None) if self.wishes.has_tokens() => None,
+            (None, None) if self.options.has_tokens() => None,
             (None, None) => tokens::believe_unsecured(token, now_ms),
         }
     }

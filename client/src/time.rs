@@ -77,9 +77,14 @@ impl Backoff {
     }
 
     pub(crate) fn fail(&mut self, now: Instant) {
+        let wait = self.initial.saturating_mul(1 << self.failures.min(20)).min(self.max).min(FOREVER);
+        // The maximum narrows the range that is drawn from. Capping the drawn wait instead would give every client
+        // in a long outage exactly the maximum, and they would retry in step.
+        // A first wait above the maximum asks for a constant wait, as it does in Java.
+        let shortest = if self.initial > self.max { wait } else { wait.mul_f64(0.8) };
+        let longest = wait.mul_f64(1.2).min(self.max);
         // fastrand's generator is the thread's own, which a simulation can seed.
-        let wait = self.initial.saturating_mul(1 << self.failures.min(20)).min(FOREVER);
-        self.until = Some(now + wait.mul_f64(0.8 + 0.4 * fastrand::f64()).min(self.max));
+        self.until = Some(now + shortest + (longest - shortest).mul_f64(fastrand::f64()));
         self.failures = self.failures.saturating_add(1);
     }
 
@@ -121,11 +126,24 @@ mod tests {
     #[test]
     fn waits_double_with_jitter_and_never_pass_the_maximum() {
         let (now, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(100), Duration::from_secs(1)));
-        for expected in [80..=120, 160..=240, 320..=480, 640..=960, 1000..=1000, 1000..=1000] {
+        for expected in [80..=120, 160..=240, 320..=480, 640..=960, 800..=1000, 800..=1000] {
             backoff.fail(now);
             let wait = backoff.until.unwrap() - now;
             assert!(expected.contains(&wait.as_millis()), "{wait:?}");
         }
+    }
+
+    #[test]
+    fn waits_keep_their_jitter_at_the_maximum() {
+        fastrand::seed(1);
+        let now = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
+        let mut waits_ms = std::collections::BTreeSet::new();
+        for _ in 0..100 {
+            backoff.fail(now);
+            waits_ms.insert((backoff.until.unwrap() - now).as_millis());
+        }
+        assert!(waits_ms.range(800..1000).count() > 50, "{waits_ms:?}");
     }
 
     #[tokio::test(start_paused = true)]

@@ -148,7 +148,8 @@ impl ClientBuilder {
         keepalive(enabled: bool) = "socket.keepalive.enable";
         /// How often to look for new partitions and leaders when nothing fails. The default is 5 minutes.
         metadata_max_age(age: Duration) = "metadata.max.age.ms";
-        /// Whether using a missing topic asks the broker to create it. The default is true.
+        /// Whether using a missing topic asks the broker to create it. The default is true. Once the client has seen a
+        /// topic, only a send to it creates it again.
         allow_auto_create_topics(allow: bool) = "allow.auto.create.topics";
     }
 

@@ -2,11 +2,17 @@
 //!
 //! A topic that is newly watched is looked up at once. Any other request for a refresh waits for a backoff, which
 //! grows while refreshes bring nothing new, so that clients cannot storm a cluster that is in trouble.
+//!
+//! A refresh asks the broker to create only topics that this client has never seen. A topic that it has seen and that
+//! is now missing was deleted on purpose, and only a send to it may bring it back.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use litemap::LiteMap;
-use ottla_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponse};
+use ottla_protocol::{
+    ErrorCode,
+    messages::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponse},
+};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{Hints, Snapshot};
@@ -18,6 +24,8 @@ use crate::{
 
 /// For this long after an answer, asking again would tell next to nothing new.
 const RECENT: Duration = Duration::from_millis(100);
+/// How many deleted or unwatched topics are remembered as seen. Topics may come and go for years.
+const REMEMBERED_TOPICS: usize = 10_000;
 
 #[derive(Debug)]
 struct Watcher {
@@ -38,6 +46,8 @@ enum Need {
 pub(super) struct Cache {
     snapshot: Arc<Snapshot>,
     watchers: LiteMap<u64, Watcher>,
+    /// The topics that are known to have existed, which a refresh must not create.
+    seen: BTreeSet<Arc<str>>,
     last_watcher_id: u64,
     started_rounds: u64,
     need: Need,
@@ -53,6 +63,7 @@ impl Cache {
         Self {
             snapshot: Arc::default(),
             watchers: LiteMap::new(),
+            seen: BTreeSet::new(),
             last_watcher_id: 0,
             started_rounds: 0,
             need: Need::WhenOld,
@@ -106,6 +117,14 @@ impl Cache {
             watcher.topics = topics;
         }
         if is_recent { round } else { self.refresh_at_once() }
+    }
+
+    /// Lets refreshes create `topic` again, if it has been deleted and this watcher may create topics.
+    pub(super) fn allow_recreation(&mut self, id: u64, topic: &str) {
+        let is_deleted = self.snapshot.topics.get(topic) == Some(&Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
+        if is_deleted && self.watchers.get(&id).is_some_and(|watcher| watcher.create) {
+            self.seen.remove(topic);
+        }
     }
 
     /// The round that will start next.
@@ -166,7 +185,7 @@ impl Cache {
         // Auto-creation is asked for per request, and one watcher's wish must not create another's topics.
         let (mut creating, mut others) = (Vec::new(), Vec::new());
         for (name, create) in wanted {
-            let topics = if create { &mut creating } else { &mut others };
+            let topics = if create && !self.seen.contains(name) { &mut creating } else { &mut others };
             topics.push(MetadataRequestTopic { name: Some(name.to_owned()), ..Default::default() });
         }
         let request =
@@ -192,6 +211,7 @@ impl Cache {
                     self.backoff.reset();
                 }
                 (self.snapshot, self.last_error) = (Arc::new(next), None);
+                self.remember_topics();
                 self.old_at = Some(now + self.max_age);
                 self.wake_watchers();
             }
@@ -202,6 +222,16 @@ impl Cache {
             }
         }
         self.backoff.fail(now);
+    }
+
+    fn remember_topics(&mut self) {
+        let Self { seen, snapshot, .. } = self;
+        if seen.len() > snapshot.topics.len() + REMEMBERED_TOPICS {
+            // A snapshot lists every watched topic, even a missing one, so no watched topic is forgotten.
+            seen.retain(|name| snapshot.topics.contains_key(name));
+        }
+        let existing = snapshot.topics.iter().filter(|(_, topic)| topic.is_ok());
+        seen.extend(existing.map(|(name, _)| name.clone()));
     }
 
     pub(super) fn end(&mut self) {

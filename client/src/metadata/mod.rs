@@ -46,7 +46,8 @@ impl Metadata {
         Self { shared, _task: Arc::new(task) }
     }
 
-    /// Starts watching no topics. `wake` is notified after every refresh. With `create`, brokers may auto-create.
+    /// Starts watching no topics. `wake` is notified after every refresh. With `create`, brokers may
+    /// auto-create the watched topics that this client has never seen.
     pub(crate) fn watch(&self, create: bool, wake: Arc<Notify>) -> Watch {
         Watch { id: self.shared.cache.lock().add_watcher(create, wake), metadata: self.clone() }
     }
@@ -106,6 +107,11 @@ impl Watch {
     /// Watches every topic of the cluster too. Gives the first round that will describe them.
     pub(crate) fn watch_all(&self) -> u64 {
         self.metadata.change(|cache| cache.watch_all(self.id))
+    }
+
+    /// Says that a record waits for `topic`, so that the next refresh may create it even though it was deleted.
+    pub(crate) fn allow_recreation(&self, topic: &str) {
+        self.metadata.shared.cache.lock().allow_recreation(self.id, topic);
     }
 
     /// Moves to new leaders at once, without waiting for a refresh.

@@ -15,6 +15,16 @@ use super::{
 };
 use crate::{Error, ErrorKind, Record, Result, record::HeaderList, task::until, time::Alarm};
 
+/// Why a caller waits for a topic's metadata.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lookup {
+    /// To send a record, which may create a deleted topic again.
+    Send,
+    /// To send a record to a partition that may have been added since the last refresh.
+    NewPartition,
+    PartitionCount,
+}
+
 /// A caller's place in the line for memory.
 struct InLine<'a>(&'a Shared);
 
@@ -148,9 +158,9 @@ impl Shared {
                 Refusal::Closed(error) => return Err(error),
                 Refusal::NoSuchPartition(error) if metadata_is_fresh => return Err(error),
                 Refusal::NoSuchPartition(_) | Refusal::NoMetadata => {
-                    // A partition that is out of range may have been added since the last refresh.
                     metadata_is_fresh = matches!(refusal, Refusal::NoSuchPartition(_));
-                    self.describe(entry.topic, metadata_is_fresh, deadline).await?;
+                    let lookup = if metadata_is_fresh { Lookup::NewPartition } else { Lookup::Send };
+                    self.describe(entry.topic, lookup, deadline).await?;
                     self.accumulator.lock().append(entry, false)
                 }
                 Refusal::NoMemory => timeout_at(deadline, self.append_in_turn(entry))
@@ -171,8 +181,9 @@ impl Shared {
         until(&self.changed, attempt).await
     }
 
-    /// Waits until `topic` is known to exist, and gives its number of partitions. With `fresh`, it asks in any case.
-    pub(super) async fn describe(&self, topic: &str, fresh: bool, deadline: Instant) -> Result<i32> {
+    /// Waits until `topic` is known to exist, and gives its number of partitions.
+    pub(super) async fn describe(&self, topic: &str, lookup: Lookup, deadline: Instant) -> Result<i32> {
+        let fresh = lookup == Lookup::NewPartition;
         let problem = parking_lot::Mutex::new(None);
         let cause = || self.metadata.last_error().or(problem.lock().clone());
         let described = async {
@@ -181,6 +192,9 @@ impl Shared {
                     let mut accumulator = self.accumulator.lock();
                     if let Some(count) = accumulator.partition_count(topic).filter(|_| !fresh) {
                         return Ok(count);
+                    }
+                    if lookup != Lookup::PartitionCount {
+                        self.metadata.allow_recreation(topic);
                     }
                     (self.look_up(&mut accumulator, topic)?, accumulator.snapshot.round + 1)
                 };

@@ -40,6 +40,8 @@ pub(super) struct Plan {
     pub(super) requests: ByNode<Vec<Candidate>>,
     pub(super) connect_to: ByNode<()>,
     pub(super) needs_metadata: bool,
+    /// Topics that have batches to send, and that the brokers do not know.
+    pub(super) missing_topics: Vec<Arc<str>>,
     /// Topics that have been idle for `metadata.max.idle.ms`.
     pub(super) forgotten: Vec<Arc<str>>,
     pub(super) alarm: Alarm,

@@ -32,7 +32,7 @@ use tokio::{sync::Notify, task::coop, time::Instant};
 pub(crate) use transaction::GroupOffsets;
 pub use transaction::{Transaction, TransactionalProducer};
 
-use self::{accumulator::Accumulator, completion::Completion};
+use self::{accumulator::Accumulator, admission::Lookup, completion::Completion};
 use crate::{
     Error, ErrorKind, Record, Result,
     metadata::Watch,
@@ -150,9 +150,10 @@ impl Producer {
         self.shared().accumulator.lock().ledger.take_failures()
     }
 
-    /// How many partitions a topic was last seen to have. It waits up to `max.block.ms`, and may create the topic as a send would.
+    /// How many partitions a topic was last seen to have. It waits up to `max.block.ms`, and may create a topic that
+    /// the client has never seen.
     pub async fn partition_count(&self, topic: &str) -> Result<i32> {
-        self.shared().describe(topic, false, Instant::now() + self.shared().config.max_block).await
+        self.shared().describe(topic, Lookup::PartitionCount, Instant::now() + self.shared().config.max_block).await
     }
 
     /// Closes every clone, delivers what is buffered, and fails if any failure was neither returned nor taken.

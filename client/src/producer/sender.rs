@@ -157,6 +157,9 @@ impl Sender {
     }
 
     fn act(&mut self, plan: Plan, snapshot: &Snapshot) {
+        for topic in &plan.missing_topics {
+            self.shared.metadata.allow_recreation(topic);
+        }
         if plan.needs_metadata {
             self.shared.metadata.refresh();
         }

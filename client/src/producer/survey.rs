@@ -96,6 +96,9 @@ impl Survey<'_> {
 
         if is_busy {
             queue.last_used = self.now;
+            if queue.problem == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) {
+                self.plan.missing_topics.push(name.clone());
+            }
         }
         if self.plan.alarm.reached(queue.last_used + self.books.config.topic_max_idle, self.now) {
             self.plan.forgotten.push(name.clone());

@@ -46,6 +46,7 @@ macro_rules! every_scenario {
             groups::a_session_timeout_that_the_broker_refuses_is_reported,
             topics::topics_are_created_grown_and_deleted_and_refusals_name_their_cause,
             topics::a_send_to_a_topic_that_cannot_be_created_says_so,
+            topics::a_deleted_topic_comes_back_only_for_a_send_to_it,
             topics::live_clients_carry_on_when_their_topic_is_deleted_and_made_again,
         );
         $crate::every_scenario!(groups only, #[$test] $target);

@@ -43,6 +43,34 @@ pub async fn a_send_to_a_topic_that_cannot_be_created_says_so(target: &Target) {
     assert_eq!(producer.send(Record::to("no spaces")).await.unwrap_err().kind(), ErrorKind::InvalidInput);
 }
 
+pub async fn a_deleted_topic_comes_back_only_for_a_send_to_it(target: &Target) {
+    target.create(3, &[]).await;
+    let admin = target.client.admin();
+    let client = target.watchful_client().await;
+    let producer = client.producer().build().await.unwrap();
+    let mut member = target.grouped_on(&client).subscribe([&target.topic]).build().await.unwrap();
+    producer.send(target.record().value("0")).await.unwrap();
+    assert_eq!(read(&mut member, 1).await, [0]);
+
+    admin.delete_topic(&target.topic).await.unwrap();
+    let mut latecomer = client.consumer().assign([(&*target.topic, 0)]).build().await.unwrap();
+    producer.send(Record::to(format!("{}-new", target.topic))).await.unwrap();
+    let (from_member, from_latecomer) =
+        tokio::join!(member.poll_timeout(Duration::from_secs(2)), latecomer.poll_timeout(Duration::from_secs(2)));
+    assert!(from_member.unwrap().is_empty() && from_latecomer.unwrap().is_empty());
+    let error = admin.describe_topic(&target.topic).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::UnknownTopicOrPartition);
+
+    assert_eq!(producer.send(target.record()).await.unwrap().offset(), 0);
+
+    // This producer's metadata still lists the topic, so the record is already in a batch when the broker refuses it.
+    drop((member, latecomer, producer));
+    let unaware = Client::connect(&target.endpoint).await.unwrap().producer().build().await.unwrap();
+    assert_eq!(unaware.send(target.record()).await.unwrap().offset(), 1);
+    admin.delete_topic(&target.topic).await.unwrap();
+    assert_eq!(unaware.send(target.record()).await.unwrap().offset(), 0);
+}
+
 pub async fn a_consumer_waits_for_its_topic_and_misses_none_of_it(target: &Target) {
     let client = client_that_creates_nothing(target).await;
     let builder = client.consumer().group(&target.group).subscribe([&target.topic]);

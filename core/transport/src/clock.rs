@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicI64, Ordering},
     },
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 
 use tokio::time::Instant;
@@ -29,8 +29,7 @@ enum Origin {
 }
 
 impl WallClock {
-    /// The system's clock. On Linux it reads the kernel's last tick, which is a few milliseconds coarse and
-    /// several times cheaper than the exact time.
+    /// The system's clock.
     pub fn system() -> Self {
         Self::from(Origin::System)
     }
@@ -53,7 +52,7 @@ impl WallClock {
     #[inline]
     pub fn now_ms(&self) -> i64 {
         let now = match self.0.origin {
-            Origin::System => coarse_time(),
+            Origin::System => exact_time(),
             Origin::Tokio(instant, time) => time + instant.elapsed(),
             Origin::Steady(instant, time) => time + instant.elapsed(),
         };
@@ -74,21 +73,23 @@ impl WallClock {
     }
 }
 
-fn exact_time() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
+/// Every record reads this, and calling the vDSO directly takes a third less than `SystemTime` does. The kernel's coarse
+/// clock is cheaper still, but it lags by more than its tick, and a seek to the time of a send would pass the record.
 #[cfg(target_os = "linux")]
 #[inline]
-fn coarse_time() -> Duration {
-    rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse).try_into().unwrap_or_default()
+fn exact_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Realtime).try_into().unwrap_or_default()
 }
 
 #[cfg(not(target_os = "linux"))]
-use exact_time as coarse_time;
+fn exact_time() -> Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
 
 #[cfg(test)]
 mod tests {
+    use std::time::{SystemTime, UNIX_EPOCH};
+
     use super::*;
 
     #[tokio::test(start_paused = true)]
@@ -101,8 +102,13 @@ mod tests {
     }
 
     #[test]
-    fn the_system_clock_tells_the_time_of_day() {
-        let difference = WallClock::system().now_ms() - exact_time().as_millis() as i64;
-        assert!((-60_000..=0).contains(&difference), "{difference}");
+    fn the_system_clock_is_neither_behind_nor_ahead() {
+        let system_ms = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
+        let clock = WallClock::system();
+        for _ in 0..100_000 {
+            let before_ms = system_ms();
+            let now_ms = clock.now_ms();
+            assert!((before_ms..=system_ms()).contains(&now_ms), "{now_ms} was read after {before_ms}");
+        }
     }
 }

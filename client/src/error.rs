@@ -30,7 +30,7 @@ pub enum ErrorKind {
     Authorization,
     /// The peer does not speak Kafka's protocol, or no version of it that this client does.
     Protocol,
-    /// A deadline passed. The message and [`source`](std::error::Error::source) give the last thing that failed.
+    /// A deadline passed. The message and [`Error::get_ref`] give the last thing that failed.
     Timeout,
     /// The producer's `buffer.memory` is used up.
     BufferFull,
@@ -48,7 +48,7 @@ pub enum ErrorKind {
     StaleOffsets,
     /// A [`Message`](crate::Message) was dropped without being acknowledged, or a partition's stream before its end.
     Unacknowledged,
-    /// The application's own handler or assignor failed. [`source`](std::error::Error::source) is its error.
+    /// The application's own handler or assignor failed. [`Error::get_ref`] gives its error.
     Application,
     /// A transaction is aborted: no reader at `read_committed` will ever see any of it.
     TransactionAborted,
@@ -60,7 +60,10 @@ pub enum ErrorKind {
     Closed,
 }
 
-/// An error. Its message says what failed, where, and what to try, and includes the message of its source.
+/// An error. Its message says what failed, where, why, and what to try.
+///
+/// As with [`std::io::Error`], the message includes that of the wrapped error, which [`get_ref`](Self::get_ref) gives.
+/// [`source`](std::error::Error::source) skips whatever the message already says, so a report prints each cause once.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -113,11 +116,10 @@ impl Error {
     }
 
     fn ends_only_its_transaction(&self) -> bool {
-        const CODES: [ErrorCode; 6] = [
+        const CODES: [ErrorCode; 5] = [
             ErrorCode::TRANSACTION_ABORTABLE,
             ErrorCode::INVALID_TXN_STATE,
             ErrorCode::INVALID_PRODUCER_EPOCH,
-            ErrorCode::INVALID_PRODUCER_ID_MAPPING,
             ErrorCode::UNKNOWN_PRODUCER_ID,
             ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
         ];
@@ -130,16 +132,21 @@ impl Error {
         self.0.must_abort
     }
 
-    /// Whether another producer has taken this one's transactional id, or the coordinator has timed it out. For a
-    /// consumer: whether another has taken its `group.instance.id`.
+    /// Whether another producer has taken this one's transactional id, or the coordinator has timed it out or let
+    /// its id expire. For a consumer: whether another has taken its `group.instance.id`.
     pub fn is_fenced(&self) -> bool {
         self.kind() == ErrorKind::Fenced
-            || self.code() == Some(ErrorCode::PRODUCER_FENCED)
+            || matches!(self.code(), Some(ErrorCode::PRODUCER_FENCED | ErrorCode::INVALID_PRODUCER_ID_MAPPING))
             || self.cause().is_some_and(Self::is_fenced)
     }
 
+    /// The error that this one wraps, such as a handler's own or an [`std::io::Error`], to downcast.
+    pub fn get_ref(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        self.0.source.as_deref()
+    }
+
     fn cause(&self) -> Option<&Self> {
-        self.0.source.as_deref()?.downcast_ref()
+        self.get_ref()?.downcast_ref()
     }
 
     /// Whether the broker may have stored the record, or applied the request, despite this error.
@@ -284,6 +291,7 @@ fn advice(code: ErrorCode) -> Option<&'static str> {
         ErrorCode::INVALID_TRANSACTION_TIMEOUT => {
             "transaction.timeout.ms exceeds the broker's transaction.max.timeout.ms"
         }
+        ErrorCode::INVALID_PRODUCER_ID_MAPPING => "the transactional id has expired, so a new producer is needed",
         ErrorCode::TOPIC_AUTHORIZATION_FAILED => "the user lacks an ACL on the topic",
         ErrorCode::GROUP_AUTHORIZATION_FAILED => "the user lacks an ACL on the group",
         ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => "the user lacks an ACL on the transactional id",
@@ -307,6 +315,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
+        let mut causes = std::iter::successors(self.get_ref()?.source(), |&cause| cause.source());
+        causes.find(|cause| !self.0.message.contains(&cause.to_string()))
     }
 }

@@ -45,6 +45,11 @@ impl HandlerError {
         Self { nature: Nature::Fatal, cause: cause.into() }
     }
 
+    /// The error that this one wraps, to downcast.
+    pub fn get_ref(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
+        &*self.cause
+    }
+
     /// Takes the wrapper off `error`, if it has one.
     pub(crate) fn open(error: BoxError) -> (Option<Nature>, BoxError) {
         error.downcast::<Self>().map_or_else(|error| (None, error), |this| (Some(this.nature), this.cause))
@@ -59,6 +64,6 @@ impl fmt::Display for HandlerError {
 
 impl std::error::Error for HandlerError {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(&*self.cause)
+        self.cause.source()
     }
 }

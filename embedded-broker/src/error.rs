@@ -7,7 +7,9 @@ use ottla_protocol::ErrorCode;
 /// The result of a call on the broker.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A broker could not start, stop, or do what a test asked. The message says what failed and where.
+/// A broker could not start, stop, or do what a test asked. The message says what failed, where and why.
+///
+/// The message includes that of the wrapped error, so [`source`](std::error::Error::source) skips that one.
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
@@ -57,6 +59,11 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
+
+    /// The error that this one wraps, such as an [`std::io::Error`], to downcast.
+    pub fn get_ref(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        self.source.as_deref()
+    }
 }
 
 impl fmt::Display for Error {
@@ -74,7 +81,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.source.as_deref().map(|source| source as _)
+        self.get_ref()?.source()
     }
 }
 

@@ -35,7 +35,10 @@ pub enum ErrorKind {
     Kafka,
 }
 
-/// An error. Its message says what failed and where, and includes the message of its source.
+/// An error. Its message says what failed, where and why.
+///
+/// The message includes that of the wrapped error, which [`get_ref`](Self::get_ref) gives.
+/// [`source`](std::error::Error::source) skips whatever the message already says, so a report prints each cause once.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -82,6 +85,11 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::NotReady)
             || self.kafka().is_some_and(ottla::Error::is_retriable)
+    }
+
+    /// The error that this one wraps, such as a codec's own, to downcast.
+    pub fn get_ref(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        self.0.source.as_deref()
     }
 
     /// The client's own error, if the kind is [`ErrorKind::Kafka`].
@@ -161,6 +169,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
+        let mut causes = std::iter::successors(self.get_ref()?.source(), |&cause| cause.source());
+        causes.find(|cause| !self.0.message.contains(&cause.to_string()))
     }
 }

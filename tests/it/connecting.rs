@@ -45,7 +45,7 @@ async fn unreachable_addresses_are_each_named_with_their_cause() {
     let error = Client::connect(format!("{first},{second}")).await.unwrap_err();
     assert_eq!((error.kind(), error.is_retriable()), (ErrorKind::Connection, true));
     assert!([&*first, &second, "refused"].iter().all(|part| error.to_string().contains(part)), "{error}");
-    assert!(std::error::Error::source(&error).is_some());
+    assert!(error.get_ref().is_some());
 }
 
 #[tokio::test]

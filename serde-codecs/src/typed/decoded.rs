@@ -105,7 +105,7 @@ impl<R> fmt::Debug for BadRecord<R> {
 
 impl<R> std::error::Error for BadRecord<R> {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(&self.cause)
+        self.cause.source()
     }
 }
 

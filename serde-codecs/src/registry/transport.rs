@@ -66,7 +66,10 @@ impl Transport {
             }
             tracing::warn!(%error, "a call to the schema registry will be made again");
             let backoff = first_wait.saturating_mul(1 << (round - 1).min(20)).min(max_wait);
-            let backoff = backoff.mul_f64(0.8 + 0.4 * fastrand::f64());
+            // At the maximum the jitter only shortens the wait, so that clients do not all wait exactly the maximum.
+            let shortest = backoff.mul_f64(0.8);
+            let longest = backoff.mul_f64(1.2).min(max_wait);
+            let backoff = shortest + (longest - shortest).mul_f64(fastrand::f64());
             tokio::time::sleep(backoff.max(asked_wait.unwrap_or_default()).min(max_wait)).await;
         }
     }

@@ -1,6 +1,7 @@
 //! Ottla against things that we did not write. `tests/interop/run` starts the Apache Kafka that these need.
 
 mod clients;
+mod expired_ids;
 mod fidelity;
 mod foreign_failovers;
 mod foreign_transactions;

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use ottla::{ErrorCode, ErrorKind, OffsetReset, Processor, Record, StepOutcome, Transaction, TransactionalProducer};
 use ottla_broker::{ApiKey, Broker, Fault};
 use ottla_protocol::messages::{add_partitions_to_txn::AddPartitionsToTxnRequest, end_txn::EndTxnRequest};
-use ottla_tests::{Tap, Target, read};
+use ottla_tests::{Log, Tap, Target, read};
 use tokio::{task::JoinHandle, time::Instant};
 
 const MAX_BLOCK: Duration = Duration::from_secs(5);
@@ -346,4 +346,74 @@ async fn a_partition_that_is_lost_and_given_back_while_its_offsets_are_on_their_
     producer.send(target.record().value("second")).await.unwrap();
     let step = processor.next_step().await.unwrap();
     assert_eq!(Vec::from_iter(step.records().iter().map(|record| record.offset())), [1]);
+}
+
+/// Long enough for the coordinator to forget a transactional id, at the default `transactional.id.expiration.ms`.
+const EIGHT_DAYS: Duration = Duration::from_secs(8 * 24 * 3600);
+
+#[tokio::test(start_paused = true)]
+async fn a_producer_whose_id_has_expired_stays_fenced_whether_or_not_it_was_replaced() {
+    for is_replaced in [true, false] {
+        under_both_versions(async |target, mut producer| {
+            holding(target, &mut producer, 1).await.commit().await.unwrap();
+            if is_replaced {
+                target.transactional().build_transactional().await.unwrap().close().await.unwrap();
+            }
+            target.broker().advance_clock(EIGHT_DAYS).await.unwrap();
+
+            let transaction = producer.begin().await.unwrap();
+            assert!(transaction.send(target.record().value("2")).await.unwrap_err().is_fenced());
+            let error = transaction.commit().await.unwrap_err();
+            assert_eq!(
+                (error.kind(), error.is_fenced(), error.is_retriable()),
+                (ErrorKind::TransactionAborted, true, false)
+            );
+            assert_eq!(producer.begin().await.unwrap_err().kind(), ErrorKind::Fenced);
+
+            let mut successor = target.transactional().build_transactional().await.unwrap();
+            holding(target, &mut successor, 3).await.commit().await.unwrap();
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_producer_whose_id_expires_while_it_asks_for_a_new_epoch_is_fenced() {
+    let target = target(1).await;
+    let mut producer = target.transactional().build_transactional().await.unwrap();
+    let outage = target.broker().inject(Fault::on(ApiKey::INIT_PRODUCER_ID).disconnect().until_released());
+    holding(&target, &mut producer, 1).await.abort().await.unwrap();
+    outage.wait_for_hits(1).await;
+    target.broker().advance_clock(EIGHT_DAYS).await.unwrap();
+    outage.release();
+    assert_eq!(producer.begin().await.unwrap_err().kind(), ErrorKind::Fenced);
+}
+
+#[tokio::test(start_paused = true)]
+async fn offsets_that_the_broker_cannot_fence_abort_their_transaction() {
+    let target = target(1).await;
+    target.broker().cap_version(ApiKey::TXN_OFFSET_COMMIT, 2);
+    target.fill(0, 0..1).await;
+    let mut consumer = target.member().set("enable.auto.commit", false).build().await.unwrap();
+    let records = consumer.poll().await.unwrap();
+    let mut producer = target.transactional().build_transactional().await.unwrap();
+    let transaction = holding(&target, &mut producer, 1).await;
+    transaction.add_offsets(&consumer, &records).await.unwrap();
+    let error = transaction.commit().await.unwrap_err();
+    assert_eq!((error.kind(), error.is_retriable()), (ErrorKind::TransactionAborted, false));
+    assert!(error.to_string().contains("TxnOffsetCommit version 3"), "{error}");
+    assert_eq!(visible(&target).await, [0]);
+    assert_ne!(target.committed(0).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_coordinator_that_stays_busy_is_warned_of() {
+    under_both_versions(async |target, mut producer| {
+        let log = Log::start();
+        target.broker().inject(Fault::on(ApiKey::END_TXN).error(ErrorCode::CONCURRENT_TRANSACTIONS).until_released());
+        drop(holding(target, &mut producer, 1).await);
+        tokio::time::sleep(Duration::from_secs(20)).await;
+        assert_eq!(log.lines_with(&["WARN", "a transaction makes no progress", "CONCURRENT_TRANSACTIONS"]).len(), 1);
+    })
+    .await;
 }

@@ -14,7 +14,7 @@ use ottla_protocol::{
 
 use super::GroupOffsets;
 use crate::{
-    Error, Result,
+    Error, ErrorKind, Result,
     metadata::{AnyBroker, Coordinated, Coordinator},
     net::{self, CallOptions, Pool},
     producer::identity::{Identity, Protocol},
@@ -24,6 +24,11 @@ use crate::{
 const LAST_ADD_PARTITIONS_VERSION: i16 = 3;
 /// A later version of EndTxn or TxnOffsetCommit tells the broker that the producer follows the second protocol.
 const LAST_VERSION_OF_FIRST_PROTOCOL: i16 = 4;
+/// Earlier versions of TxnOffsetCommit do not name the member and its generation (KIP-447).
+const FIRST_VERSION_THAT_FENCES_MEMBERS: i16 = 3;
+/// From this epoch on, a coordinator may rightly answer with a new producer id: aborting and starting anew take an
+/// epoch each, and the highest is never given out.
+const FIRST_EXHAUSTED_EPOCH: i16 = i16::MAX - 2;
 
 /// One step of a transaction.
 #[derive(Debug, Clone)]
@@ -112,6 +117,10 @@ impl Caller {
         let request = InitProducerIdRequest { transactional_id, transaction_timeout_ms, producer_id, producer_epoch };
         let response = self.to.call(pool, request, CallOptions::default()).await?;
         check(&what, [response.error_code])?;
+        // A coordinator that has forgotten the transactional id takes any caller for a new producer.
+        if self.identity.is_some_and(|old| old.id != response.producer_id && old.epoch < FIRST_EXHAUSTED_EPOCH) {
+            return Err(Error::new(ErrorKind::Fenced, "the coordinator no longer knows its producer id"));
+        }
         let protocol = if version >= 2 { Protocol::TransactionsV2 } else { Protocol::TransactionsV1 };
         Ok(Identity { id: response.producer_id, epoch: response.producer_epoch, protocol })
     }
@@ -142,6 +151,16 @@ impl Caller {
     async fn store_offsets(self, offsets: GroupOffsets, pool: Pool) -> Result<()> {
         let ((producer_id, producer_epoch), options) = (self.id_and_epoch(), self.versioned());
         let what = format!("the transaction's offsets for group {:?}", offsets.group);
+        let version =
+            pool.connect_to_node(self.to.node, &self.to.address).await?.version_of::<TxnOffsetCommitRequest>();
+        if version < Some(FIRST_VERSION_THAT_FENCES_MEMBERS) {
+            let message = format!(
+                "cannot commit {what}: {} lacks TxnOffsetCommit version 3, so it would also take the offsets of a \
+                 consumer that has lost its partitions. It needs Kafka 2.5 or later",
+                self.to.address
+            );
+            return Err(Error::new(ErrorKind::Protocol, message));
+        }
         let request = TxnOffsetCommitRequest {
             transactional_id: self.transactional_id,
             group_id: offsets.group,

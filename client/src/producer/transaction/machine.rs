@@ -4,6 +4,8 @@
 //! - Under the second version of the protocol (KIP-890) every transaction has its own epoch. Under the first, a new
 //!   epoch is fetched after an abort, and after any request that went unanswered: that request may still arrive, and
 //!   would otherwise act on the next transaction.
+//! - A producer whose transactional id has expired is fenced. It cannot tell whether it was only idle, or was replaced
+//!   by another whose work it would now repeat.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -23,6 +25,7 @@ use crate::{
         identity::{Identity, Protocol},
         ledger::Ledger,
     },
+    telemetry::Stall,
     time::{Alarm, Backoff},
 };
 
@@ -65,6 +68,8 @@ pub(in crate::producer) struct Machine {
     backoff: Backoff,
     busy_backoff: Backoff,
     last_error: Option<Error>,
+    failing_since: Option<Instant>,
+    stall: Stall,
     /// The first failure whose caller had stopped waiting.
     pub(super) unheard_failure: Option<Error>,
 }
@@ -86,6 +91,8 @@ impl Machine {
             backoff,
             busy_backoff: Backoff::new(FIRST_BUSY_WAIT, LONGEST_BUSY_WAIT),
             last_error: None,
+            failing_since: None,
+            stall: Stall::default(),
             unheard_failure: None,
         }
     }
@@ -179,6 +186,12 @@ impl Machine {
         }
         if self.in_flight.is_some() {
             return None;
+        }
+        // The coordinator has no transaction to abort for an id that it has forgotten.
+        if let (Phase::Aborting(_), Some(doom)) = (&self.phase, &ledger.doom)
+            && doom.code() == Some(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
+        {
+            self.break_down(self.fenced(doom.clone()));
         }
         // A write that arrived after the transaction's end would open one that nobody ends.
         let step = self.step(ledger.doom.is_some(), is_quiet && ledger.is_settled())?;
@@ -293,10 +306,10 @@ impl Machine {
             }
             _ => return self.on_refusal(step, &of, error, ledger),
         }
-        if let attempts @ 8.. = self.backoff.failures()
-            && attempts.is_power_of_two()
-        {
-            tracing::warn!(transactional_id = self.transactional_id, %error, attempts, "a transaction makes no progress");
+        let since = *self.failing_since.get_or_insert(now);
+        if self.stall.is_due(since, now, &mut Alarm::default()) {
+            let waited = now - since;
+            tracing::warn!(transactional_id = self.transactional_id, ?waited, %error, "a transaction makes no progress");
         }
         self.last_error = Some(error);
     }
@@ -305,6 +318,7 @@ impl Machine {
         self.backoff.reset();
         self.busy_backoff.reset();
         self.last_error = None;
+        self.failing_since = None;
         self.identity = identity.or(self.identity);
         match step {
             Step::Init { .. } => self.needs_new_epoch = false,
@@ -329,7 +343,7 @@ impl Machine {
     }
 
     fn on_refusal(&mut self, step: Option<Step>, of: &Coordinated, error: Error, ledger: &mut Ledger) {
-        let is_fenced = matches!(error.code(), Some(ErrorCode::PRODUCER_FENCED | ErrorCode::INVALID_PRODUCER_EPOCH));
+        let is_fenced = error.is_fenced() || error.code() == Some(ErrorCode::INVALID_PRODUCER_EPOCH);
         let is_ending = matches!(self.phase, Phase::Aborting(_)) || self.scope.may_be_committed;
         match step {
             // Asking for a new epoch while the transaction is still open would fence this very producer.
@@ -357,8 +371,8 @@ impl Machine {
 
     fn fenced(&self, cause: Error) -> Error {
         let message = format!(
-            "this producer is fenced: another has started with transactional id {:?}, or a transaction outlasted \
-             transaction.timeout.ms",
+            "this producer is fenced: another has started with transactional id {:?}, a transaction outlasted \
+             transaction.timeout.ms, or the id went unused for the broker's transactional.id.expiration.ms",
             self.transactional_id
         );
         Error::new(ErrorKind::Fenced, message).after(Some(cause))

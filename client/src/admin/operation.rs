@@ -89,7 +89,8 @@ impl Operation {
     }
 
     pub(super) async fn coordinator(&self, group: &str) -> Result<BrokerDescription> {
-        let found = self.client.0.brokers.clone().coordinator(Coordinated::Group(group.to_owned()));
+        let group = Coordinated::Group(group.to_owned());
+        let found = self.client.0.brokers.coordinator_for_one_call(&group);
         let found = self.in_time(found).await.map_err(|error| error.possibly_written(false))?;
         Ok(BrokerDescription {
             id: found.node,
@@ -158,6 +159,10 @@ impl Operation {
                 failures.contains_key(key)
             });
             backoff.fail(Instant::now());
+            if !pending.is_empty() {
+                // The broker that named the leader, controller or coordinator may be stale.
+                self.client.0.brokers.move_on();
+            }
             if !pending.is_empty() && (expired || tokio::time::timeout_at(self.deadline, backoff.wait()).await.is_err())
             {
                 break;
@@ -174,7 +179,7 @@ impl Operation {
         Outcomes(settled)
     }
 
-    /// The same for items that each take requests of their own.
+    /// As [`each`](Self::each), for items that each take requests of their own.
     pub(super) async fn one_by_one<K, A, V, F>(&self, items: Vec<(K, A)>, attempt: impl Fn(K, A) -> F) -> Outcomes<K, V>
     where
         K: Ord + Clone + Debug,
@@ -190,7 +195,7 @@ impl Operation {
         .await
     }
 
-    /// The same for a call on no particular item.
+    /// As [`each`](Self::each), for a call on no particular item.
     pub(super) async fn retry<V, F: Future<Output = Result<V>>>(&self, attempt: impl Fn() -> F) -> Result<V> {
         self.one_by_one(vec![((), ())], |(), ()| attempt()).await.only()
     }

@@ -74,7 +74,7 @@ impl NewTopic {
 enum Expected {
     /// These partitions are new, and can be used.
     Partitions(Range<i32>),
-    /// A client that still uses a deleted topic may have it created again at once, under another id.
+    /// A send to a deleted topic may create it again, under another id. So may a consumer whose client never saw it.
     Gone(Uuid),
 }
 

@@ -19,6 +19,7 @@ use super::{Hints, Snapshot};
 use crate::{
     Error, Result,
     settings::NetworkConfig,
+    telemetry::Stall,
     time::{Alarm, Backoff},
 };
 
@@ -42,6 +43,14 @@ enum Need {
     AtOnce,
 }
 
+/// One refresh.
+#[derive(Debug)]
+pub(super) struct Round {
+    pub(super) requests: Vec<MetadataRequest>,
+    /// The broker that answered last may be stale, which only another broker's answer can show.
+    pub(super) needs_another_broker: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Cache {
     snapshot: Arc<Snapshot>,
@@ -54,7 +63,11 @@ pub(super) struct Cache {
     backoff: Backoff,
     max_age: Duration,
     old_at: Option<Instant>,
+    /// Whether the last answer changed anything.
+    brought_news: bool,
     last_error: Option<Error>,
+    failing_since: Option<Instant>,
+    stall: Stall,
     pub(super) ended: bool,
 }
 
@@ -70,7 +83,10 @@ impl Cache {
             backoff: config.retry_backoff(),
             max_age: config.metadata_max_age,
             old_at: None,
+            brought_news: false,
             last_error: None,
+            failing_since: None,
+            stall: Stall::default(),
             ended: false,
         }
     }
@@ -133,7 +149,9 @@ impl Cache {
     }
 
     pub(super) fn watch_all(&mut self, id: u64) -> u64 {
-        self.watchers.get_mut(&id).into_iter().for_each(|watcher| watcher.wants_all = true);
+        if let Some(watcher) = self.watchers.get_mut(&id) {
+            watcher.wants_all = true;
+        }
         self.refresh_at_once()
     }
 
@@ -159,8 +177,8 @@ impl Cache {
         self.need != Need::WhenOld
     }
 
-    /// The requests of a refresh, if one is due.
-    pub(super) fn start_round(&mut self, now: Instant, alarm: &mut Alarm) -> Option<Vec<MetadataRequest>> {
+    /// Starts a refresh, if one is due.
+    pub(super) fn start_round(&mut self, now: Instant, alarm: &mut Alarm) -> Option<Round> {
         if self.watchers.is_empty() {
             return None;
         }
@@ -172,6 +190,11 @@ impl Cache {
         if !due {
             return None;
         }
+        let needs_another_broker = match self.need {
+            Need::WhenOld => true,
+            Need::Soon => !self.brought_news,
+            Need::AtOnce => false,
+        };
         self.need = Need::WhenOld;
         self.started_rounds += 1;
 
@@ -200,23 +223,30 @@ impl Cache {
         if wants_all {
             requests.push(MetadataRequest { topics: None, ..Default::default() });
         }
-        Some(requests)
+        Some(Round { requests, needs_another_broker })
     }
 
     pub(super) fn finish_round(&mut self, responses: Result<Vec<MetadataResponse>>, now: Instant) {
         match responses {
             Ok(responses) => {
                 let next = self.snapshot.next(self.started_rounds, &responses);
-                if (&next.brokers, &next.topics) != (&self.snapshot.brokers, &self.snapshot.topics) {
+                self.brought_news = next.brokers != self.snapshot.brokers || next.topics != self.snapshot.topics;
+                if self.brought_news {
                     self.backoff.reset();
                 }
-                (self.snapshot, self.last_error) = (Arc::new(next), None);
+                self.snapshot = Arc::new(next);
+                self.last_error = None;
+                self.failing_since = None;
                 self.remember_topics();
                 self.old_at = Some(now + self.max_age);
                 self.wake_watchers();
             }
             Err(error) => {
                 tracing::debug!(%error, "metadata could not be refreshed");
+                let since = *self.failing_since.get_or_insert(now);
+                if self.stall.is_due(since, now, &mut Alarm::default()) {
+                    tracing::warn!(waited = ?(now - since), %error, "no broker gives metadata");
+                }
                 self.last_error = Some(error);
                 self.refresh_soon();
             }

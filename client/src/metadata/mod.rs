@@ -11,12 +11,13 @@ use std::{collections::BTreeSet, sync::Arc};
 
 pub(crate) use any_broker::AnyBroker;
 pub(crate) use coordinator::{Coordinated, Coordinator};
-use ottla_protocol::messages::metadata::MetadataResponse;
+use ottla_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
+use ottla_transport::Address;
 use parking_lot::Mutex;
 pub(crate) use snapshot::{Hints, Snapshot, Topic};
 use tokio::{sync::Notify, time::Instant};
 
-use self::cache::Cache;
+use self::cache::{Cache, Round};
 use crate::{
     Error, ErrorKind, Result,
     settings::NetworkConfig,
@@ -163,10 +164,11 @@ struct Refresher(Arc<Shared>);
 impl Refresher {
     async fn run(self, brokers: AnyBroker) {
         let shared = &self.0;
+        let mut last_source = None;
         loop {
             let mut alarm = Alarm::default();
-            let requests = shared.cache.lock().start_round(Instant::now(), &mut alarm);
-            let Some(requests) = requests else {
+            let round = shared.cache.lock().start_round(Instant::now(), &mut alarm);
+            let Some(round) = round else {
                 tokio::select! {
                     biased;
                     () = shared.refresh_wanted.notified() => {}
@@ -174,18 +176,47 @@ impl Refresher {
                 }
                 continue;
             };
-            let ask_all = async {
-                let mut responses: Vec<MetadataResponse> = Vec::new();
-                for request in &requests {
-                    responses.push(brokers.metadata(request).await?);
-                }
-                Ok(responses)
-            };
-            let responses = ask_all.await;
+            let responses = self.fetch(&brokers, &round, last_source.as_ref()).await;
+            if responses.is_ok() {
+                last_source = brokers.current();
+            }
             shared.cache.lock().finish_round(responses, Instant::now());
             shared.refreshed.notify_waiters();
         }
     }
+
+    /// Makes a round's requests. `last_source` is the broker that the current snapshot came from.
+    async fn fetch(
+        &self,
+        brokers: &AnyBroker,
+        round: &Round,
+        last_source: Option<&Address>,
+    ) -> Result<Vec<MetadataResponse>> {
+        if let Some(address) = last_source.filter(|_| round.needs_another_broker) {
+            brokers.avoid(address);
+        }
+        let responses = ask_all(brokers, &round.requests).await?;
+        if brokers.current().as_ref() == last_source || brokers.count() < 3 {
+            return Ok(responses);
+        }
+        // To a stale broker, a new topic is missing or still has its old id. Believing that would make consumers
+        // drop or rewind partitions, so a third broker decides between this one and the last.
+        let lists_all = round.requests.iter().any(|request| request.topics.is_none());
+        let snapshot = self.0.cache.lock().snapshot();
+        if !snapshot.loses_a_topic_to(&responses, lists_all) {
+            return Ok(responses);
+        }
+        brokers.move_on();
+        ask_all(brokers, &round.requests).await
+    }
+}
+
+async fn ask_all(brokers: &AnyBroker, requests: &[MetadataRequest]) -> Result<Vec<MetadataResponse>> {
+    let mut responses = Vec::new();
+    for request in requests {
+        responses.push(brokers.metadata(request).await?);
+    }
+    Ok(responses)
 }
 
 impl Drop for Refresher {

@@ -87,6 +87,17 @@ impl Snapshot {
         next
     }
 
+    /// Whether `responses` say that a topic of this snapshot was deleted. With `lists_all`, leaving one out says so.
+    pub(super) fn loses_a_topic_to(&self, responses: &[MetadataResponse], lists_all: bool) -> bool {
+        let next = self.next(self.round, responses);
+        self.topics.iter().any(|(name, known)| match (known, next.topics.get(name)) {
+            (Err(_), _) => false,
+            (Ok(known), Some(Ok(described))) => described.replaces(known.id),
+            (Ok(_), Some(Err(code))) => *code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            (Ok(_), None) => lists_all,
+        })
+    }
+
     /// This snapshot with the hints that are newer than it, unless none is.
     pub(super) fn hinted(&self, hints: Hints) -> Option<Self> {
         let mut next = Self { revision: self.revision + 1, ..self.clone() };

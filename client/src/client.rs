@@ -128,7 +128,7 @@ impl ClientBuilder {
     setting_methods! {
         /// The name by which brokers' logs and quotas know this client. The default is `ottla`.
         client_id(id: &str) = "client.id";
-        /// How long a broker may take to answer before its connection is given up. The default is 30 s.
+        /// How long a broker may stay silent on a request before its connection is given up. The default is 30 s.
         request_timeout(timeout: Duration) = "request.timeout.ms";
         /// The deadline of calls such as `commit`, `ping` and those of [`Admin`]. The default is 60 s.
         api_timeout(timeout: Duration) = "default.api.timeout.ms";

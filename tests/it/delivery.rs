@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use ottla::{ErrorCode, ErrorKind, Record};
-use ottla_broker::{ApiKey, Fault};
+use ottla::{ErrorCode, ErrorKind, Record, Sasl};
+use ottla_broker::{ApiKey, Broker, Fault};
+use ottla_protocol::messages::produce::ProduceRequest;
 use ottla_tests::{Raw, Tap, Target, read, values};
 use tokio::time::{Instant, timeout};
 
@@ -41,7 +42,7 @@ async fn a_send_fails_at_its_deadline_wherever_it_is_stuck_and_says_whether_it_m
 
 #[tokio::test(start_paused = true)]
 async fn sends_fail_at_their_deadline_when_the_broker_stops_in_mid_stream() {
-    let broker = ottla_broker::Broker::start().await.unwrap();
+    let broker = Broker::start().await.unwrap();
     let target = Target::at(broker.endpoint()).await;
     let producer = target.producer(&SOON).await;
     producer.send(target.record()).await.unwrap();
@@ -202,4 +203,24 @@ async fn close_reports_a_failure_whose_delivery_was_polled_and_then_left_alone()
     let mut delivery = producer.enqueue(target.record()).await.unwrap();
     assert!((&mut delivery).now_or_never().is_none());
     producer.close().await.unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
+async fn replies_to_acks_0_are_discarded_also_while_a_session_is_renewed() {
+    let builder = Broker::builder().topic("t", 1).user("ann", "secret").set("connections.max.reauth.ms", 2000);
+    let broker = builder.start().await.unwrap();
+    broker.inject(Fault::on(ApiKey::PRODUCE).delay(Duration::from_millis(30)).until_released());
+    let tap = Tap::new(&broker.endpoint());
+    tap.rewrite_requests::<ProduceRequest>(|request| request.acks = 1);
+    let client = tap.client().sasl(Sasl::plain("ann", "secret")).build().await.unwrap();
+    let producer = client.producer().set("acks", 0).build().await.unwrap();
+    for number in 0..200 {
+        producer.send(Record::to("t").value(number.to_string())).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    // The broker is slower than the producer, so it still has requests to read when the producer closes.
+    producer.close().await.unwrap();
+    assert_eq!(values(&broker.records("t").await.unwrap()), Vec::from_iter(0..200));
+    let requests = producer.stats().requests().clone();
+    assert_eq!((requests.connections(), requests.reauthentications() > 0), (1, true));
 }

@@ -1,9 +1,12 @@
-//! A connector between a client and a broker that records requests, rewrites responses, and stops reading.
+//! A connector between a client and a broker that records requests, rewrites them or their responses, and stops reading.
 
 use std::{
     collections::BTreeMap,
     io,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use async_trait::async_trait;
@@ -31,7 +34,9 @@ pub struct Tap(Arc<Inside>);
 struct Inside {
     parts: EndpointParts,
     rewrites: Mutex<BTreeMap<ApiKey, Rewrite>>,
+    request_rewrites: Mutex<BTreeMap<ApiKey, Rewrite>>,
     requests: Mutex<Vec<(RequestHeader, Bytes)>>,
+    largest_request_bytes: AtomicUsize,
     is_reading: watch::Sender<bool>,
     is_severed: watch::Sender<bool>,
     open: watch::Sender<usize>,
@@ -46,14 +51,15 @@ impl std::fmt::Debug for Tap {
 impl Tap {
     /// A tap in front of `endpoint`.
     pub fn new(endpoint: &Endpoint) -> Self {
-        let (rewrites, requests, is_severed, open) = Default::default();
         Self(Arc::new(Inside {
             parts: EndpointParts::of(endpoint.clone()),
-            rewrites,
-            requests,
+            rewrites: Mutex::default(),
+            request_rewrites: Mutex::default(),
+            requests: Mutex::default(),
+            largest_request_bytes: AtomicUsize::new(0),
             is_reading: watch::Sender::new(true),
-            is_severed,
-            open,
+            is_severed: watch::Sender::new(false),
+            open: watch::Sender::new(0),
         }))
     }
 
@@ -72,6 +78,26 @@ impl Tap {
             frame.into_bytes()
         };
         self.0.rewrites.lock().unwrap().insert(R::KEY, Box::new(rewrite));
+    }
+
+    /// From now on, passes every `R` through `change` on its way to the broker.
+    pub fn rewrite_requests<R: Request>(&self, mut change: impl FnMut(&mut R) + Send + 'static) {
+        let rewrite = move |bytes, header: &RequestHeader| {
+            let (_, body) = RequestHeader::decode(bytes).unwrap();
+            let mut request = frame::decode_request::<R>(body, header.api_version).unwrap();
+            change(&mut request);
+            let client_id = header.client_id.as_deref().unwrap_or_default();
+            let mut frame =
+                frame::encode_request(&request, header.api_version, header.correlation_id, client_id).unwrap();
+            frame.advance(4);
+            frame.into_bytes()
+        };
+        self.0.request_rewrites.lock().unwrap().insert(R::KEY, Box::new(rewrite));
+    }
+
+    /// The size of the largest request that has passed, with its header.
+    pub fn largest_request_bytes(&self) -> usize {
+        self.0.largest_request_bytes.load(Ordering::Relaxed)
     }
 
     /// Every `R` that has passed, with its header.
@@ -117,13 +143,17 @@ impl Inside {
             let (mut frames, mut is_reading) = (FrameReader::new(from_client, usize::MAX), self.is_reading.subscribe());
             loop {
                 is_reading.wait_for(|is_reading| *is_reading).await.ok()?;
-                let frame = tokio::select! {
+                let mut frame = tokio::select! {
                     biased;
                     _ = is_reading.changed() => continue,
                     frame = frames.next() => frame.ok()??,
                 };
                 let (header, rest) = RequestHeader::decode(frame.clone()).unwrap();
                 headers.lock().unwrap().insert(header.correlation_id, header.clone());
+                self.largest_request_bytes.fetch_max(frame.len(), Ordering::Relaxed);
+                if let Some(rewrite) = self.request_rewrites.lock().unwrap().get_mut(&header.api_key) {
+                    frame = rewrite(frame, &header);
+                }
                 self.requests.lock().unwrap().push((header, rest));
                 forward(&mut to_broker, frame).await?;
             }

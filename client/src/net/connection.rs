@@ -132,6 +132,11 @@ impl Connection {
         })
     }
 
+    /// Waits until the broker has read every request so far. It reads them in order, so any answer shows that.
+    pub(crate) async fn wait_until_read(&self) -> Result<()> {
+        self.call(&handshake::versions_request(), CallOptions::up_to(0)).await.map(drop)
+    }
+
     /// Not generic, so that all APIs share its code.
     #[inline(never)]
     fn queue(

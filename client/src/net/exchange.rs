@@ -2,6 +2,9 @@
 //!
 //! Only it writes, so a caller that goes away cannot tear a frame. Any failure closes the connection and answers
 //! every call, telling each whether its request had been written in full.
+//!
+//! `request.timeout.ms` measures silence. While a response is arriving or the peer is taking a request, no call on the
+//! connection times out, however slow the link is and however many calls wait behind the first.
 
 use std::{
     collections::VecDeque,
@@ -36,6 +39,12 @@ struct Pending {
     output: Chunks,
     accepted_bytes: u64,
     unflushed: bool,
+    /// The stream took no more at the last attempt to write.
+    is_write_blocked: bool,
+    /// When the peer last sent bytes, or made room for more of ours.
+    last_progress: Instant,
+    /// A request has gone out that asks for no reply (`acks=0`). Some proxies and services answer those anyway.
+    may_get_stray_replies: bool,
     /// The call that waits for the others to finish and the session to be renewed. No more are taken meanwhile.
     held: Option<Call>,
     has_had_reply: bool,
@@ -45,13 +54,25 @@ struct Pending {
 
 impl Pending {
     fn new() -> Self {
-        let (calls, output, accepted_bytes, unflushed, held, has_had_reply) = Default::default();
-        Self { calls, output, accepted_bytes, unflushed, held, has_had_reply, last_used: Instant::now() }
+        let now = Instant::now();
+        Self {
+            calls: VecDeque::new(),
+            output: Chunks::default(),
+            accepted_bytes: 0,
+            unflushed: false,
+            is_write_blocked: false,
+            last_progress: now,
+            may_get_stray_replies: false,
+            held: None,
+            has_had_reply: false,
+            last_used: now,
+        }
     }
 
     fn accept(&mut self, mut call: Call) {
         self.accepted_bytes += call.frame.remaining() as u64;
         self.output.append(std::mem::take(&mut call.frame));
+        self.may_get_stray_replies |= call.correlation_id.is_none();
         self.calls.push_back((call, self.accepted_bytes));
         self.unflushed = true;
     }
@@ -63,7 +84,13 @@ impl Pending {
     /// Makes one step towards having everything written.
     fn poll_write(&mut self, writer: &mut (impl AsyncWrite + Unpin), cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.output.has_remaining() {
-            ready!(poll_write_some(writer, &mut self.output, cx))?;
+            let written = poll_write_some(writer, &mut self.output, cx);
+            // A socket with room takes bytes even if its peer is dead, so only the end of a wait shows progress.
+            if self.is_write_blocked && written.is_ready() {
+                self.last_progress = Instant::now();
+            }
+            self.is_write_blocked = written.is_pending();
+            ready!(written)?;
         }
         if !self.output.has_remaining() {
             ready!(Pin::new(writer).poll_flush(cx))?;
@@ -85,10 +112,14 @@ impl Pending {
 
     fn receive(&mut self, frame: Bytes, peer: &Peer) -> Result<()> {
         let expected = self.calls.front().and_then(|(call, _)| call.correlation_id);
+        let now = Instant::now();
+        self.last_progress = now;
         if expected.is_none() || expected != frame::response_correlation_id(&frame) {
+            if self.may_get_stray_replies {
+                return Ok(());
+            }
             return Err(Error::new(ErrorKind::Connection, format!("{} sent a reply to no request", peer.address)));
         }
-        let now = Instant::now();
         if let Some((call, _)) = self.calls.front() {
             peer.config.meter.answered(call.key, now - call.queued);
         }
@@ -100,7 +131,7 @@ impl Pending {
     /// When the most urgent call times out. Time for which the broker throttles us does not count.
     fn deadline(&self, peer: &Peer) -> Option<Instant> {
         let due = self.calls.iter().map(|(call, _)| call.queued + call.parks_for).min()?;
-        Some(due.max(*peer.throttled_until.lock()) + peer.config.request_timeout)
+        Some(due.max(self.last_progress).max(*peer.throttled_until.lock()) + peer.config.request_timeout)
     }
 
     /// When the broker would read a request that is written now, if those before it park for as long as they may.
@@ -151,6 +182,7 @@ impl Exchange {
             if let Err(error) = poll_fn(|cx| self.poll_until_renewal(timer.as_mut(), cx)).await {
                 break error;
             }
+            self.socket.skips_stray_replies = self.pending.may_get_stray_replies;
             if self.session.is_due(|| self.pending.next_read(&self.peer))
                 && let Err(error) = Box::pin(self.session.renew(&mut self.socket, &self.peer)).await
             {
@@ -182,7 +214,13 @@ impl Exchange {
             if pending.held.is_some() && pending.calls.is_empty() && !pending.unflushed {
                 return Poll::Ready(Ok(()));
             }
-            let Poll::Ready(frame) = socket.frames.poll_next(cx) else { break };
+            let buffered_bytes = socket.frames.buffered_bytes();
+            let Poll::Ready(frame) = socket.frames.poll_next(cx) else {
+                if socket.frames.buffered_bytes() > buffered_bytes {
+                    pending.last_progress = Instant::now();
+                }
+                break;
+            };
             match frame {
                 Ok(Some(frame)) => pending.receive(frame, peer),
                 Ok(None) => Err(pending.hung_up(peer)),
@@ -213,7 +251,9 @@ impl Exchange {
         tracing::debug!(%error, "a connection ended");
         let written = pending.written_bytes();
         // Closed first, so that whoever is told of the failure sees that the connection is of no further use.
-        pending.held.take().into_iter().chain(inbox.close()).for_each(|call| pending.accept(call));
+        for call in pending.held.take().into_iter().chain(inbox.close()) {
+            pending.accept(call);
+        }
         peer.config.meter.add(Count::RequestFailures, pending.calls.len() as u64);
         for (call, end) in pending.calls {
             let _ = call.reply.send(Err(error.clone().possibly_written(end <= written)));

@@ -24,6 +24,8 @@ const FIRST_TRY: i16 = 3;
 /// A connection's stream, which is written through its reader.
 pub(super) struct Socket {
     pub(super) frames: FrameReader<Box<dyn ByteStream>>,
+    /// Replies to earlier `acks=0` requests may still arrive while the session is renewed.
+    pub(super) skips_stray_replies: bool,
 }
 
 /// What a broker speaks.
@@ -40,7 +42,7 @@ impl Versions {
         self.choose_of(R::KEY, R::VERSIONS, cap)
     }
 
-    /// The same for the API `key`, of which we speak `ours`.
+    /// As [`choose`](Self::choose), for the API `key`, of which we speak `ours`.
     pub(super) fn choose_of(&self, key: ApiKey, ours: RangeInclusive<i16>, cap: i16) -> Option<i16> {
         let theirs = self.ranges.iter().find(|api| api.api_key == key)?;
         let version = cap.min(theirs.max_version).min(*ours.end());
@@ -105,7 +107,7 @@ async fn shake_hands(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut S
         stream = Box::pin(tunnel.open(&peer.address.host, stream)).await?;
     }
     *stage = Stage::Versions;
-    let mut socket = Socket { frames: FrameReader::new(stream, FRAME_LIMIT_BYTES) };
+    let mut socket = Socket { frames: FrameReader::new(stream, FRAME_LIMIT_BYTES), skips_stray_replies: false };
     let hung_up = match config.security.tunnel {
         Some(_) => {
             "it hung up after the TLS handshake, so it is stopping, wants another client certificate, or is not Kafka"
@@ -120,16 +122,20 @@ async fn shake_hands(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut S
     Ok(Opened { socket, versions, lease })
 }
 
+pub(super) fn versions_request() -> ApiVersionsRequest {
+    ApiVersionsRequest {
+        client_software_name: env!("CARGO_PKG_NAME").to_owned(),
+        client_software_version: env!("CARGO_PKG_VERSION").to_owned(),
+    }
+}
+
 fn not_kafka(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::new(ErrorKind::Protocol, "it does not answer as a Kafka broker does").caused_by(cause)
 }
 
 impl Socket {
     async fn learn_versions(&mut self, client_id: &str, hung_up: &str) -> Result<Versions> {
-        let request = ApiVersionsRequest {
-            client_software_name: env!("CARGO_PKG_NAME").to_owned(),
-            client_software_version: env!("CARGO_PKG_VERSION").to_owned(),
-        };
+        let request = versions_request();
         let answer = self.ask(&request, FIRST_TRY, client_id, hung_up).await?;
         // A broker that lacks the version says so in the layout of version 0, which every broker has.
         let response = if answer.get(4..6) == Some(&ErrorCode::UNSUPPORTED_VERSION.code().to_be_bytes()) {
@@ -162,8 +168,13 @@ impl Socket {
         // If the write fails, the read does too, and may first find the TLS alert that says why.
         let _ = write_all(self.frames.get_mut(), &mut request).await;
         let hung_up = || Error::new(ErrorKind::Connection, hung_up);
-        match self.frames.next().await {
-            Ok(Some(answer)) if frame::response_correlation_id(&answer) == Some(0) => Ok(answer),
+        let is_ours = |answer: &Bytes| frame::response_correlation_id(answer) == Some(0);
+        let mut next = self.frames.next().await;
+        while self.skips_stray_replies && matches!(&next, Ok(Some(answer)) if !is_ours(answer)) {
+            next = self.frames.next().await;
+        }
+        match next {
+            Ok(Some(answer)) if is_ours(&answer) => Ok(answer),
             Ok(Some(_)) => Err(not_kafka(Error::new(ErrorKind::Protocol, "the reply belongs to no request"))),
             Ok(None) => Err(hung_up()),
             Err(FrameError::Io(cause)) => Err(explain_tls(&cause).unwrap_or_else(|| hung_up().caused_by(cause))),

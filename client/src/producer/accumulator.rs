@@ -188,18 +188,16 @@ impl Accumulator {
             return None;
         }
         let name: Arc<str> = name.into();
-        let limit_bytes = self.config.batch_bytes.unwrap_or(usize::MAX).min(self.config.max_request_bytes);
-        let (metadata, problem, partitions, available, keyless_targets, spread, unrouted) = Default::default();
         let topic = TopicQueue {
             name: name.clone(),
-            metadata,
-            problem,
-            partitions,
-            available,
-            keyless_targets,
-            spread,
-            unrouted,
-            limit_bytes,
+            metadata: None,
+            problem: None,
+            partitions: Vec::new(),
+            available: Vec::new(),
+            keyless_targets: Vec::new(),
+            spread: Spread::default(),
+            unrouted: VecDeque::new(),
+            limit_bytes: self.config.batch_limit_bytes(),
             last_used: now,
         };
         self.topics.insert(name.clone(), topic);

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use ottla_protocol::{
-    batch::{self, Attributes, BatchBuilder, BatchError, BatchHeader, NewRecord},
+    batch::{self, Attributes, BatchBuilder, BatchError, BatchHeader, NewRecord, next_sequence},
     compression::{Compressor, Decompressor},
 };
 use tokio::time::Instant;
@@ -14,11 +14,21 @@ use super::{
     open_batch::OpenBatch,
 };
 
+/// The most that compression may add to a batch, which is room for any codec's own header.
+pub(super) const MAX_SWELLING_BYTES: usize = 64;
+
 /// The numbers by which a broker recognises a batch that it already has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Numbering {
     pub(super) identity: Identity,
     pub(super) base_sequence: i32,
+}
+
+impl Numbering {
+    /// The numbering of the batch that follows one of `record_count` records.
+    pub(super) fn after(self, record_count: i32) -> Self {
+        Self { base_sequence: next_sequence(self.base_sequence, record_count), ..self }
+    }
 }
 
 #[derive(Debug)]
@@ -40,6 +50,8 @@ pub(super) struct Batch {
     pub(super) in_flight: bool,
     /// Some attempt ended without a definite refusal.
     pub(super) may_be_stored: bool,
+    /// The batch that this is a piece of, if that one may be stored under the same sequences.
+    pub(super) piece_of: Option<u64>,
     pub(super) failed_attempts: u32,
     /// How often it has been sent, which includes attempts that failed for the sake of a batch before it.
     pub(super) launches: u32,
@@ -57,6 +69,7 @@ impl From<OpenBatch> for Batch {
             numbering_is_void: false,
             in_flight: false,
             may_be_stored: false,
+            piece_of: None,
             failed_attempts: 0,
             launches: 0,
         }
@@ -109,12 +122,14 @@ impl Batch {
     }
 
     /// Replaces a sealed batch of several records with two, which take over its memory and its deliveries.
+    ///
+    /// If it may be stored, the halves keep its sequences. A broker that has it then refuses them as out of order.
     pub(super) fn split(mut self, ledger: &mut Ledger) -> [Self; 2] {
         let halves = self.halves().expect("a batch that this producer sealed can be read back");
         ledger.charge(&mut self.ticket, 0);
         let mut pieces = Vec::new();
         let mut from = 0;
-        let halves = halves.map(|mut builder| {
+        let mut halves = halves.map(|mut builder| {
             builder.shrink_to_fit();
             let mut ticket = ledger.open(&self.ticket.completion.topic);
             ledger.charge(&mut ticket, builder.capacity());
@@ -123,13 +138,25 @@ impl Batch {
             from += builder.record_count() as u32;
             Self::from(OpenBatch::new(builder, ticket, self.created))
         });
+        if self.may_be_stored {
+            // A piece that was sent only once was refused then, so the doubt is still about the batch that it came from.
+            let in_doubt = self.piece_of.filter(|_| self.launches == 1).unwrap_or(self.ticket.id);
+            let mut numbering = self.numbering;
+            for half in &mut halves {
+                half.may_be_stored = true;
+                half.numbering = numbering;
+                half.piece_of = numbering.map(|_| in_doubt);
+                numbering = numbering.map(|numbering| numbering.after(half.record_count));
+            }
+        }
         ledger.resolve(self.ticket, Outcome::Moved(pieces));
         halves
     }
 }
 
-/// Records that do not compress can swell past `max.request.size`, and then go as they are.
+/// Records that do not compress go as they are, if they would swell past `max_bytes` or the room that their request has.
 fn compress(header: BatchHeader, builder: BatchBuilder, compressor: &mut Compressor, max_bytes: usize) -> Vec<u8> {
+    let max_bytes = max_bytes.min(builder.size() + MAX_SWELLING_BYTES);
     if compressor.codec() != crate::Compression::None {
         match batch::seal(header, builder.payload(), compressor) {
             Ok(compressed) if compressed.len() <= max_bytes => return compressed,

@@ -41,7 +41,7 @@ impl ProducerBuilder {
         /// How long a transaction may stay open before its coordinator aborts it. The default is 60 s.
         transaction_timeout(timeout: Duration) = "transaction.timeout.ms";
         /// The largest batch of several records, in uncompressed bytes. Unset, a batch is ready at 16 KiB, and grows
-        /// toward `max.request.size` while it cannot be sent.
+        /// to at most 990,000 bytes while it cannot be sent.
         batch_size(bytes: usize) = "batch.size";
         /// How long a batch waits to fill. Unset, one that is awaited goes as soon as its broker is idle, and any
         /// other after 5 ms.
@@ -52,7 +52,8 @@ impl ProducerBuilder {
         max_block(wait: Duration) = "max.block.ms";
         /// The most bytes of batches in one request, which also limits a record. The default is 1 MiB.
         max_request_size(bytes: usize) = "max.request.size";
-        /// How long after it is enqueued a record fails at the latest. The default is 120 s.
+        /// How long after it is enqueued a record fails at the latest. Unset, a record fails after 120 s in which it
+        /// got no nearer to being stored, so a backlog on a slow link is delivered.
         delivery_timeout(timeout: Duration) = "delivery.timeout.ms";
         /// How often a batch is sent again. By default only the delivery timeout limits that.
         retries(count: u32) = "retries";

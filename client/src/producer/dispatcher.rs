@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{
     accumulator::Accumulator,
     attempt::Attempt,
+    batch::MAX_SWELLING_BYTES,
     completion::Outcome,
     identity::Identities,
     pipeline::{Books, Pipeline},
@@ -24,12 +25,17 @@ use crate::{
     time::{Alarm, Backoff},
 };
 
+/// The most that a batch adds to a request beside its own bytes and its topic's name.
+const FRAMING_BYTES: usize = 32;
+
 /// What the sender knows of one broker.
 #[derive(Debug, Default)]
 pub(super) struct Node {
     /// When it next takes a request, or `None` without a connection.
     pub(super) open_from: Option<Instant>,
     pub(super) in_flight: usize,
+    /// When it last stored a batch.
+    pub(super) stored_at: Option<Instant>,
     pub(super) last_error: Option<Error>,
 }
 
@@ -109,22 +115,26 @@ impl Dispatcher {
         plan
     }
 
-    /// Fills each broker's request up to `max.request.size`, oldest batch first so that no partition starves.
+    /// Fills each broker's request, oldest batch first so that no partition starves. The first batch always fits.
     fn select(&mut self, mut candidates: Vec<Candidate>, accumulator: &mut Accumulator, plan: &mut Plan) {
         if candidates.is_empty() {
             return;
         }
         candidates.sort_by_key(|candidate| (candidate.node, candidate.created));
         let mut room_bytes = 0;
+        let mut wire_room_bytes = 0;
         for candidate in candidates {
             let Candidate { node, bytes, partition, is_new, .. } = &candidate;
+            let wire_bytes = bytes + MAX_SWELLING_BYTES + partition.topic().len() + FRAMING_BYTES;
             let request = plan.requests.entry(*node).or_default();
             if request.is_empty() {
                 room_bytes = self.config.max_request_bytes;
-            } else if *bytes > room_bytes {
+                wire_room_bytes = self.config.wire_limit_bytes();
+            } else if *bytes > room_bytes || wire_bytes > wire_room_bytes {
                 continue;
             }
             room_bytes = room_bytes.saturating_sub(*bytes);
+            wire_room_bytes = wire_room_bytes.saturating_sub(wire_bytes);
             if *is_new
                 && let Some(queue) = accumulator.topics.get_mut(partition.topic())
                 && let Some((pipeline, _)) = find(&mut self.topics, partition)
@@ -164,7 +174,8 @@ impl Dispatcher {
         accumulator: &mut Accumulator,
         now: Instant,
     ) -> bool {
-        self.nodes.entry(node).or_default().in_flight -= 1;
+        let node = self.nodes.entry(node).or_default();
+        node.in_flight -= 1;
         accumulator.transactions.iter_mut().for_each(|machine| machine.on_written(now));
         let mut books =
             Books { config: &self.config, ledger: &mut accumulator.ledger, identities: &mut self.identities };
@@ -173,7 +184,10 @@ impl Dispatcher {
             attempt.end(&verdict, &books.ledger.meter);
             let Some((pipeline, _)) = find(&mut self.topics, &partition) else { continue };
             match verdict {
-                Ok(stored) => pipeline.on_stored(batch_id, stored, books.ledger, now),
+                Ok(stored) => {
+                    node.stored_at = Some(now);
+                    pipeline.on_stored(batch_id, stored, books.ledger, now);
+                }
                 Err(error) => {
                     tracing::debug!(%partition, %error, "a batch was not acknowledged");
                     is_stale |= error.code().is_none_or(means_stale_metadata);

@@ -158,7 +158,7 @@ impl Producer {
 
     /// Closes every clone, delivers what is buffered, and fails if any failure was neither returned nor taken.
     ///
-    /// It takes at most `delivery.timeout.ms`, and goes on in the background if it is cancelled.
+    /// It waits for each record as long as `delivery.timeout.ms` allows, and goes on in the background if it is cancelled.
     pub async fn close(&self) -> Result<()> {
         self.close_timeout(FOREVER).await
     }

@@ -3,12 +3,13 @@
 //! - Only one batch is in flight until one is acknowledged, and again after any error. Kafka accepts any first
 //!   sequence from a producer that it does not know, so a second batch could overtake the first for good.
 //! - Only the first batch is judged by its error. One behind it is sent again, to get a verdict of its own.
-//! - A batch that may be stored keeps its bytes and numbering. It is split or renumbered only if it cannot be.
+//! - A batch that may be stored keeps its sequences, even if it must be split, so the broker cannot store it twice.
+//!   It is renumbered only once it is known not to be stored.
 
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
-use ottla_protocol::{ErrorCode, batch::next_sequence, compression::Compressor};
+use ottla_protocol::{ErrorCode, compression::Compressor};
 use tokio::time::Instant;
 
 use super::{
@@ -53,6 +54,8 @@ pub(super) struct Pipeline {
     in_flight: usize,
     node: i32,
     acknowledged_at: Option<Instant>,
+    /// When the queue that its batches wait in last moved.
+    progress_at: Option<Instant>,
     backoff: Backoff,
     pub(super) last_error: Option<Error>,
 }
@@ -65,6 +68,7 @@ impl Pipeline {
             in_flight: 0,
             node: -1,
             acknowledged_at: None,
+            progress_at: None,
             backoff,
             last_error: None,
         }
@@ -82,6 +86,19 @@ impl Pipeline {
         self.batches.iter().find(|batch| batch.ticket.id == id)
     }
 
+    /// Takes in when the leader last stored a batch of any partition. That brings this partition's turn nearer, unless
+    /// its own batches are failing.
+    pub(super) fn note_progress(&mut self, stored_at: Option<Instant>) {
+        if self.last_error.is_none() {
+            self.progress_at = self.progress_at.max(stored_at);
+        }
+    }
+
+    /// Since when a batch that was begun at `created` has got no nearer to being stored.
+    pub(super) fn stuck_since(&self, created: Instant) -> Instant {
+        self.progress_at.map_or(created, |progress_at| progress_at.max(created))
+    }
+
     /// The broker may know nothing of this producer any more.
     pub(super) fn distrust(&mut self) {
         self.acknowledged_at = None;
@@ -91,7 +108,10 @@ impl Pipeline {
     pub(super) fn turn(&mut self, node: i32, identity: Option<Identity>, now: Instant, alarm: &mut Alarm) -> Turn<'_> {
         let may_send = if self.in_flight == 0 {
             for batch in self.batches.iter_mut().filter(|batch| batch.numbering_is_void) {
-                (batch.numbering, batch.numbering_is_void, batch.may_be_stored) = (None, false, false);
+                batch.numbering = None;
+                batch.numbering_is_void = false;
+                batch.may_be_stored = false;
+                batch.piece_of = None;
             }
             self.acknowledged_at = self.acknowledged_at.filter(|at| now < *at + TRUST_LASTS && node == self.node);
             node != self.node || self.backoff.is_over(now, alarm)
@@ -127,8 +147,7 @@ impl Pipeline {
                 Numbering { identity, base_sequence: 0 }
             });
             batch.numbering = Some(numbering);
-            self.next =
-                Some(Numbering { identity, base_sequence: next_sequence(numbering.base_sequence, batch.record_count) });
+            self.next = Some(numbering.after(batch.record_count));
         }
         batch.in_flight = true;
         batch.launches += 1;
@@ -152,6 +171,14 @@ impl Pipeline {
             (self.acknowledged_at, self.last_error) = (Some(now), None);
             self.backoff.reset();
         }
+        // A broker that had the whole batch would have refused this piece, or answered with no offset.
+        if batch.piece_of.is_some() && matches!(outcome, Outcome::Stored { base_offset: 0.., .. }) {
+            for sibling in self.batches.iter_mut().filter(|next| next.piece_of == batch.piece_of && next.launches == 0)
+            {
+                sibling.may_be_stored = false;
+                sibling.piece_of = None;
+            }
+        }
         ledger.resolve(batch.ticket, outcome);
     }
 
@@ -170,10 +197,16 @@ impl Pipeline {
         let may_retry = batch.failed_attempts < books.config.retries;
         batch.failed_attempts += 1;
         match remedy {
-            Remedy::Split if is_refused && batch.record_count > 1 => {
-                let halves = self.withdraw_first(books.identities)?.split(books.ledger);
-                halves.into_iter().rev().for_each(|half| self.batches.push_front(half));
+            Remedy::Split if batch.record_count > 1 => {
+                let whole = if is_refused { self.withdraw_first(books.identities) } else { self.batches.pop_front() };
+                let [first, second] = whole?.split(books.ledger);
+                self.batches.push_front(second);
+                self.batches.push_front(first);
                 return (error.kind() == ErrorKind::RecordTooLarge).then_some(uncompressed_bytes / 2);
+            }
+            Remedy::Split => {
+                self.pass_sequence_on();
+                self.fail_first(error, books);
             }
             Remedy::Renumber if is_refused && may_retry && books.config.transactional_id.is_none() => {
                 self.void_numbering(books.identities);
@@ -186,6 +219,18 @@ impl Pipeline {
             _ => self.fail_first(error, books),
         }
         None
+    }
+
+    /// Gives the sequence of a first piece that is refused for good to the piece behind it. After a gap, that one would
+    /// be refused whether or not the whole batch is stored. Without the gap, it is refused only if the batch is stored.
+    fn pass_sequence_on(&mut self) {
+        if let [refused, next, ..] = self.batches.make_contiguous()
+            && refused.launches == 1
+            && refused.piece_of.is_some()
+            && next.piece_of == refused.piece_of
+        {
+            next.numbering = refused.numbering;
+        }
     }
 
     /// The first batch will not be stored under its numbering, and so the broker will refuse all after it too.

@@ -164,17 +164,15 @@ fn batches_behind_a_refused_one_are_renumbered_under_one_new_epoch() {
 }
 
 #[test]
-fn a_batch_that_may_be_stored_fails_rather_than_be_renumbered_or_split() {
-    for code in [ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER, ErrorCode::MESSAGE_TOO_LARGE] {
-        let mut rig = Rig::trusted();
-        let (first, second) = (rig.add(), rig.add());
-        rig.send().iter().for_each(|sent| rig.fail(sent, cut()));
-        rig.expire_first();
-        let again = rig.send();
-        assert_eq!(numbers(&again), [(0, 4)]);
-        rig.fail(&again[0], refused(code));
-        assert!(may_have_been_written(&first) && may_have_been_written(&second));
-    }
+fn a_batch_that_may_be_stored_fails_rather_than_be_renumbered() {
+    let mut rig = Rig::trusted();
+    let (first, second) = (rig.add(), rig.add());
+    rig.send().iter().for_each(|sent| rig.fail(sent, cut()));
+    rig.expire_first();
+    let again = rig.send();
+    assert_eq!(numbers(&again), [(0, 4)]);
+    rig.fail(&again[0], refused(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert!(may_have_been_written(&first) && may_have_been_written(&second));
 }
 
 #[test]

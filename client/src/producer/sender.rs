@@ -7,8 +7,14 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures::{FutureExt, future::BoxFuture};
-use ottla_protocol::messages::{init_producer_id::InitProducerIdResponse, produce::ProduceResponse};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use ottla_protocol::{
+    ErrorCode,
+    messages::{init_producer_id::InitProducerIdResponse, produce::ProduceResponse},
+};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
@@ -19,7 +25,7 @@ use super::{
     transaction,
 };
 use crate::{
-    Error, ErrorKind, Result,
+    Acks, Error, ErrorKind, Result,
     metadata::{AnyBroker, Snapshot},
     net::{ByNode, Connection, Pool},
     task::Errands,
@@ -79,6 +85,19 @@ impl Sender {
                 () = bell.ring(alarm) => {}
             }
         }
+        if self.shared.config.acks == Acks::None {
+            Box::pin(self.wait_until_read()).await;
+        }
+    }
+
+    /// Keeps the connections open until their brokers have read everything. If a peer answers a write with `acks=0`
+    /// after its socket is closed, the kernel resets the connection and drops the writes that are still on their way.
+    async fn wait_until_read(&mut self) {
+        let latest = Instant::now() + self.shared.config.delivery_timeout();
+        let deadline = self.shared.accumulator.lock().give_up_at.map_or(latest, |at| at.min(latest));
+        let connections = self.lanes.values().filter_map(|lane| lane.connection.as_deref());
+        // With acks=0 no outcome is promised, so a broker that does not answer fails nothing.
+        let _ = tokio::time::timeout_at(deadline, join_all(connections.map(Connection::wait_until_read))).await;
     }
 
     /// The next plan, or `None` once the producer is closed and has nothing left to do.
@@ -203,6 +222,14 @@ impl Sender {
         self.errands.poll_next(cx)
     }
 
+    /// Asks for metadata from another broker than `node`.
+    fn refresh_without(&self, node: i32) {
+        if let Some(address) = self.shared.metadata.snapshot().brokers.get(&node) {
+            self.brokers.avoid(address);
+        }
+        self.shared.metadata.refresh();
+    }
+
     fn handle(&mut self, event: Event) {
         let now = Instant::now();
         let is_stale = match event {
@@ -231,6 +258,9 @@ impl Sender {
                     self.shared.metadata.take_hints(produce_call::hints(&cargo, response));
                 }
                 let verdicts = produce_call::verdicts(&cargo, response, self.shared.config.acks);
+                if verdicts.iter().any(|verdict| verdict.as_ref().is_err_and(suggests_isolation)) {
+                    self.refresh_without(node);
+                }
                 self.dispatcher.land(node, cargo.into_iter().zip(verdicts), &mut self.shared.accumulator.lock(), now)
             }
         };
@@ -238,6 +268,11 @@ impl Sender {
             self.shared.metadata.refresh();
         }
     }
+}
+
+/// Whether a leader may be cut off from its cluster. If it is, its own metadata still names it as the leader.
+fn suggests_isolation(error: &Error) -> bool {
+    error.kind() == ErrorKind::Timeout || error.code() == Some(ErrorCode::REQUEST_TIMED_OUT)
 }
 
 /// However the task ends, nobody is left waiting for it.

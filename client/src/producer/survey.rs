@@ -84,9 +84,13 @@ impl Survey<'_> {
                 continue;
             }
             is_busy = true;
+            let leader = route.leader(index).and_then(|node| self.nodes.get(&node));
+            pipeline.note_progress(leader.and_then(|leader| leader.stored_at));
             self.fail_hopeless(&route, index, unsent, pipeline);
             if let Some(created) = oldest(unsent, pipeline) {
-                self.warn_if_stuck(created, name, Some(index), |survey| survey.cause(&route, index, pipeline));
+                self.warn_if_stuck(pipeline.stuck_since(created), name, Some(index), |survey| {
+                    survey.cause(&route, index, pipeline)
+                });
             }
             match route.leader(index) {
                 Some(node) => self.offer(node, unsent, pipeline, || route.partition(index)),
@@ -111,9 +115,11 @@ impl Survey<'_> {
     fn fail_hopeless(&mut self, route: &Route<'_>, index: i32, unsent: &mut PartitionQueue, pipeline: &mut Pipeline) {
         let partition_count = route.metadata.map(|metadata| metadata.leaders.len() as i32);
         while let Some(created) = oldest(unsent, pipeline) {
+            let follows_progress = self.books.config.delivery_timeout_follows_progress();
+            let since = if follows_progress { pipeline.stuck_since(created) } else { created };
             let error = match partition_count.filter(|count| index >= *count) {
                 Some(count) => no_such_partition(route.name, index, count),
-                _ if !self.has_expired(created) => return,
+                _ if !self.has_expired(since) => return,
                 _ => {
                     let cause = self.cause(route, index, pipeline);
                     self.timed_out(route.partition(index), cause).in_partition(&route.partition(index))
@@ -129,17 +135,16 @@ impl Survey<'_> {
 
     fn warn_if_stuck(
         &mut self,
-        created: Instant,
+        since: Instant,
         topic: &str,
         index: Option<i32>,
         cause: impl Fn(&Self) -> Option<Error>,
     ) {
-        if self.books.ledger.stall.is_due(created + self.books.config.longest_linger(), self.now, &mut self.plan.alarm)
-        {
+        if self.books.ledger.stall.is_due(since + self.books.config.longest_linger(), self.now, &mut self.plan.alarm) {
             tracing::warn!(
                 messaging.destination.name = topic,
                 messaging.destination.partition.id = index,
-                waited = ?(self.now - created),
+                waited = ?(self.now - since),
                 error = %cause(self).unwrap_or_else(unanswered),
                 "the producer makes no progress"
             );
@@ -162,8 +167,8 @@ impl Survey<'_> {
         }
     }
 
-    fn has_expired(&mut self, created: Instant) -> bool {
-        self.plan.alarm.reached(created + self.books.config.delivery_timeout, self.now)
+    fn has_expired(&mut self, since: Instant) -> bool {
+        self.plan.alarm.reached(since + self.books.config.delivery_timeout(), self.now)
     }
 
     /// The last thing that kept a partition's batches from its leader.
@@ -173,7 +178,7 @@ impl Survey<'_> {
     }
 
     fn timed_out(&self, target: impl std::fmt::Display, cause: Option<Error>) -> Error {
-        let timeout = self.books.config.delivery_timeout;
+        let timeout = self.books.config.delivery_timeout();
         let cause = cause.unwrap_or_else(unanswered);
         Error::new(ErrorKind::Timeout, format!("cannot deliver to {target} within {timeout:?} (delivery.timeout.ms)"))
             .after(Some(cause))

@@ -173,6 +173,11 @@ impl NetworkConfig {
     }
 }
 
+const DEFAULT_MAX_REQUEST_BYTES: usize = 1 << 20;
+/// With its header, a request stays under 1,000,000 bytes. Azure Event Hubs hangs up on one of the default
+/// `max.request.size`.
+const AUTOMATIC_REQUEST_BYTES: usize = 990_000;
+
 #[derive(Debug, Clone)]
 pub(crate) struct ProducerConfig {
     pub(crate) acks: Acks,
@@ -187,7 +192,7 @@ pub(crate) struct ProducerConfig {
     pub(crate) buffer_bytes: usize,
     pub(crate) max_block: Duration,
     pub(crate) max_request_bytes: usize,
-    pub(crate) delivery_timeout: Duration,
+    pub(super) delivery_timeout: Option<Duration>,
     pub(crate) retries: u32,
     pub(crate) max_in_flight: usize,
     pub(crate) topic_max_idle: Duration,
@@ -216,8 +221,8 @@ impl Default for ProducerConfig {
             linger: None,
             buffer_bytes: 32 << 20,
             max_block: Duration::from_secs(60),
-            max_request_bytes: 1 << 20,
-            delivery_timeout: Duration::from_secs(120),
+            max_request_bytes: DEFAULT_MAX_REQUEST_BYTES,
+            delivery_timeout: None,
             retries: u32::MAX,
             max_in_flight: 5,
             topic_max_idle: Duration::from_secs(300),
@@ -244,6 +249,27 @@ impl ProducerConfig {
         self.batch_bytes.unwrap_or(16 << 10)
     }
 
+    /// The size that a batch of several records may not pass.
+    pub(crate) fn batch_limit_bytes(&self) -> usize {
+        self.batch_bytes.unwrap_or(AUTOMATIC_REQUEST_BYTES).min(self.max_request_bytes)
+    }
+
+    /// The size that several batches may not pass in one request, with their framing. Only a user who sizes both
+    /// batches and requests lifts it.
+    pub(crate) fn wire_limit_bytes(&self) -> usize {
+        let is_lifted = self.batch_bytes.is_some() && self.max_request_bytes > DEFAULT_MAX_REQUEST_BYTES;
+        if is_lifted { usize::MAX } else { AUTOMATIC_REQUEST_BYTES }
+    }
+
+    pub(crate) fn delivery_timeout(&self) -> Duration {
+        self.delivery_timeout.unwrap_or(Duration::from_secs(120))
+    }
+
+    /// Whether the delivery timeout starts again whenever the queue that a batch waits in moves. Only an unset one does.
+    pub(crate) fn delivery_timeout_follows_progress(&self) -> bool {
+        self.delivery_timeout.is_none()
+    }
+
     pub(crate) fn longest_linger(&self) -> Duration {
         self.linger.unwrap_or(Duration::from_millis(5))
     }
@@ -268,8 +294,8 @@ impl ProducerConfig {
         if self.idempotence == Some(true) && self.retries == 0 {
             problems.push("enable.idempotence=true needs retries above 0");
         }
-        if let Some(linger) = self.linger.filter(|linger| *linger >= self.delivery_timeout) {
-            let timeout = self.delivery_timeout.text();
+        if let Some(linger) = self.linger.filter(|linger| *linger >= self.delivery_timeout()) {
+            let timeout = self.delivery_timeout().text();
             problems.push(format!("linger.ms={} must be less than delivery.timeout.ms={timeout}", linger.text()));
         }
         let level = self.compression_levels[self.compression as usize].or(self.compression_level);

@@ -82,7 +82,7 @@ settings! { |c, text|
     Producer: "queue.buffering.max.kbytes" => c.producer.buffer_bytes = size(text, 1)?.saturating_mul(1024);
     Producer: "max.block.ms" => c.producer.max_block = wait(text)?;
     Producer: "max.request.size" | "message.max.bytes" => c.producer.max_request_bytes = size(text, 1)?;
-    Producer: "delivery.timeout.ms" | "message.timeout.ms" => c.producer.delivery_timeout = or_never(text, "0")?;
+    Producer: "delivery.timeout.ms" | "message.timeout.ms" => c.producer.delivery_timeout = or_auto(text, delivery_timeout)?;
     Producer: "retries" | "message.send.max.retries" => c.producer.retries = number(text, 0..=u32::MAX)?;
     Producer: "max.in.flight.requests.per.connection" | "max.in.flight" => c.producer.max_in_flight = size(text, 1)?;
     Producer: "metadata.max.idle.ms" => c.producer.topic_max_idle = long_wait(text, 5000)?;
@@ -147,6 +147,10 @@ fn fractional_wait(text: &str) -> Result<Duration, String> {
 
 fn or_never(text: &str, never: &str) -> Result<Duration, String> {
     if text == never { Ok(FOREVER) } else { wait(text).map_err(|expected| format!("{expected}, or {never} for never")) }
+}
+
+fn delivery_timeout(text: &str) -> Result<Duration, String> {
+    or_never(text, "0")
 }
 
 fn or_auto<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {

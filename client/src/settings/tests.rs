@@ -43,7 +43,7 @@ fn no_value_of_any_setting_panics_or_overflows_a_deadline() {
     for name in obeyed::names() {
         for value in ["", "-1", "0", "NaN", "1e400", "9223372036854775807", "18446744073709551615", "é"] {
             let (Config { network, producer, consumer, .. }, _) = problems(Role::Client, &[(name, value)]);
-            let waits = [network.max_idle, network.metadata_max_age, producer.max_block, producer.delivery_timeout];
+            let waits = [network.max_idle, network.metadata_max_age, producer.max_block, producer.delivery_timeout()];
             assert!(waits.iter().chain([&consumer.session_timeout]).all(|wait| *wait <= crate::time::FOREVER));
             network.retry_backoff().fail(tokio::time::Instant::now());
         }

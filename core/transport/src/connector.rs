@@ -13,6 +13,10 @@ use tokio::{
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 /// How long one of a name's addresses may stay silent before the next is tried.
 const FALLBACK_AFTER: Duration = Duration::from_secs(3);
+/// The most that a socket takes beyond what it has sent. Linux would otherwise take megabytes at once, and on a slow
+/// link nothing would show that a request is still on its way. It does not limit the bytes in flight.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 256 << 10;
 
 /// A two-way stream of bytes.
 pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -45,6 +49,11 @@ impl TcpConnector {
         socket.set_nodelay(!self.nagle)?;
         if self.keepalive {
             SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
+        }
+        #[cfg(target_os = "linux")]
+        if self.send_buffer_bytes.is_none() {
+            // Some sandboxes lack the option, and the connection works without it.
+            let _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
         }
         if let Some(bytes) = self.send_buffer_bytes {
             socket.set_send_buffer_size(bytes)?;
@@ -82,5 +91,18 @@ mod tests {
             let stream = connector.dial(listener.local_addr().unwrap()).await.unwrap();
             assert_eq!((SockRef::from(&stream).keepalive().unwrap(), stream.nodelay().unwrap()), (on, !on));
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn a_socket_takes_little_more_than_its_peer_does() {
+        let listener = TcpSocket::new_v4().unwrap();
+        listener.set_recv_buffer_size(64 << 10).unwrap();
+        listener.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let listener = listener.listen(1).unwrap();
+        let stream = TcpConnector::default().dial(listener.local_addr().unwrap()).await.unwrap();
+        stream.writable().await.unwrap();
+        let taken: usize = std::iter::from_fn(|| stream.try_write(&[0; 4096]).ok()).sum();
+        assert!((1..1 << 20).contains(&taken), "{taken}");
     }
 }

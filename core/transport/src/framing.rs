@@ -66,12 +66,17 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         &mut self.stream
     }
 
+    /// How many bytes have arrived that no frame has been made of yet.
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffer.len()
+    }
+
     /// The next frame without its length, or `None` if the stream ends between frames. It is cancel-safe.
     pub async fn next(&mut self) -> Result<Option<Bytes>, FrameError> {
         poll_fn(|cx| self.poll_next(cx)).await
     }
 
-    /// The same as [`next`](Self::next), for a caller that polls.
+    /// Polls for what [`next`](Self::next) gives.
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, FrameError>> {
         loop {
             let missing = match self.declared_length()? {

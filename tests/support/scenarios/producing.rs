@@ -1,9 +1,17 @@
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use futures::future::join_all;
-use ottla::{Client, Compression, ErrorCode, ErrorKind, Keyless, OffsetReset, Payload, Record, TimestampType};
+use ottla::{
+    Client, Compression, ErrorCode, ErrorKind, Keyless, OffsetReset, Payload, Record, TimestampType,
+    admin::{OffsetQuery, Resource, SettingChanges},
+};
+use ottla_protocol::messages::produce::ProduceRequest;
+use ottla_transport::EndpointParts;
 
-use crate::{Raw, Target, take, values};
+use crate::{Raw, Tap, Target, take, values};
 
 /// The example that the API was designed around.
 pub async fn the_main_job(target: &Target) {
@@ -59,6 +67,25 @@ pub async fn null_empty_headers_and_timestamps_arrive_as_sent_and_as_copied(targ
         assert_eq!((empty.key(), empty.value(), empty.headers().len()), (None, Some(&b""[..]), 0));
         assert_eq!((empty.timestamp_ms(), empty.timestamp_type()), (stamped.timestamp_ms(), TimestampType::CreateTime));
         assert_eq!((empty.topic(), empty.partition(), empty.offset()), (&*target.topic, partition, 1));
+    }
+}
+
+pub async fn a_seek_to_the_time_of_a_send_finds_its_record(target: &Target) {
+    target.create(1, &[]).await;
+    let producer = target.producer(&[]).await;
+    let parts = EndpointParts::of(target.endpoint.clone());
+    // In memory the time of day follows the paused clock.
+    let now_ms = || match parts.connector {
+        Some(_) => parts.clock.now_ms(),
+        None => UNIX_EPOCH.elapsed().unwrap().as_millis() as i64,
+    };
+    for _ in 0..20 {
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        let noted_ms = now_ms();
+        let stored = producer.send(target.record()).await.unwrap();
+        let query = [((&*target.topic, 0), OffsetQuery::TimestampMs(noted_ms))];
+        let found = target.client.admin().list_offsets(query).await.all().unwrap();
+        assert_eq!(found.into_values().next().unwrap().offset(), Some(stored.offset()));
     }
 }
 
@@ -140,6 +167,76 @@ pub async fn a_record_too_large_for_its_topic_fails_alone(target: &Target) {
     assert_eq!(outcomes.into_iter().map(|stored| stored.unwrap().offset()).collect::<Vec<_>>(), Vec::from_iter(0..399));
     assert_eq!(values(&target.contents(0).await), Vec::from_iter((0..400).filter(|number| *number != 150)));
     producer.close().await.unwrap();
+}
+
+/// Replaces the next `count` answers to a write with one that leaves open whether the batch was stored.
+fn cast_doubt(tap: &Tap, mut count: usize) {
+    tap.rewrite::<ProduceRequest>(move |response| {
+        if count > 0 {
+            count -= 1;
+            response.responses[0].partition_responses[0].error_code = ErrorCode::NOT_LEADER_OR_FOLLOWER;
+        }
+    });
+}
+
+/// A producer behind `tap` that sends only when it is flushed, and that has stored one record in `partition`.
+async fn lingering_producer(target: &Target, tap: &Tap, partition: i32) -> ottla::Producer {
+    let producer = tap.client().build().await.unwrap().producer().linger(Duration::from_secs(100));
+    let producer = producer.build().await.unwrap();
+    producer.enqueue(target.record().partition(partition).value("-1")).await.unwrap();
+    producer.flush().await.unwrap();
+    producer
+}
+
+pub async fn a_record_too_large_fails_alone_even_after_an_attempt_that_may_have_stored_its_batch(target: &Target) {
+    target.create(4, &[("max.message.bytes", "1000")]).await;
+    for (partition, culprits) in (0..).zip([&[0][..], &[0, 1], &[3], &[7]]) {
+        let tap = Tap::new(&target.endpoint);
+        let producer = lingering_producer(target, &tap, partition).await;
+        cast_doubt(&tap, 1);
+        let deliveries = (0..8).map(|number| {
+            let width = if culprits.contains(&number) { 2000 } else { 1 };
+            producer.try_enqueue(target.record().partition(partition).value(format!("{number:width$}"))).unwrap()
+        });
+        let (outcomes, _) = tokio::join!(biased; join_all(deliveries), producer.flush());
+        for (number, outcome) in (0..).zip(outcomes) {
+            let expected = culprits.contains(&number).then_some(ErrorKind::RecordTooLarge);
+            assert_eq!(outcome.err().map(|error| error.kind()), expected, "record {number} beside {culprits:?}");
+        }
+        let innocent = (-1..8).filter(|number| !culprits.contains(number));
+        assert_eq!(values(&target.contents(partition).await), Vec::from_iter(innocent));
+    }
+}
+
+pub async fn a_batch_that_was_stored_before_the_limit_fell_is_not_stored_again_in_pieces(target: &Target) {
+    target.create(1, &[]).await;
+    let tap = Tap::new(&target.endpoint);
+    let producer = lingering_producer(target, &tap, 0).await;
+    cast_doubt(&tap, usize::MAX);
+    for number in 0..20 {
+        // Under the new limit, the first record is too large even alone.
+        let width = if number == 0 { 2000 } else { 100 };
+        producer.enqueue(target.record().value(format!("{number:width$}"))).await.unwrap();
+    }
+    let lower_the_limit = async {
+        take(&mut target.reader([0]).build().await.unwrap(), 21).await;
+        let changes = SettingChanges::new().set("max.message.bytes", 1000);
+        target.client.admin().alter_settings(Resource::topic(&target.topic), changes).await.unwrap();
+        // A log takes on the new limit a moment after its broker shows it.
+        tap.rewrite::<ProduceRequest>(|response| {
+            let code = &mut response.responses[0].partition_responses[0].error_code;
+            if code.is_ok() {
+                *code = ErrorCode::NOT_LEADER_OR_FOLLOWER;
+            }
+        });
+    };
+    tokio::join!(producer.flush(), lower_the_limit).0.unwrap_err();
+    assert!(producer.take_failures().iter().all(|failure| failure.error().may_have_been_written()));
+
+    cast_doubt(&tap, 0);
+    producer.enqueue(target.record().value("20")).await.unwrap();
+    producer.close().await.unwrap();
+    assert_eq!(values(&target.contents(0).await), Vec::from_iter(-1..=20));
 }
 
 pub async fn a_record_that_the_broker_finds_invalid_fails_alone(target: &Target) {

@@ -9,6 +9,7 @@ mod java_client;
 mod librdkafka_client;
 mod members;
 mod mixed_groups;
+mod old_formats_client;
 mod outside;
 mod secured_broker;
 mod secured_kafka;

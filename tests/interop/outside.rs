@@ -16,6 +16,11 @@ pub(crate) fn kafka_address() -> String {
     variable("OTTLA_KAFKA")
 }
 
+/// That Kafka's release, such as `3.9.2`.
+pub(crate) fn kafka_version() -> String {
+    variable("OTTLA_KAFKA_VERSION")
+}
+
 /// Where that Kafka keeps each node's settings, process id and data.
 pub(crate) fn kafka_directory() -> std::path::PathBuf {
     variable("OTTLA_KAFKA_DIR").into()

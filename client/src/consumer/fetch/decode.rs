@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use bytes::{Buf, Bytes};
 use ottla_protocol::{
     TopicPartition,
-    batch::{Batch, BatchError, HEADER_BYTES, Marker},
+    batch::{Batch, BatchError, HEADER_BYTES, Marker, convert_legacy, is_legacy},
     compression::{Compression, CompressionError, Decompressor},
     consumed::Run,
     messages::fetch::{AbortedTransaction, PartitionData},
@@ -110,7 +110,12 @@ impl Fetched {
         check_crcs: bool,
         decompressor: &mut Decompressor,
     ) -> Result<(Option<Prefetched>, Position), BatchError> {
-        let batch = Batch::parse(&self.bytes)?;
+        let legacy =
+            is_legacy(&self.bytes).then(|| convert_legacy(&self.bytes, check_crcs, decompressor)).transpose()?;
+        let legacy_bytes = legacy.as_ref().map(|converted| converted.read_bytes);
+        let converted = legacy.map(|converted| Bytes::from(converted.batch));
+        let source = converted.as_ref().unwrap_or(&self.bytes);
+        let batch = Batch::parse(source)?;
         let header = batch.header;
         if check_crcs {
             batch.verify_crc()?;
@@ -130,14 +135,14 @@ impl Fetched {
             }
         } else if !(header.attributes.is_transactional() && self.aborting.contains(&header.producer_id)) {
             let payload = match header.attributes.compression()? {
-                Compression::None => self.bytes.slice(HEADER_BYTES..header.size()),
+                Compression::None => source.slice(HEADER_BYTES..header.size()),
                 _ => Bytes::copy_from_slice(batch.records(decompressor)?.remainder()),
             };
             let bytes = payload.len() + BATCH_OVERHEAD_BYTES;
             let run = Run::new(self.partition.clone(), header, payload, self.offset, self.token)?;
             records = (!run.is_empty()).then_some(Prefetched { run, from_offset: self.offset, end, bytes });
         }
-        self.bytes.advance(header.size());
+        self.bytes.advance(legacy_bytes.unwrap_or(header.size()));
         Ok((records, end))
     }
 }

@@ -118,3 +118,34 @@ fn decoding_stops_when_the_room_is_used_and_goes_on_where_it_stopped() {
     assert_eq!(offsets(&fetched.decode(1, true, &mut decompressor)), [0]);
     assert_eq!(offsets(&fetched.decode(1, true, &mut decompressor)), [3]);
 }
+
+/// A plain message in format v0 or v1, with a null key and value.
+fn legacy(offset: i64, magic: u8) -> Vec<u8> {
+    let timestamp = if magic == 0 { &[][..] } else { &[0; 8] };
+    let body = [&[magic, 0], timestamp, &[0xff; 8]].concat();
+    let length = 4 + body.len() as i32;
+    [&offset.to_be_bytes()[..], &length.to_be_bytes(), &crc32fast::hash(&body).to_be_bytes(), &body].concat()
+}
+
+#[test]
+fn the_old_formats_mix_with_v2_from_any_offset_and_up_to_a_tail_that_is_cut_anywhere() {
+    let log = [legacy(0, 0), legacy(2, 0), legacy(3, 1), batch(4, 5, 4..=5, None), legacy(6, 1)];
+    let last = legacy(7, 1);
+    for start in 0..7 {
+        for cut in 0..last.len() {
+            let response = [log.concat(), last[..cut].to_vec()];
+            let visible = [0, 2, 3, 4, 5, 6].into_iter().filter(|offset| *offset >= start).collect();
+            assert_eq!(read(start, &response, &[]), (visible, 7), "from {start}, cut at {cut}");
+        }
+    }
+}
+
+#[test]
+fn a_corrupt_message_of_an_old_format_is_an_error_after_the_good_ones() {
+    let mut bad = legacy(2, 1);
+    bad[20] ^= 1;
+    let mut fetched = fetched(0, &[legacy(0, 1), legacy(1, 1), bad, legacy(3, 1)], &[]);
+    let decoded = fetched.decode(usize::MAX, true, &mut Decompressor::new(1000));
+    assert_eq!((offsets(&decoded), fetched.offset), (vec![0, 1], 2));
+    assert_eq!(decoded.error.unwrap().kind(), ErrorKind::CorruptBatch);
+}

@@ -8,8 +8,8 @@ use crate::compression::Compression;
 /// The size of a batch with no records.
 pub const HEADER_BYTES: usize = 61;
 /// The base offset and the length, which the length does not count.
-const PREFIX_BYTES: usize = 12;
-const MAGIC_AT: usize = 16;
+pub(super) const PREFIX_BYTES: usize = 12;
+pub(super) const MAGIC_AT: usize = 16;
 const CRC_AT: usize = 17;
 const CHECKED_FROM: usize = 21;
 const MAGIC: i8 = 2;

@@ -1,16 +1,19 @@
 //! Record batches in format v2, which is the same on the wire and on disk.
 //!
-//! A batch is a 61-byte [`BatchHeader`] and a payload of records, which may be compressed as a whole.
+//! A batch is a 61-byte [`BatchHeader`] and a payload of records, which may be compressed as a whole. The two
+//! older formats are read by converting them, with [`convert_legacy`].
 
 mod builder;
 mod control;
 mod header;
+mod legacy;
 mod record;
 mod varint;
 
 pub use builder::{BatchBuilder, NewHeaders, NewRecord, seal};
 pub use control::Marker;
 pub use header::{Attributes, BatchHeader, HEADER_BYTES, assign_offset, crc32c, next_sequence};
+pub use legacy::{Converted, convert_legacy, is_legacy};
 pub use record::{Header, Headers, RawRecord, RawRecords};
 
 use crate::compression::{Compression, CompressionError, Decompressor};

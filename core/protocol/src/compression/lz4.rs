@@ -98,9 +98,20 @@ fn verify(input: &mut &[u8], content: &[u8]) -> Result<(), CompressionError> {
     if take_u32(input)? == XxHash32::oneshot(0, content) { Ok(()) } else { Err(failed("a checksum does not match")) }
 }
 
-pub(super) fn decompress(mut input: &[u8], output: &mut Output) -> Result<(), CompressionError> {
+/// Whether to verify the checksum of a frame's header.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum HeaderChecksum {
+    Verify,
+    Ignore,
+}
+
+pub(super) fn decompress(
+    mut input: &[u8],
+    header_checksum: HeaderChecksum,
+    output: &mut Output,
+) -> Result<(), CompressionError> {
     while !input.is_empty() {
-        let (flags, max_block_bytes) = take_frame_header(&mut input)?;
+        let (flags, max_block_bytes) = take_frame_header(&mut input, header_checksum)?;
         let start = output.filled;
         while let prefix @ 1.. = take_u32(&mut input)? {
             let block = take(&mut input, (prefix & !STORED) as usize)?;
@@ -122,7 +133,7 @@ pub(super) fn decompress(mut input: &[u8], output: &mut Output) -> Result<(), Co
 }
 
 /// Gives the frame's flags and its largest block size.
-fn take_frame_header(input: &mut &[u8]) -> Result<(u8, usize), CompressionError> {
+fn take_frame_header(input: &mut &[u8], header_checksum: HeaderChecksum) -> Result<(u8, usize), CompressionError> {
     if take(input, MAGIC.len())? != MAGIC {
         return Err(failed("the data is not an LZ4 frame"));
     }
@@ -132,7 +143,7 @@ fn take_frame_header(input: &mut &[u8]) -> Result<(u8, usize), CompressionError>
     if flags & (VERSION_MASK | DICTIONARY) != VERSION || !(4..=7).contains(&size_code) {
         return Err(failed("the frame has an unsupported version, dictionary or block size"));
     }
-    if take(input, 1)? != [descriptor_checksum(descriptor)] {
+    if take(input, 1)? != [descriptor_checksum(descriptor)] && header_checksum == HeaderChecksum::Verify {
         return Err(failed("the frame's header is corrupt"));
     }
     Ok((flags, 1 << (8 + 2 * size_code)))

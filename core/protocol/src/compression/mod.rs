@@ -243,13 +243,21 @@ impl Decompressor {
             Compression::None => return Ok(input),
             Compression::Gzip => gzip::decompress(input, output)?,
             Compression::Snappy => snappy::decompress(input, output)?,
-            Compression::Lz4 => lz4::decompress(input, output)?,
+            Compression::Lz4 => lz4::decompress(input, lz4::HeaderChecksum::Verify, output)?,
             #[cfg(feature = "zstd")]
             Compression::Zstd => self.zstd.decompress(input, output)?,
             #[cfg(not(feature = "zstd"))]
             Compression::Zstd => return Err(CompressionError::Feature("zstd")),
         }
         Ok(output.as_slice())
+    }
+
+    /// Decompresses the LZ4 of message format v0. Kafka computed its header's checksum over the wrong bytes (KIP-57),
+    /// and other writers did not, so that checksum is ignored.
+    pub(crate) fn decompress_lz4_of_format_v0(&mut self, input: &[u8]) -> Result<&[u8], CompressionError> {
+        self.output.reset();
+        lz4::decompress(input, lz4::HeaderChecksum::Ignore, &mut self.output)?;
+        Ok(self.output.as_slice())
     }
 }
 

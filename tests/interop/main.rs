@@ -8,6 +8,7 @@ mod foreign_transactions;
 mod java_client;
 mod librdkafka_client;
 mod members;
+mod migration;
 mod mixed_groups;
 mod old_formats_client;
 mod outside;

@@ -24,6 +24,7 @@ mod sasl;
 mod settings;
 mod slow_link;
 mod stale_brokers;
+mod static_members;
 mod storage;
 mod stored_formats;
 mod streams;

@@ -182,14 +182,70 @@ pub async fn a_static_member_that_restarts_gets_its_partitions_back_and_nobody_n
     let event = steady.next_event().await.unwrap();
     assert!(matches!(event, Event::Records(_)), "{event:?}");
 
-    let mut twin = member("restarting").await;
+    let twin = target.member().instance_id("restarting");
     if target.protocol == ottla::GroupProtocol::Classic {
+        let twin = twin.build().await.unwrap();
         let error = restarted.poll().await.unwrap_err();
         assert_eq!((error.kind(), error.code()), (ErrorKind::Fenced, Some(ErrorCode::FENCED_INSTANCE_ID)));
         assert_eq!(twin.wait_until_assigned().await.unwrap(), held);
     } else {
+        // It first waits for a session, in case the other has crashed.
+        let mut twin = twin.set("session.timeout.ms", 600).build().await.unwrap();
         assert_eq!(twin.poll().await.unwrap_err().code(), Some(ErrorCode::UNRELEASED_INSTANCE_ID));
     }
+}
+
+pub async fn a_static_member_that_restarts_with_one_more_topic_reads_it(target: &Target) {
+    target.create(2, &[]).await;
+    let other = target.create_other(1).await;
+    target.producer(&[]).await.send(Record::to(&other).value("7")).await.unwrap();
+    for restarting_leads in [true, false] {
+        let member = |name| target.member().group(format!("{}-{restarting_leads}", target.group)).instance_id(name);
+        let mut leader = member("leader").build().await.unwrap();
+        events_until_assigned(&mut leader, 2).await;
+        let mut follower = member("follower").build().await.unwrap();
+        tokio::join!(events_until_assigned(&mut leader, 1), events_until_assigned(&mut follower, 1));
+
+        let (name, restarting, mut steady) =
+            if restarting_leads { ("leader", leader, follower) } else { ("follower", follower, leader) };
+        restarting.close().await.unwrap();
+        let mut restarted = member(name).subscribe([&other]).build().await.unwrap();
+        tokio::select! {
+            records = steady.poll() => panic!("the steady member got {records:?}"),
+            numbers = read(&mut restarted, 1) => assert_eq!(numbers, [7]),
+        }
+    }
+}
+
+pub async fn a_static_member_that_stops_while_revoking_leaves_no_partition_unowned(target: &Target) {
+    target.create(2, &[]).await;
+    let mut stopping = target.member().instance_id("stopping").build().await.unwrap();
+    events_until_assigned(&mut stopping, 2).await;
+    let mut newcomer = target.member().build().await.unwrap();
+    let revoking = loop {
+        if let Event::Revoking(revoking) = stopping.next_event().await.unwrap() {
+            break revoking;
+        }
+    };
+    stopping.close().await.unwrap();
+    drop(revoking);
+
+    let mut restarted = target.member().instance_id("stopping").build().await.unwrap();
+    tokio::join!(events_until_assigned(&mut restarted, 1), events_until_assigned(&mut newcomer, 1));
+    assert_ne!(restarted.assignment(), newcomer.assignment());
+}
+
+pub async fn a_static_leader_that_restarts_finds_the_partitions_that_were_added_meanwhile(target: &Target) {
+    target.create(1, &[]).await;
+    let member = async || {
+        let builder = target.grouped_on(&target.watchful_client().await).subscribe([&target.topic]);
+        builder.instance_id("leader").build().await.unwrap()
+    };
+    let mut leader = member().await;
+    events_until_assigned(&mut leader, 1).await;
+    leader.close().await.unwrap();
+    target.client.admin().create_partitions(&target.topic, 2).await.unwrap();
+    events_until_assigned(&mut member().await, 2).await;
 }
 
 pub async fn a_pattern_takes_in_new_topics_from_their_start_and_lets_deleted_ones_go(target: &Target) {

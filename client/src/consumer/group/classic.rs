@@ -2,13 +2,21 @@
 //!
 //! A member rebalances as the assignor that the group last chose requires: under an eager one it hands back all of its
 //! partitions before it joins, and under a cooperative one it claims them.
+//!
+//! A static member that restarts is given its old assignment with no rebalance, even if it now reads other topics or
+//! died before it had handed a partition over. So it asks who owns what, and rejoins if any partition has no owner.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use bytes::Bytes;
 use ottla_protocol::{
     ErrorCode, TopicPartition,
     messages::{
         consumer_protocol::{ConsumerProtocolAssignment, ConsumerProtocolSubscription},
+        describe_groups::{DescribeGroupsRequest, DescribeGroupsResponse},
         heartbeat::HeartbeatRequest,
         join_group::{JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse},
         leave_group::{LeaveGroupRequest, MemberIdentity},
@@ -22,7 +30,7 @@ use super::{
     membership::Membership,
 };
 use crate::{
-    Error, ErrorKind, Result,
+    BoxError, Error, ErrorKind, Result,
     assignor::{self, AnyAssignor, LastAssignment},
     metadata::Snapshot,
     settings::ConsumerConfig,
@@ -51,6 +59,10 @@ pub(super) struct Classic {
     last: LastAssignment,
     /// When this member leads, the partition counts that it assigned by.
     assigned_by: Vec<(Arc<str>, i32)>,
+    /// The member may have taken its place in a generation that was assigned without knowing of it.
+    must_check_owners: bool,
+    /// How many partitions of each topic had an owner at that check.
+    owned_counts: BTreeMap<Arc<str>, i32>,
 }
 
 impl Classic {
@@ -63,6 +75,8 @@ impl Classic {
             joined_with: Default::default(),
             last: LastAssignment::default(),
             assigned_by: Vec::new(),
+            must_check_owners: false,
+            owned_counts: BTreeMap::new(),
         }
     }
 
@@ -101,6 +115,8 @@ impl Classic {
             reason: None,
         };
         (self.joined_with, self.must_rejoin) = ((topics.clone(), owned), false);
+        self.must_check_owners = membership.instance_id.is_some() && membership.member_id.is_empty();
+        self.owned_counts.clear();
         Ok(request)
     }
 
@@ -121,13 +137,23 @@ impl Classic {
             Error::new(ErrorKind::Protocol, message)
         })?;
         self.chosen = Some(assignor.clone());
-        self.stage = if response.leader == membership.member_id {
+        // Kafka has migrated the group to KIP-848, in which no member leads.
+        let coordinator_assigns = response.leader.is_empty();
+        let is_leader = response.leader == membership.member_id;
+        if coordinator_assigns || (is_leader && !response.skip_assignment) {
+            self.must_check_owners = false;
+        }
+        self.stage = if is_leader {
             Stage::Assign(Election::new(assignor.clone(), response.members, response.skip_assignment))
         } else {
             Stage::Sync(Vec::new())
         };
         let earlier = std::mem::replace(&mut membership.generation, response.generation_id);
-        Ok(if !self.is_cooperative() {
+        Ok(if coordinator_assigns {
+            // The generation is now this member's epoch, which skips numbers. The coordinator gives a partition to
+            // another only after a join that no longer claims it.
+            None
+        } else if !self.is_cooperative() {
             Some("the group has turned to an assignor that revokes every partition")
         } else {
             (membership.generation > earlier.saturating_add(1)).then_some("the member missed a generation")
@@ -138,10 +164,33 @@ impl Classic {
         (self.stage, self.assigned_by) = (Stage::Sync(assignments), counts);
     }
 
-    /// Whether the member's topics have changed since it joined, or, if it leads, any topic of the group.
+    /// Whether the member's topics have changed since it joined, or, if it leads, any topic of the group. It is also
+    /// true if a topic has more partitions than had owners when the member checked.
     pub(super) fn is_outdated(&self, topics: &BTreeSet<Arc<str>>, snapshot: &Snapshot) -> bool {
         self.joined_with.0 != *topics
             || self.assigned_by.iter().any(|(topic, count)| partition_count(snapshot, topic) != *count)
+            || self.owned_counts.iter().any(|(topic, owned)| partition_count(snapshot, topic) > *owned)
+    }
+
+    pub(super) fn must_check_owners(&self) -> bool {
+        self.must_check_owners
+    }
+
+    /// Takes in who owns what. If that cannot be known, the member rejoins: a needless rebalance costs less than a
+    /// partition that nobody reads.
+    pub(super) fn on_described(&mut self, response: Result<DescribeGroupsResponse>) {
+        self.must_check_owners = false;
+        let Some(owned) = response.ok().and_then(owned_partitions) else {
+            self.must_rejoin = true;
+            return;
+        };
+        let led_topics = self.assigned_by.iter().map(|(topic, _)| topic);
+        self.owned_counts = self.joined_with.0.iter().chain(led_topics).map(|topic| (topic.clone(), 0)).collect();
+        for partition in owned {
+            if let Some(count) = self.owned_counts.get_mut(partition.topic()) {
+                *count += 1;
+            }
+        }
     }
 
     /// Whether this member leads, and some topic of the group did not exist when it assigned them.
@@ -168,13 +217,10 @@ impl Classic {
         membership: &Membership,
     ) -> Result<BTreeSet<TopicPartition>> {
         membership.check("to sync with", response.error_code)?;
-        let mut assignment = ConsumerProtocolAssignment::default();
-        if !response.assignment.is_empty() {
-            (_, assignment) = decode_versioned(response.assignment, None).map_err(|cause| {
-                let message = format!("the leader of group {:?} sent an unreadable assignment", membership.group);
-                Error::new(ErrorKind::Protocol, message).caused_by(cause)
-            })?;
-        }
+        let assignment = read_assignment(response.assignment).map_err(|cause| {
+            let message = format!("the leader of group {:?} sent an unreadable assignment", membership.group);
+            Error::new(ErrorKind::Protocol, message).caused_by_boxed(cause)
+        })?;
         let (topics, claimed) = &self.joined_with;
         let (mut partitions, mut foreign) = (BTreeSet::new(), Vec::new());
         for given in assignor::from_wire(assignment.assigned_partitions) {
@@ -198,7 +244,31 @@ impl Classic {
     pub(super) fn reset(&mut self) {
         self.stage = Stage::Join;
         self.assigned_by.clear();
+        self.owned_counts.clear();
     }
+}
+
+/// A member that the leader left out has no bytes at all.
+fn read_assignment(bytes: Bytes) -> Result<ConsumerProtocolAssignment, BoxError> {
+    if bytes.is_empty() {
+        return Ok(ConsumerProtocolAssignment::default());
+    }
+    let (_version, assignment) = decode_versioned(bytes, None)?;
+    Ok(assignment)
+}
+
+/// The partitions of all the members, unless the group is rebalancing or was not described.
+fn owned_partitions(mut response: DescribeGroupsResponse) -> Option<BTreeSet<TopicPartition>> {
+    let group = response.groups.pop().filter(|group| group.error_code.is_ok() && group.group_state == "Stable")?;
+    let mut owned = BTreeSet::new();
+    for member in group.members {
+        owned.extend(assignor::from_wire(read_assignment(member.member_assignment).ok()?.assigned_partitions));
+    }
+    Some(owned)
+}
+
+pub(super) fn describe(membership: &Membership) -> DescribeGroupsRequest {
+    DescribeGroupsRequest { groups: vec![membership.group.clone()], ..Default::default() }
 }
 
 pub(super) fn heartbeat(membership: &Membership) -> HeartbeatRequest {
@@ -213,4 +283,25 @@ pub(super) fn heartbeat(membership: &Membership) -> HeartbeatRequest {
 pub(super) fn leave(Membership { group, member_id, .. }: &Membership) -> LeaveGroupRequest {
     let members = vec![MemberIdentity { member_id: member_id.clone(), ..Default::default() }];
     LeaveGroupRequest { group_id: group.clone(), member_id: member_id.clone(), members }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_skipped_generation_costs_the_partitions_only_if_a_member_leads() {
+        for (leader, loses) in [("another", true), ("", false)] {
+            let mut classic = Classic::new(&ConsumerConfig::default());
+            let mut membership = Membership { generation: 3, ..Membership::new("group".to_owned(), None) };
+            let response = JoinGroupResponse {
+                generation_id: 7,
+                protocol_name: Some("cooperative-sticky".to_owned()),
+                leader: leader.to_owned(),
+                member_id: "this".to_owned(),
+                ..Default::default()
+            };
+            assert_eq!(classic.on_join(response, &mut membership).unwrap().is_some(), loses);
+        }
+    }
 }

@@ -16,6 +16,7 @@ use ottla_protocol::{
         TopicPartitions,
     },
 };
+use tokio::time::Instant;
 
 use super::membership::Membership;
 use crate::{Result, metadata::Snapshot, settings::ConsumerConfig, time::wire_ms};
@@ -35,6 +36,8 @@ pub(super) struct Incremental {
     held: ById,
     /// The topics and partitions that the coordinator has been told of. After a failure, it is told everything.
     reported: Option<(BTreeSet<Arc<str>>, ById)>,
+    /// Since when the coordinator has said that another member holds this instance id.
+    refused_since: Option<Instant>,
 }
 
 /// The member makes up its own id (KIP-1082), so that it can leave even if its join went unanswered.
@@ -82,6 +85,7 @@ impl Incremental {
             code => Err(membership.refusal("a heartbeat to", code, response.error_message.as_deref())),
         });
         let response = response.inspect_err(|_| self.reported = None)?;
+        self.refused_since = None;
         self.interval = Duration::from_millis(response.heartbeat_interval_ms.max(1) as u64);
         response.member_id.into_iter().filter(|id| !id.is_empty()).for_each(|id| membership.member_id = id);
         self.is_behind |= membership.generation <= JOIN_EPOCH;
@@ -97,6 +101,11 @@ impl Incremental {
             self.target = target;
         }
         Ok(())
+    }
+
+    /// Notes that another member holds this instance id, and gives how long that has been so.
+    pub(super) fn refused_for(&mut self, now: Instant) -> Duration {
+        now - *self.refused_since.get_or_insert(now)
     }
 
     /// Whether the target has a topic whose name is not known.

@@ -108,6 +108,7 @@ impl GroupTask {
             }
             Request::Join(to, request) => call(to, own, request, parked, Reply::Join),
             Request::Sync(to, request) => call(to, own, request, parked, Reply::Sync),
+            Request::Describe(to, request) => call(to, own, request, plain, Reply::Describe),
             Request::Heartbeat(to, request) => call(to, own, request, plain, Reply::Heartbeat),
             Request::Leave(to, request) => call(to, own, request, plain, |_| Reply::Leave),
             Request::ConsumerHeartbeat(to, request) => call(to, own, request, plain, Reply::ConsumerHeartbeat),

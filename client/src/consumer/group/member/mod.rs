@@ -7,6 +7,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use ottla_protocol::messages::{
     consumer_group_heartbeat::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse},
+    describe_groups::{DescribeGroupsRequest, DescribeGroupsResponse},
     heartbeat::{HeartbeatRequest, HeartbeatResponse},
     join_group::{JoinGroupRequest, JoinGroupResponse},
     leave_group::LeaveGroupRequest,
@@ -43,6 +44,7 @@ pub(super) enum Request {
     /// From fresh metadata for the group's topics, which stay watched. A round from this one on may be fresh enough.
     Assign(Election, Option<u64>),
     Sync(Coordinator, SyncGroupRequest),
+    Describe(Coordinator, DescribeGroupsRequest),
     Heartbeat(Coordinator, HeartbeatRequest),
     Leave(Coordinator, LeaveGroupRequest),
     ConsumerHeartbeat(Coordinator, ConsumerGroupHeartbeatRequest),
@@ -56,6 +58,7 @@ pub(super) enum Reply {
     Join(Result<JoinGroupResponse>),
     Assign(Result<Assigned>),
     Sync(Result<SyncGroupResponse>),
+    Describe(Result<DescribeGroupsResponse>),
     Heartbeat(Result<HeartbeatResponse>),
     Leave,
     ConsumerHeartbeat(Result<ConsumerGroupHeartbeatResponse>),
@@ -188,6 +191,7 @@ impl Member {
     fn heartbeat_is_due(&self, now: Instant, alarm: &mut Alarm) -> bool {
         let interval = match &self.protocol {
             Protocol::None => return false,
+            Protocol::Classic(classic) if classic.must_check_owners() => return true,
             Protocol::Classic(_) => self.config.heartbeat_interval(),
             Protocol::Incremental(incremental) if incremental.has_news(&self.topics.0) => return true,
             Protocol::Incremental(incremental) => incremental.interval.min(self.config.session_timeout / 3),
@@ -222,6 +226,9 @@ impl Member {
                 Request::ConsumerHeartbeat(to, incremental.heartbeat(membership, topics, config))
             }
             (Protocol::Classic(_), Phase::Leaving) => Request::Leave(to, classic::leave(membership)),
+            (Protocol::Classic(classic), Phase::Stable) if classic.must_check_owners() => {
+                Request::Describe(to, classic::describe(membership))
+            }
             (Protocol::Classic(_), Phase::Stable) => Request::Heartbeat(to, classic::heartbeat(membership)),
             (Protocol::Classic(classic), _) => {
                 self.is_parked = true;

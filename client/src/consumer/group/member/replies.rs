@@ -67,6 +67,7 @@ impl Member {
                 self.offsets_backoff.reset();
                 self.on_synced(partitions, state);
             }
+            (Reply::Describe(response), Protocol::Classic(classic)) => classic.on_described(response),
             (Reply::Heartbeat(response), Protocol::Classic(classic)) => {
                 match response?.error_code {
                     ErrorCode::REBALANCE_IN_PROGRESS => classic.must_rejoin = true,
@@ -159,6 +160,7 @@ impl Member {
                 }
                 self.lose(state, &error, Phase::Joining);
             }
+            ErrorCode::UNRELEASED_INSTANCE_ID if self.holder_may_be_dead(now) => self.back_off(error, now),
             // A group that is deleted, or turns to the other protocol, has forgotten its members.
             ErrorCode::GROUP_ID_NOT_FOUND if self.phase == Phase::Stable => self.lose(state, &error, Phase::Joining),
             _ if error.is_retriable() => {
@@ -179,6 +181,12 @@ impl Member {
                 self.back_off(error, now);
             }
         }
+    }
+
+    /// A static member that crashed keeps its instance id until its session ends, and its successor waits that out.
+    fn holder_may_be_dead(&mut self, now: Instant) -> bool {
+        let Protocol::Incremental(incremental) = &mut self.protocol else { return false };
+        incremental.refused_for(now) <= self.config.session_timeout
     }
 
     /// Joining again would only fence the other member in its turn.

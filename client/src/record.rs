@@ -3,7 +3,10 @@
 use std::{borrow::Cow, fmt};
 
 use bytes::Bytes;
-use ottla_protocol::{batch::NewHeaders, consumed::RecordRef};
+use ottla_protocol::{
+    batch::{Header, NewHeaders},
+    consumed::RecordRef,
+};
 
 /// A key, a value or a header's value: borrowed or owned bytes, or null.
 ///
@@ -180,8 +183,10 @@ impl<'a> Record<'a> {
         self
     }
 
-    pub(crate) fn without_timestamp(self) -> Self {
-        Self { timestamp_ms: None, ..self }
+    /// Adds a header of a consumed record, whose name need not be UTF-8.
+    pub(crate) fn copy_header(mut self, header: &Header<'a>) -> Self {
+        self.headers.push((header.key_bytes().into(), header.value().into()));
+        self
     }
 
     /// Borrows the key, value and timestamp of a consumed record, and adds its headers. The partition is chosen anew.

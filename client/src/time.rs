@@ -102,6 +102,11 @@ impl Backoff {
         self.failures
     }
 
+    /// When the wait after the last failure ends.
+    pub(crate) fn until(&self) -> Option<Instant> {
+        self.until
+    }
+
     /// Whether the wait is over. If it is not, `alarm` will ring by then.
     pub(crate) fn is_over(&self, now: Instant, alarm: &mut Alarm) -> bool {
         self.until.is_none_or(|until| alarm.reached(until, now))

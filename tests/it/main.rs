@@ -20,6 +20,7 @@ mod reauthentication;
 mod rebalancing;
 mod request_sizes;
 mod runner;
+mod runner_progress;
 mod sasl;
 mod settings;
 mod slow_link;

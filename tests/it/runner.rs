@@ -105,15 +105,16 @@ async fn a_record_whose_dead_letter_is_not_stored_is_not_committed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn shutdown_finishes_what_comes_before_the_latest_start_and_keeps_its_deadline() {
-    for (drain_seconds, committed) in [(60, 4), (10, 2)] {
+async fn shutdown_finishes_what_comes_before_the_latest_start_as_far_as_time_allows_and_keeps_its_deadline() {
+    let cases =
+        [(60, 4, None, 15, 4), (15, 3, None, 10, 2), (10, 2, None, 5, 1), (3, 2, Some(ErrorKind::Timeout), 4, 0)];
+    for (drain_seconds, started, error, seconds, committed) in cases {
         let (target, start) = (keyed("aaabaa").await, Instant::now());
         let runner =
             runner(&target).await.concurrency(2).shutdown_on(sleep(SECOND)).drain_timeout(drain_seconds * SECOND);
         let (outcome, attempts) = run(runner, |_| taking(5, Ok(()))).await;
-        assert_eq!(attempts, [(0, 0), (3, 0), (1, 5), (2, 10)]);
-        let expected = if drain_seconds == 60 { (None, 15) } else { (Some(ErrorKind::Timeout), 11) };
-        assert_eq!((outcome.err().map(|error| error.kind()), start.elapsed().as_secs()), expected);
+        assert_eq!(attempts, [(0, 0), (3, 0), (1, 5), (2, 10)][..started]);
+        assert_eq!((outcome.err().map(|error| error.kind()), start.elapsed().as_secs()), (error, seconds));
         assert_eq!(target.committed(0).await, Some(committed));
     }
 }

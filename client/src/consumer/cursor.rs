@@ -5,7 +5,9 @@ use std::{collections::VecDeque, task::Waker};
 use ottla_protocol::{Uuid, consumed::Run};
 use tokio::time::Instant;
 
-use super::{Seek, SkipReason, Skipped, epochs::Epochs, offsets::Position, progress::Progress};
+use super::{
+    Seek, SkipReason, Skipped, epochs::Epochs, finished::FinishedOffsets, offsets::Position, progress::Progress,
+};
 use crate::{Error, ErrorKind, time::Backoff};
 
 /// Where the next fetch starts, or how that will be found.
@@ -116,6 +118,7 @@ pub(super) struct Cursor {
     /// Where a reset or a seek has put the reader, until a transaction has stored that as the group's offset.
     pub(super) unsaved_start: Option<Position>,
     pub(super) progress: Progress,
+    pub(super) finished: FinishedOffsets,
     pub(super) pause: Option<Pause>,
     pub(super) epochs: Epochs,
     pub(super) follower: Option<Follower>,
@@ -147,6 +150,7 @@ impl Cursor {
             position: None,
             unsaved_start: None,
             progress: Progress::default(),
+            finished: FinishedOffsets::default(),
             pause: None,
             epochs: Epochs::default(),
             follower: None,

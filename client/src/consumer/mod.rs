@@ -9,6 +9,7 @@ mod cursor;
 mod epochs;
 mod event;
 mod fetch;
+mod finished;
 mod group;
 mod handle;
 mod offsets;

@@ -335,6 +335,19 @@ impl OwnedRecord {
         timestamp_type -> TimestampType;
     }
 
+    /// An independent copy, which holds back no commit and keeps no batch in memory.
+    pub fn detach(&self) -> Self {
+        let SharedBatch { partition, header, payload, token, .. } = &*self.batch;
+        let from_here = &payload[payload.len() - self.from_end..];
+        let mut after = from_here;
+        RawRecord::skip(&mut after);
+        let payload = Bytes::copy_from_slice(&from_here[..from_here.len() - after.len()]);
+        let from_end = payload.len();
+        let batch =
+            SharedBatch { partition: partition.clone(), header: *header, payload, marks: Vec::new(), token: *token };
+        Self { batch: Arc::new(batch), hold: Hold::default(), from_end }
+    }
+
     /// The key as [`Bytes`] that share the batch.
     pub fn key_bytes(&self) -> Option<Bytes> {
         self.key().map(|key| self.batch.payload.slice_ref(key))

@@ -105,8 +105,11 @@ async fn a_runner_waits_out_an_outage_and_dead_letters_only_the_bad_record() {
 
     // With these retries, a bad record that was retried would keep the runner for ever.
     let runner = runner(&world).await.retries(u32::MAX).dead_letters(DeadLetters::new(world.producer.clone(), "out"));
-    let (outcome, seen) = tokio::time::timeout(Duration::from_secs(1000), run(runner, world.orders())).await.unwrap();
+    let running = run(runner, world.orders());
+    let (outcome, mut seen) = tokio::time::timeout(Duration::from_secs(1000), running).await.unwrap();
     outcome.unwrap();
+    // The records have no keys, so each comes out of its backoff in its own time.
+    seen.sort_unstable();
     let letters = world.read("out").await;
     assert_eq!((seen, letters.len(), letters[0].value()), (vec![1, 2], 1, Some(&b"bad"[..])));
     assert_eq!(world.committed().await, 3);

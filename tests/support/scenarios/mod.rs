@@ -47,6 +47,7 @@ macro_rules! every_scenario {
             consuming::batches_larger_than_every_fetch_limit_still_arrive,
             groups::every_assignor_shares_out_two_topics_in_its_own_way,
             groups::a_session_timeout_that_the_broker_refuses_is_reported,
+            streams::a_dead_letter_is_cut_to_fit_its_topic_and_says_what_was_cut,
             topics::topics_are_created_grown_and_deleted_and_refusals_name_their_cause,
             topics::a_send_to_a_topic_that_cannot_be_created_says_so,
             topics::a_deleted_topic_comes_back_only_for_a_send_to_it,
@@ -85,6 +86,8 @@ macro_rules! every_scenario {
             streams::the_commit_stops_at_the_first_message_that_is_not_acknowledged,
             streams::a_partitions_stream_ends_on_revocation_and_drains_before_the_hand_over,
             streams::a_runner_keeps_each_key_in_order_and_sets_aside_what_keeps_failing,
+            streams::a_runner_does_not_repeat_what_the_last_one_finished_behind_a_stuck_key,
+            streams::a_runner_sets_aside_a_record_that_is_too_large_for_a_whole_dead_letter,
         );
     };
     (transactions only, #[$test:meta] $target:expr) => {

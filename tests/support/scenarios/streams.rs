@@ -5,7 +5,8 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt};
-use ottla::{DeadLetters, Message, OffsetReset};
+use ottla::{DeadLetters, HandlerError, Message, NewTopic, OffsetReset, OwnedRecord};
+use tokio::sync::watch;
 
 use crate::{Target, read, take, text};
 
@@ -99,4 +100,101 @@ pub async fn a_runner_keeps_each_key_in_order_and_sets_aside_what_keeps_failing(
     assert_eq!((headers["dead-letter.topic"], headers["dead-letter.cause"]), (&*target.topic, "fifty is bad"));
     let origin = target.contents(headers["dead-letter.partition"].parse().unwrap()).await;
     assert_eq!(text(origin[headers["dead-letter.offset"].parse::<usize>().unwrap()].value()), "50");
+}
+
+pub async fn a_runner_does_not_repeat_what_the_last_one_finished_behind_a_stuck_key(target: &Target) {
+    target.create(1, &[]).await;
+    let producer = target.producer(&[]).await;
+    for number in 0..100 {
+        let key = if number % 10 == 5 { "stuck".to_owned() } else { number.to_string() };
+        producer.enqueue(target.record().key(key)).await.unwrap();
+    }
+    producer.close().await.unwrap();
+
+    // Gives the offsets that a runner has handled by the time that there are `count`.
+    let run = async |is_stuck: bool, count: usize| {
+        let (handled, mut watcher) = watch::channel(Vec::new());
+        let result = watcher.clone();
+        let enough = async move { drop(watcher.wait_for(|offsets| offsets.len() >= count).await) };
+        let runner = target.member().build().await.unwrap().into_runner().shutdown_on(enough);
+        let running = runner.run(move |record| {
+            let fails = is_stuck && record.key() == Some(b"stuck");
+            if !fails {
+                handled.send_modify(|offsets| offsets.push(record.offset()));
+            }
+            async move { if fails { Err(HandlerError::transient("it is locked")) } else { Ok(()) } }
+        });
+        running.await.unwrap();
+        result.borrow().clone()
+    };
+    let (stuck, others): (Vec<i64>, Vec<i64>) = (0..100).partition(|offset| offset % 10 == 5);
+    assert_eq!(run(true, 90).await, others);
+    assert_eq!(target.committed(0).await, Some(5));
+    assert_eq!(run(false, 10).await, stuck);
+}
+
+fn header<'a>(letter: &'a OwnedRecord, name: &str) -> Option<&'a str> {
+    letter.headers().find(|header| header.key() == name).map(|header| text(header.value()))
+}
+
+async fn letters_in(target: &Target, topic: &str, count: usize) -> Vec<OwnedRecord> {
+    let reader = target.client.consumer().assign([(topic, 0)]).auto_offset_reset(OffsetReset::Earliest);
+    take(&mut reader.build().await.unwrap(), count).await
+}
+
+pub async fn a_runner_sets_aside_a_record_that_is_too_large_for_a_whole_dead_letter(target: &Target) {
+    target.create(1, &[]).await;
+    let dead = target.create_other(1).await;
+    let producer = target.producer(&[]).await;
+    producer.send(target.record().key("ada").value(vec![7; 1_048_400]).header("trace", "abc")).await.unwrap();
+
+    let runner = target.member().build().await.unwrap().into_runner();
+    let handle = runner.handle();
+    let runner = runner.dead_letters(DeadLetters::new(producer.clone(), &*dead));
+    let runner = runner.shutdown_on(async move { handle.wait_until_caught_up().await.unwrap() });
+    runner.run(|_| async { Err("it is bad") }).await.unwrap();
+
+    assert_eq!(target.committed(0).await, Some(1));
+    let letter = letters_in(target, &dead, 1).await.remove(0);
+    assert_eq!((text(letter.key()), letter.value().unwrap().len()), ("ada", 524_200));
+    let headers = ["trace", "dead-letter.cause", "dead-letter.truncated"].map(|name| header(&letter, name));
+    assert_eq!(headers, [Some("abc"), Some("it is bad"), Some("value")]);
+    producer.close().await.unwrap();
+}
+
+pub async fn a_dead_letter_is_cut_to_fit_its_topic_and_says_what_was_cut(target: &Target) {
+    target.create(1, &[]).await;
+    let dead = format!("{}-dead", target.topic);
+    let small = NewTopic::new(&dead).partitions(1).set("max.message.bytes", "2000").set("cleanup.policy", "compact");
+    target.client.admin().create_topic(small).await.unwrap();
+
+    let (huge, long_cause) = (vec![7; 100_000], "\u{1f4a5}".repeat(5000));
+    let plain = || target.record().key("key").value("value");
+    let cases = [
+        (plain().header("trace", "abc"), "bad", None),
+        (plain().value(&huge).header("trace", "abc"), "bad", Some("value")),
+        (plain().key(&huge).header("trace", "abc"), "bad", Some("key")),
+        (plain().header("huge", &huge).header("trace", "abc"), "bad", Some("headers")),
+        ((0..9000).fold(plain().header("trace", "abc"), |record, _| record.header("", "")), "bad", Some("headers")),
+        (plain().header("trace", "abc"), &long_cause, Some("cause")),
+        (plain().key(&huge).value(&huge).header("trace", "abc"), &long_cause, Some("key,value,cause")),
+    ];
+    let producer = target.producer(&[]).await;
+    let dead_letters = DeadLetters::new(producer.clone(), &*dead);
+    let mut consumer = target.reader([0]).build().await.unwrap();
+    for (offset, (record, cause, truncated)) in cases.into_iter().enumerate() {
+        producer.send(record).await.unwrap();
+        let source = take(&mut consumer, 1).await.remove(0);
+        dead_letters.send(&source, cause).await.unwrap();
+
+        let letter = letters_in(target, &dead, offset + 1).await.remove(offset);
+        assert_eq!(header(&letter, "dead-letter.truncated"), truncated);
+        assert_eq!(header(&letter, "dead-letter.offset"), Some(&*offset.to_string()));
+        assert_eq!(header(&letter, "trace"), Some("abc"));
+        assert!(source.key().unwrap().starts_with(letter.key().unwrap()));
+        assert!(source.value().unwrap().starts_with(letter.value().unwrap()));
+        assert!(cause.starts_with(header(&letter, "dead-letter.cause").unwrap()));
+    }
+    // The attempts that were refused must not count as lost records.
+    producer.close().await.unwrap();
 }

@@ -7,9 +7,9 @@ use super::Assignment;
 use crate::{
     Error, ErrorKind, Result,
     consumer::{
-        Seek,
+        Offsets, Seek,
         cursor::{Item, Source},
-        offsets::Position,
+        offsets::{Mark, Position},
         progress::Wait,
     },
 };
@@ -24,16 +24,33 @@ pub(in crate::consumer) struct Resolved {
     pub(in crate::consumer) was_full: bool,
 }
 
+/// What a runner must know of a partition. When this changes, some of its waiting jobs may no longer be wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::consumer) struct PartitionStatus {
+    token: u64,
+    is_paused: bool,
+    pub(in crate::consumer) is_revoking: bool,
+}
+
 impl Assignment {
-    /// The next record or error of whichever partition's turn it is.
-    pub(in crate::consumer) fn take_any(&mut self, window: usize, now: Instant) -> Option<Result<Given>> {
-        // A partition stays at the front of the line until it has nothing to give, and moves back after each record.
-        while let Some(partition) = self.line.pop_front() {
-            if let Some(taken) = self.take_from(&partition, window, now) {
+    /// The next record or error of whichever partition's turn it is, among those that `has_room`.
+    pub(in crate::consumer) fn take_any(
+        &mut self,
+        window: usize,
+        has_room: impl Fn(&TopicPartition) -> bool,
+        now: Instant,
+    ) -> Option<Result<Given>> {
+        // A partition moves to the back after each record, and leaves the line when it has nothing to give.
+        for _ in 0..self.line.len() {
+            let partition = self.line.pop_front()?;
+            if !has_room(&partition) {
+                self.line.push_back(partition);
+            } else if let Some(taken) = self.take_from(&partition, window, now) {
                 self.line.push_back(partition);
                 return Some(taken);
+            } else if let Some(cursor) = self.cursors.get_mut(&partition) {
+                cursor.tenure.is_in_line = false;
             }
-            self.cursors.entry(partition).and_modify(|cursor| cursor.tenure.is_in_line = false);
         }
         None
     }
@@ -89,6 +106,42 @@ impl Assignment {
             self.join_line(partition);
         }
         Resolved { is_revoking, was_full }
+    }
+
+    /// The status of a partition that is assigned.
+    pub(in crate::consumer) fn status(&self, partition: &TopicPartition) -> Option<PartitionStatus> {
+        let cursor = self.cursors.get(partition)?;
+        let is_paused = cursor.pause.is_some();
+        Some(PartitionStatus { token: cursor.token, is_paused, is_revoking: cursor.tenure.is_revoking })
+    }
+
+    /// Whether the group's offset listed this record as finished. A runner asks this of each record, in order.
+    pub(in crate::consumer) fn was_finished_before(&mut self, record: &OwnedRecord) -> bool {
+        let record = record.view();
+        let cursor = self.cursors.get_mut(record.topic_partition());
+        cursor.is_some_and(|cursor| cursor.finished.on_read(record.offset(), record.leader_epoch()))
+    }
+
+    /// Remembers a record that a runner has processed, until the commit can pass it.
+    pub(in crate::consumer) fn note_finished(&mut self, record: &OwnedRecord, call: u64) {
+        let cursor = self.cursors.get_mut(record.topic_partition());
+        let Some(cursor) = cursor.filter(|cursor| cursor.progress.awaits(call)) else { return };
+        cursor.finished.insert(record.offset());
+        if let Some(processed) = cursor.progress.processed {
+            cursor.finished.forget_before(processed.offset);
+        }
+    }
+
+    /// The offset of each partition that has finished records beyond it, with metadata that lists them.
+    pub(in crate::consumer) fn offsets_listing_finished(&self) -> Offsets {
+        let marks = self.cursors.iter().filter_map(|(partition, cursor)| {
+            let processed = cursor.progress.processed?;
+            let metadata = cursor.finished.to_metadata(processed.offset)?;
+            let mut mark = Mark::reached(partition, processed, cursor.token);
+            mark.offset = mark.offset.with_metadata(metadata);
+            Some(mark)
+        });
+        Offsets(marks.collect())
     }
 
     /// Stops a partition whose message was dropped, and sends it back to its first record that is not acknowledged.

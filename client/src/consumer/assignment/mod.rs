@@ -7,7 +7,7 @@ mod polls;
 
 use std::collections::{BTreeMap, VecDeque};
 
-pub(super) use messages::Given;
+pub(super) use messages::{Given, PartitionStatus};
 use ottla_protocol::{TopicPartition, consumed::Hold};
 
 use super::{

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::{
     Error, Result,
-    consumer::{assignment::Assignment, cursor::Source, offsets::Offset},
+    consumer::{assignment::Assignment, cursor::Source, finished::FinishedOffsets, offsets::Offset},
     net::{self, CallOptions},
     time::Alarm,
 };
@@ -119,7 +119,10 @@ pub(super) fn on_response(
     for (partition, token) in asked {
         let Some(cursor) = assignment.current(&partition, token).filter(|cursor| cursor.is_active()) else { continue };
         match answers.as_ref().map_err(Error::clone).and_then(|answers| answers.committed(&partition)) {
-            Ok(Some(offset)) => assignment.start_at(&partition, offset.position),
+            Ok(Some(offset)) => {
+                cursor.finished = FinishedOffsets::listed_in(&offset);
+                assignment.start_at(&partition, offset.position);
+            }
             Ok(None) => cursor.source = Source::Reset(None),
             Err(error) if error.is_retriable() => cursor.backoff.fail(now),
             Err(error) => assignment.fail(&partition, error),

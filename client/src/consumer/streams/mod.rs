@@ -1,10 +1,11 @@
 //! A consumer as streams of messages that are acknowledged in any order, and a runner on top of them.
 
 mod dead_letters;
-mod lanes;
+mod job;
 mod message;
 mod partitions;
 mod runner;
+mod scheduler;
 
 use std::{
     pin::Pin,
@@ -15,6 +16,7 @@ use std::{
 pub use dead_letters::DeadLetters;
 use futures::Stream;
 pub use message::Message;
+use ottla_protocol::TopicPartition;
 pub use partitions::{PartitionStream, PartitionStreams};
 pub use runner::Runner;
 use tokio::time::Instant;
@@ -129,10 +131,17 @@ impl RecordStream {
         let shared = &self.consumer.handle.shared;
         let window = shared.config.max_unacknowledged;
         let is_full = |state: &State| state.messages_out >= window;
-        poll_consumer(shared, cx, is_full, |state, now| {
-            let given = (!state.is_session_over(now)).then(|| state.assignment.take_any(window, now))??;
-            Some(state.lend(given, shared))
-        })
+        poll_consumer(shared, cx, is_full, |state, now| state.next_message(shared, |_| true, now))
+    }
+
+    /// A runner bounds its messages for each partition. With a limit on all of them, one stuck key would stop the rest.
+    fn poll_for_runner(
+        &mut self,
+        cx: &mut Context<'_>,
+        has_room: impl Fn(&TopicPartition) -> bool,
+    ) -> Poll<Result<Message>> {
+        let shared = &self.consumer.handle.shared;
+        poll_consumer(shared, cx, |_| false, |state, now| state.next_message(shared, has_room, now))
     }
 
     /// Ends the stream after an error that will never pass.

@@ -1,36 +1,32 @@
 //! Running a handler on a consumer's records, several at a time and each key in order.
 
-use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{fmt, future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use ottla_protocol::consumed::OwnedRecord;
-use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
-use tracing::Instrument;
+use tokio::{task::JoinSet, time::Instant};
 
 use super::{
-    DeadLetters, Message, RecordStream,
-    lanes::{Lane, Lanes},
-    message::Standing,
+    DeadLetters, Message,
+    job::{FailurePolicy, Outcome},
+    scheduler::{Scheduler, Start},
 };
 use crate::{
     BoxError, Consumer, ConsumerHandle, Error, ErrorKind, Result,
     consumer::state::Mode,
-    handler_error::{HandlerError, Nature},
-    task::until,
-    telemetry::{TraceContext, messaging_span, record_failure},
-    time::{Alarm, Backoff, FOREVER},
+    time::{Backoff, FOREVER},
 };
-
-/// How many messages may wait behind busy keys for each handler that can run.
-const READ_AHEAD: usize = 16;
 
 /// Runs an async handler on a consumer's records. Records with the same key in a partition run one after another, in
 /// order. A record is acknowledged when its handler returns `Ok`.
 ///
 /// An attempt fails if the handler returns an error, panics, or outlasts `max.poll.interval.ms`. It is then made
 /// again up to [`retries`](Self::retries) times. After that the record goes to the
-/// [`dead_letters`](Self::dead_letters), or, with none, the runner stops and gives the error. A [`HandlerError`] chooses
-/// otherwise for one failure.
+/// [`dead_letters`](Self::dead_letters), or, with none, the runner stops and gives the error. A
+/// [`HandlerError`](crate::HandlerError) chooses otherwise for one failure.
+///
+/// A key that is stuck holds up only its own records, until `max.unacknowledged.records` follow it in its partition or
+/// the waiting records take half of `queued.max.messages.kbytes`. Then that partition waits, and the others go on.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -51,26 +47,18 @@ const READ_AHEAD: usize = 16;
 pub struct Runner {
     consumer: Consumer,
     concurrency: usize,
-    policy: Policy,
+    policy: FailurePolicy,
     shutdown: BoxFuture<'static, ()>,
     drain_timeout: Duration,
 }
 
-#[derive(Debug)]
-struct Policy {
-    retries: u32,
-    backoff: Backoff,
-    dead_letters: Option<DeadLetters>,
-    /// It has no permits, and is closed when the runner begins to stop.
-    stopping: Semaphore,
-}
-
-/// How one record's attempts ended.
-enum Outcome {
-    Done,
-    /// It was given up in a backoff, because the runner is stopping or the partition is moving.
-    Abandoned(Message),
-    Failed(Message, Error),
+/// What a runner's loop waits for.
+enum Input {
+    Message(Message),
+    Attempted(Outcome),
+    /// A partition may have been paused, resumed, sought, revoked or lost.
+    ConsumerChanged,
+    Stop(Result<()>),
 }
 
 impl Runner {
@@ -79,7 +67,7 @@ impl Runner {
         Self {
             consumer,
             concurrency: 1,
-            policy: Policy { retries: 0, backoff, dead_letters: None, stopping: Semaphore::new(0) },
+            policy: FailurePolicy { retries: 0, backoff, dead_letters: None },
             shutdown: std::future::pending().boxed(),
             drain_timeout: Duration::from_secs(20),
         }
@@ -90,8 +78,8 @@ impl Runner {
         Self { concurrency, ..self }
     }
 
-    /// How many times a failed attempt is made again. The default is 0. Meanwhile the record keeps its place among
-    /// those that run, its key waits, and the consumer stays in its group.
+    /// How many times a failed attempt is made again. The default is 0. During a backoff the record's key
+    /// waits, other keys use its slot, and the consumer stays in its group.
     pub fn retries(mut self, retries: u32) -> Self {
         self.policy.retries = retries;
         self
@@ -116,6 +104,9 @@ impl Runner {
 
     /// How long handlers may still take once the runner is stopping. After that they are cancelled, and their records
     /// will be read again. The default is 20 s.
+    ///
+    /// Within this time the runner also handles the waiting records that hold the commit back, as many as it expects
+    /// to finish. It does that for a revoked partition too.
     pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
         Self { drain_timeout: drain_timeout.min(FOREVER), ..self }
     }
@@ -125,8 +116,8 @@ impl Runner {
         self.consumer.handle()
     }
 
-    /// Runs until the shutdown signal, a record that fails for good, or an error that `poll` would give. Whichever it
-    /// is, the runner then drains, commits what is done, and leaves the group.
+    /// Runs until the shutdown signal, a record that fails for good, or an error that the consumer cannot retry by
+    /// itself. Whichever it is, the runner then drains, commits what is done, and leaves the group.
     ///
     /// It fails with the first error, or with [`ErrorKind::Timeout`] if draining took too long. Dropping the future
     /// cancels the handlers and closes the consumer in the background.
@@ -137,57 +128,75 @@ impl Runner {
     {
         self.check()?;
         let Self { consumer, concurrency, policy, mut shutdown, drain_timeout } = self;
-        let (policy, handler) = (Arc::new(policy), Arc::new(handler));
-        let mut stream: RecordStream = consumer.into_stream_for(Mode::Runner);
-        let (mut lanes, mut running) = (Lanes::default(), JoinSet::<(Lane, Outcome)>::new());
-        let (mut outcome, mut deadline) = (Ok(()), Alarm::default());
+        let policy = Arc::new(policy);
+        let handler = Arc::new(handler);
+        let shared = consumer.handle.shared.clone();
+        let mut stream = consumer.into_stream_for(Mode::Runner);
+        let mut scheduler = Scheduler::new(&shared.config, drain_timeout);
+        let mut running = JoinSet::new();
+        let mut consumer_changed = pin!(shared.application.notified());
+        let mut result = Ok(());
         loop {
-            let is_stopping = policy.stopping.is_closed();
+            let now = Instant::now();
+            scheduler.tick(now);
             while running.len() < concurrency
-                && let Some((lane, message)) = lanes.start(is_stopping)
+                && let Some(Start { job, cancel_at }) = scheduler.start(now)
             {
                 let (policy, handler) = (policy.clone(), handler.clone());
-                running.spawn(async move { (lane, policy.process(message, &*handler).await) });
+                running.spawn(async move { job.attempt(&*handler, &policy, cancel_at).await });
             }
-            let has_room = running.len() < concurrency && lanes.waiting < concurrency.saturating_mul(READ_AHEAD);
-            let reason_to_stop = tokio::select! {
+            if scheduler.stop_by().is_some_and(|deadline| running.is_empty() || deadline <= now) {
+                break;
+            }
+            let has_free_slot = running.len() < concurrency;
+            let wants_message = scheduler.wants_message(has_free_slot, now);
+            let next_message = poll_fn(|cx| stream.poll_for_runner(cx, |partition| scheduler.has_room_for(partition)));
+            let input = tokio::select! {
                 biased;
-                () = &mut shutdown, if !is_stopping => Ok(()),
+                () = &mut shutdown, if scheduler.stop_by().is_none() => Input::Stop(Ok(())),
+                () = &mut consumer_changed => Input::ConsumerChanged,
+                // Before the outcomes, so that a new record can take its turn between retries.
+                message = next_message, if wants_message => match message {
+                    Ok(message) => Input::Message(message),
+                    Err(error) => Input::Stop(Err(error)),
+                },
                 Some(ended) = running.join_next() => match ended {
-                    Ok((lane, Outcome::Done)) => {
-                        lanes.finish(lane);
-                        continue;
-                    }
-                    Ok((lane, Outcome::Abandoned(message))) => {
-                        lanes.abandon(lane, message);
-                        continue;
-                    }
-                    Ok((lane, Outcome::Failed(message, error))) => {
-                        lanes.abandon(lane, message);
-                        Err(error)
-                    }
-                    Err(_) => Err(Error::task_ended("runner")),
+                    Ok(outcome) => Input::Attempted(outcome),
+                    Err(_) => Input::Stop(Err(Error::task_ended("runner"))),
                 },
-                message = stream.recv(), if has_room && !is_stopping => match message {
-                    Ok(message) => {
-                        lanes.push(message);
-                        continue;
-                    }
-                    Err(error) => Err(error),
-                },
-                () = deadline.ring(), if is_stopping && !running.is_empty() => {
-                    let message = format!("{} handlers did not end within {drain_timeout:?} of the stop", running.len());
-                    outcome = outcome.and(Err(Error::new(ErrorKind::Timeout, message)));
-                    break;
-                }
-                else => break,
+                () = scheduler.alarm(has_free_slot).ring() => continue,
             };
-            outcome = outcome.and(reason_to_stop);
-            policy.stopping.close();
-            deadline.set(Instant::now() + drain_timeout);
+            let now = Instant::now();
+            match input {
+                Input::Message(message) if message.was_finished_before => message.ack(),
+                Input::Message(message) => scheduler.on_message(message, now),
+                Input::Attempted(Outcome::Done { record, took }) => scheduler.on_done(&record, took, now),
+                Input::Attempted(Outcome::Retry(job)) => scheduler.on_retry(job, now),
+                Input::Attempted(Outcome::Cancelled(job)) => scheduler.on_unfinished(job, now),
+                Input::Attempted(Outcome::Failed(job, error)) => {
+                    result = result.and(Err(error));
+                    scheduler.stop(now);
+                    scheduler.on_unfinished(job, now);
+                }
+                Input::ConsumerChanged => {
+                    consumer_changed.set(shared.application.notified());
+                    let has_changed = scheduler.observe(&shared.state.lock().assignment, now);
+                    if has_changed {
+                        scheduler.reconsider(now);
+                    }
+                }
+                Input::Stop(reason) => {
+                    result = result.and(reason);
+                    scheduler.stop(now);
+                }
+            }
+        }
+        if !running.is_empty() {
+            let message = format!("{} handlers did not end within {drain_timeout:?} of the stop", running.len());
+            result = result.and(Err(Error::new(ErrorKind::Timeout, message)));
         }
         running.shutdown().await;
-        outcome.and(stream.close().await)
+        result.and(stream.close().await)
     }
 
     fn check(&self) -> Result<()> {
@@ -200,94 +209,6 @@ impl Runner {
             return self.policy.dead_letters.as_ref().map_or(Ok(()), DeadLetters::check);
         };
         Err(Error::new(ErrorKind::Settings, problem))
-    }
-}
-
-/// A message whose handler may be cancelled. That is the runner's own doing, and nothing to report.
-struct Running(Option<Message>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Message::release);
-    }
-}
-
-impl Policy {
-    async fn process<F, E>(&self, message: Message, handler: &impl Fn(OwnedRecord) -> F) -> Outcome
-    where
-        F: Future<Output = Result<(), E>>,
-        E: Into<BoxError>,
-    {
-        let mut running = Running(None);
-        let span = messaging_span!(
-            "process", "process", "consumer", message.shared.network.meter,
-            otel.name = %format_args!("process {}", message.topic_partition().topic()),
-            messaging.destination.name = message.topic_partition().topic(),
-            messaging.destination.partition.id = %message.topic_partition().partition(),
-            messaging.kafka.offset = message.offset(),
-            traceparent = TraceContext::of(message.record()).map(tracing::field::display),
-        );
-        let handled = self.attempt_all(running.0.insert(message), handler).instrument(span.clone()).await;
-        if let Some(Err(error)) = &handled {
-            record_failure(&span, error);
-        }
-        match (running.0.take(), handled) {
-            (Some(message), None) => Outcome::Abandoned(message),
-            (Some(message), Some(Err(error))) => Outcome::Failed(message, error),
-            (message, _) => {
-                message.into_iter().for_each(Message::ack);
-                Outcome::Done
-            }
-        }
-    }
-
-    /// Gives `None` if the record is given up unprocessed.
-    async fn attempt_all<F, E>(&self, message: &Message, handler: &impl Fn(OwnedRecord) -> F) -> Option<Result<()>>
-    where
-        F: Future<Output = Result<(), E>>,
-        E: Into<BoxError>,
-    {
-        let (partition, offset, mut backoff) = (message.topic_partition(), message.offset(), self.backoff.clone());
-        let mut retries = self.retries;
-        let (nature, cause) = loop {
-            let call = async { handler(message.record().clone()).await.map_err(Into::into) };
-            let Err(cause) = attempt(call, message.shared.config.max_poll_interval).await else { return Some(Ok(())) };
-            let (nature, cause) = HandlerError::open(cause);
-            match nature {
-                Some(Nature::Transient) => {}
-                None if retries > 0 => retries -= 1,
-                _ => break (nature, cause),
-            }
-            backoff.fail(Instant::now());
-            tracing::warn!(%partition, offset, %cause, attempts = backoff.failures(), "a handler will be tried again");
-            let moves = || (message.standing() != Standing::Owned).then_some(());
-            tokio::select! {
-                biased;
-                _ = self.stopping.acquire() => return None,
-                () = until(&message.shared.application, moves) => return None,
-                () = backoff.wait() => {}
-            }
-        };
-        let what = format!("the handler failed on {partition} at offset {offset}");
-        let Some(dead_letters) = self.dead_letters.as_ref().filter(|_| nature != Some(Nature::Fatal)) else {
-            return Some(Err(Error::new(ErrorKind::Application, what).in_partition(partition).caused_by_boxed(cause)));
-        };
-        tracing::warn!(%partition, offset, %cause, "a record goes to the dead letters");
-        let stored = dead_letters.send(message, &cause).await.map(drop);
-        Some(
-            stored.map_err(|error| error.context(format_args!("{what} ({cause}), and its dead letter was not stored"))),
-        )
-    }
-}
-
-async fn attempt(call: impl Future<Output = Result<(), BoxError>>, limit: Duration) -> Result<(), BoxError> {
-    match tokio::time::timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
-        Ok(Ok(outcome)) => outcome,
-        Ok(Err(panic)) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(format!("it panicked: {}", text.unwrap_or("with no message")).into())
-        }
-        Err(_) => Err(format!("it did not end within {limit:?} (max.poll.interval.ms)").into()),
     }
 }
 

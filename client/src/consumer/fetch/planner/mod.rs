@@ -157,10 +157,11 @@ impl Planner {
         if state.mode == Mode::Polls {
             return;
         }
-        // The stream of all records starves if it waits although it may give more.
+        // The stream of all records starves if it waits although it may give more. A runner's always may.
+        let may_give_more = state.mode == Mode::Runner || state.messages_out < self.config.max_unacknowledged;
         let is_wanted = |cursor: &Cursor| match cursor.tenure.stream {
             Some(_) => cursor.tenure.waiter.is_waiting(),
-            None => state.stream.is_waiting() && state.messages_out < self.config.max_unacknowledged,
+            None => state.stream.is_waiting() && may_give_more,
         };
         let is_starved = |cursor: &Cursor| cursor.items.is_empty() && cursor.pause.is_none() && is_wanted(cursor);
         let full_since = self.full_since.get_or_insert(now);

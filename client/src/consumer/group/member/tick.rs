@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ottla_protocol::consumed::HoldState;
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{Handover, Member, Phase, Protocol};
 use crate::{
@@ -40,6 +40,7 @@ impl Member {
         if state.close_by.is_some() && !std::mem::replace(&mut self.is_closing, true) {
             self.commits.automatic_failure = None;
             self.auto_commit(state, now);
+            self.commit_finished(state, now);
         }
         self.auto_commit_when_due(state, now, alarm);
         self.commits.settle(&mut state.assignment, &self.last_error, now, alarm);
@@ -111,6 +112,7 @@ impl Member {
         let Some(Handover { deadline, mut last_commit }) = self.handover.take() else { return false };
         if last_commit.is_none() && state.has_let_go() {
             self.auto_commit(state, now);
+            self.commit_finished(state, now);
             self.commits.settle(&mut state.assignment, &self.last_error, now, alarm);
             last_commit = Some(self.commits.last_number());
         }
@@ -143,6 +145,16 @@ impl Member {
         let offsets = state.assignment.uncommitted();
         if self.config.auto_commits() && !offsets.is_empty() {
             self.commits.push(Commit { offsets, deadline: now + self.api_timeout, reply: None });
+        }
+    }
+
+    /// Tells a partition's next owner which records a runner has finished beyond the offset. This is a commit of its
+    /// own, so that a broker that refuses the metadata still has the offset. Its failure is only logged.
+    fn commit_finished(&mut self, state: &State, now: Instant) {
+        let offsets = state.assignment.offsets_listing_finished();
+        if state.mode == Mode::Runner && !offsets.is_empty() {
+            let (reply, _) = oneshot::channel();
+            self.commits.push(Commit { offsets, deadline: now + self.api_timeout, reply: Some(reply) });
         }
     }
 

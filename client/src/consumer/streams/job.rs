@@ -1,0 +1,211 @@
+//! One record in a runner, and what follows each attempt to handle it.
+
+use std::{mem, panic::AssertUnwindSafe, time::Duration};
+
+use futures::FutureExt;
+use ottla_protocol::consumed::OwnedRecord;
+use tokio::time::Instant;
+use tracing::{Instrument, Span};
+
+use super::{DeadLetters, Message, message::Standing};
+use crate::{
+    BoxError, Error, ErrorKind,
+    handler_error::{HandlerError, Nature},
+    telemetry::{TraceContext, messaging_span, record_failure},
+    time::{Alarm, Backoff},
+};
+
+/// About what a waiting job costs beside its record's content.
+const JOB_OVERHEAD_BYTES: usize = 512;
+
+/// What a runner does when its handler fails.
+#[derive(Debug)]
+pub(super) struct FailurePolicy {
+    pub(super) retries: u32,
+    pub(super) backoff: Backoff,
+    pub(super) dead_letters: Option<DeadLetters>,
+}
+
+/// A record to handle. Dropping it leaves the record for whoever reads the partition next.
+#[derive(Debug)]
+pub(super) struct Job {
+    message: Message,
+    retry: Option<Box<Retry>>,
+    /// What it counts for in the budget of waiting jobs, or 0 if it is not counted.
+    waiting_bytes: usize,
+}
+
+/// What a job keeps between attempts.
+#[derive(Debug)]
+struct Retry {
+    backoff: Backoff,
+    retries_left: u32,
+    span: Span,
+}
+
+/// How an attempt ended.
+#[derive(Debug)]
+pub(super) enum Outcome {
+    /// The record was handled or stored as a dead letter, and is acknowledged.
+    Done {
+        record: OwnedRecord,
+        took: Duration,
+    },
+    Retry(Job),
+    /// Its partition had to move on.
+    Cancelled(Job),
+    /// The runner must stop.
+    Failed(Job, Error),
+}
+
+/// What follows from an attempt that was not cancelled.
+enum Verdict {
+    Acknowledge,
+    Retry,
+    Stop(Error),
+}
+
+impl Job {
+    pub(super) fn new(message: Message) -> Self {
+        Self { message, retry: None, waiting_bytes: 0 }
+    }
+
+    pub(super) fn record(&self) -> &OwnedRecord {
+        self.message.record()
+    }
+
+    /// Jobs are numbered in the order in which their records were read.
+    pub(super) fn number(&self) -> u64 {
+        self.message.call
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        self.message.standing()
+    }
+
+    /// When its backoff ends, or `None` before its first attempt.
+    pub(super) fn retry_at(&self) -> Option<Instant> {
+        self.retry.as_ref()?.backoff.until()
+    }
+
+    /// Prepares for a long wait, and gives the bytes that this adds to the budget.
+    pub(super) fn begin_waiting(&mut self) -> usize {
+        if self.waiting_bytes > 0 {
+            return 0;
+        }
+        // Without a copy, one small record would keep a whole fetch response in memory.
+        self.message.detach_record();
+        let record = self.record().view();
+        let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+        let header_bytes: usize =
+            record.headers().map(|header| 2 + header.key_bytes().len() + length(header.value())).sum();
+        self.waiting_bytes = JOB_OVERHEAD_BYTES + length(record.key()) + length(record.value()) + header_bytes;
+        self.waiting_bytes
+    }
+
+    /// Gives the bytes that go back to the budget.
+    pub(super) fn end_waiting(&mut self) -> usize {
+        mem::take(&mut self.waiting_bytes)
+    }
+
+    /// Calls the handler once, and stores the dead letter if that was its last chance.
+    pub(super) async fn attempt<F, E>(
+        mut self,
+        handler: &impl Fn(OwnedRecord) -> F,
+        policy: &FailurePolicy,
+        cancel_at: Option<Instant>,
+    ) -> Outcome
+    where
+        F: Future<Output = Result<(), E>>,
+        E: Into<BoxError>,
+    {
+        let began = Instant::now();
+        let mut retry = match self.retry.take() {
+            Some(retry) => *retry,
+            None => Retry { backoff: policy.backoff.clone(), retries_left: policy.retries, span: self.span() },
+        };
+        let span = retry.span.clone();
+        let handling = async {
+            let call = async { handler(self.record().clone()).await.map_err(Into::into) };
+            match guarded(call, self.message.shared.config.max_poll_interval).await {
+                Ok(()) => Verdict::Acknowledge,
+                Err(cause) => self.on_failure(cause, &mut retry, policy).await,
+            }
+        };
+        let mut cancellation = Alarm::default();
+        if let Some(at) = cancel_at {
+            cancellation.set(at);
+        }
+        let verdict = tokio::select! {
+            biased;
+            verdict = handling.instrument(span.clone()) => Some(verdict),
+            () = cancellation.ring() => None,
+        };
+        match verdict {
+            Some(Verdict::Acknowledge) => {
+                let record = self.record().clone();
+                self.message.ack();
+                Outcome::Done { record, took: began.elapsed() }
+            }
+            Some(Verdict::Retry) => {
+                self.retry = Some(Box::new(retry));
+                Outcome::Retry(self)
+            }
+            Some(Verdict::Stop(error)) => {
+                record_failure(&span, &error);
+                Outcome::Failed(self, error)
+            }
+            None => Outcome::Cancelled(self),
+        }
+    }
+
+    async fn on_failure(&self, cause: BoxError, retry: &mut Retry, policy: &FailurePolicy) -> Verdict {
+        let partition = self.record().topic_partition();
+        let offset = self.record().offset();
+        let (nature, cause) = HandlerError::open(cause);
+        let has_retry_left = nature.is_none() && retry.retries_left > 0;
+        if has_retry_left || nature == Some(Nature::Transient) {
+            retry.retries_left -= u32::from(has_retry_left);
+            retry.backoff.fail(Instant::now());
+            let attempts = retry.backoff.failures();
+            tracing::warn!(%partition, offset, %cause, attempts, "a handler will be tried again");
+            return Verdict::Retry;
+        }
+        let what = format!("the handler failed on {partition} at offset {offset}");
+        let Some(dead_letters) = policy.dead_letters.as_ref().filter(|_| nature != Some(Nature::Fatal)) else {
+            let error = Error::new(ErrorKind::Application, what).in_partition(partition);
+            return Verdict::Stop(error.caused_by_boxed(cause));
+        };
+        tracing::warn!(%partition, offset, %cause, "a record goes to the dead letters");
+        match dead_letters.send(self.record(), &cause).await {
+            Ok(_) => Verdict::Acknowledge,
+            Err(error) => {
+                Verdict::Stop(error.context(format_args!("{what} ({cause}), and its dead letter was not stored")))
+            }
+        }
+    }
+
+    fn span(&self) -> Span {
+        let record = self.record();
+        messaging_span!(
+            "process", "process", "consumer", self.message.shared.network.meter,
+            otel.name = %format_args!("process {}", record.topic()),
+            messaging.destination.name = record.topic(),
+            messaging.destination.partition.id = %record.partition(),
+            messaging.kafka.offset = record.offset(),
+            traceparent = TraceContext::of(record).map(tracing::field::display),
+        )
+    }
+}
+
+/// Turns a panic or a hang of `call` into an error.
+async fn guarded(call: impl Future<Output = Result<(), BoxError>>, limit: Duration) -> Result<(), BoxError> {
+    match tokio::time::timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(panic)) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(format!("it panicked: {}", text.unwrap_or("with no message")).into())
+        }
+        Err(_) => Err(format!("it did not end within {limit:?} (max.poll.interval.ms)").into()),
+    }
+}

@@ -58,7 +58,7 @@ async fn requests_stay_under_a_million_bytes_unless_one_record_is_larger() {
         producer.partition_count(&target.topic).await.unwrap();
         for number in 0..1500 {
             rng.fill(&mut noise);
-            producer.try_enqueue(target.record().partition(number % partitions).value(&noise)).unwrap();
+            producer.try_enqueue(target.record().partition(number % partitions).value(noise)).unwrap();
         }
         producer.flush().await.unwrap();
         let largest_bytes = tap.largest_request_bytes();

@@ -213,7 +213,7 @@ impl BrokerBuilder {
 
 fn storage(data_dir: Option<DataDir>) -> Result<(Storage, Option<TempDir>), Error> {
     Ok(match data_dir {
-        None => (Storage::Memory(DataDirectory::in_memory(), Default::default()), None),
+        None => (Storage::Memory(DataDirectory::in_memory()), None),
         // A restart must find the same directory even if the program has changed its own since.
         Some(DataDir::At(path)) => (Storage::Disk(std::path::absolute(&path).unwrap_or(path)), None),
         Some(DataDir::Temporary) => {

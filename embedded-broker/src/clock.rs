@@ -1,20 +1,13 @@
 //! The one clock that every timer and timestamp of a broker reads.
 
 use std::{
-    future::poll_fn,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    task::{Context, Poll, Wake, Waker, ready},
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
 use ottla_transport::WallClock;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-
-use crate::tasks::BoxFuture;
 
 /// Less than this is the noise of reading two clocks.
 const SUSPENSION_MS: u64 = 1000;
@@ -128,63 +121,6 @@ impl Clock {
     }
 }
 
-/// For a loop that waits often and seldom to the end. Setting a timer costs more than a small request, so this one is
-/// set again only for an earlier deadline, or after it has rung.
-pub(crate) struct Timer<'a> {
-    clock: &'a Clock,
-    set: Option<Set<'a>>,
-}
-
-struct Set<'a> {
-    at_ms: i64,
-    sleep: BoxFuture<'a, ()>,
-    relay: Arc<Relay>,
-}
-
-/// Passes a sleep's wake-ups on to its task, so that the task's other wake-ups need not poll the sleep.
-struct Relay {
-    is_woken: AtomicBool,
-    task: Waker,
-}
-
-impl Wake for Relay {
-    fn wake(self: Arc<Self>) {
-        self.is_woken.store(true, SeqCst);
-        self.task.wake_by_ref();
-    }
-}
-
-impl<'a> Timer<'a> {
-    pub(crate) fn new(clock: &'a Clock) -> Self {
-        Self { clock, set: None }
-    }
-
-    /// As [`Clock::sleep_until`]. It is cancel-safe.
-    pub(crate) fn until(&mut self, deadline_ms: i64) -> impl Future<Output = ()> {
-        poll_fn(move |cx| self.poll_until(deadline_ms, cx))
-    }
-
-    pub(crate) fn poll_until(&mut self, deadline_ms: i64, cx: &mut Context<'_>) -> Poll<()> {
-        loop {
-            self.set.take_if(|set| deadline_ms < set.at_ms || !set.relay.task.will_wake(cx.waker()));
-            let Set { at_ms, sleep, relay } = self.set.get_or_insert_with(|| Set {
-                at_ms: deadline_ms,
-                sleep: Box::pin(self.clock.sleep_until(deadline_ms)),
-                relay: Arc::new(Relay { is_woken: AtomicBool::new(true), task: cx.waker().clone() }),
-            });
-            if !relay.is_woken.swap(false, SeqCst) {
-                return Poll::Pending;
-            }
-            ready!(sleep.as_mut().poll(&mut Context::from_waker(&relay.clone().into())));
-            let is_due = *at_ms == deadline_ms;
-            self.set = None;
-            if is_due {
-                return Poll::Ready(());
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -212,20 +148,6 @@ mod tests {
         clock.sleep_until(deadline_ms).await;
         for now_ms in [clock.time_of_day_ms(), clock.wall().now_ms()] {
             assert!((5000..7000).contains(&(now_ms - before_ms)), "{} ms have passed", now_ms - before_ms);
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_timer_rings_at_its_latest_deadline_whichever_way_that_moved() {
-        let clock = Clock::new();
-        let mut timer = Timer::new(&clock);
-        for (first_ms, then_ms) in [(1000, 5000), (5000, 1000), (1000, 1000), (i64::MAX, 1000)] {
-            let before_ms = clock.now_ms();
-            let given_up = tokio::time::timeout(Duration::from_millis(10), timer.until(clock.after(first_ms)));
-            assert!(given_up.await.is_err());
-            let rung = tokio::time::timeout(Duration::from_secs(60), timer.until(before_ms + then_ms));
-            assert!(rung.await.is_ok());
-            assert_eq!(clock.now_ms() - before_ms, then_ms, "first set for {first_ms} ms");
         }
     }
 }

@@ -6,7 +6,7 @@ use ottla_storage::DataDirectory;
 
 use crate::{
     Error, ErrorKind,
-    controller::{Controller, MemoryMetadataLog, Shutdown},
+    controller::{Controller, Shutdown},
     environment::Environment,
     faults::FaultInjector,
     node::Node,
@@ -32,7 +32,7 @@ pub(crate) struct ClusterConfig {
 
 #[derive(Debug)]
 pub(crate) enum Storage {
-    Memory(DataDirectory, MemoryMetadataLog),
+    Memory(DataDirectory),
     Disk(PathBuf),
 }
 
@@ -43,7 +43,7 @@ impl ClusterConfig {
 
     async fn open_directory(&self, environment: &Environment) -> Result<DataDirectory, Error> {
         let path = match &self.storage {
-            Storage::Memory(directory, _) => return Ok(directory.clone()),
+            Storage::Memory(directory) => return Ok(directory.clone()),
             Storage::Disk(path) => path,
         };
         let mut attempts = 1;
@@ -70,11 +70,7 @@ impl Cluster {
     pub(crate) async fn open(config: &ClusterConfig) -> Result<Self, Error> {
         let environment = config.environment.sibling();
         let directory = config.open_directory(&environment).await?;
-        let in_memory = match &config.storage {
-            Storage::Memory(_, journal) => Some(journal.clone()),
-            Storage::Disk(_) => None,
-        };
-        let controller = Controller::open(environment, directory.clone(), in_memory, &config.settings).await?;
+        let controller = Controller::open(environment, directory.clone(), &config.settings).await?;
         let mut cluster = Self { controller, directory, nodes: BTreeMap::new() };
         match cluster.start_all(config).await {
             Ok(()) => Ok(cluster),

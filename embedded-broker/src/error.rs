@@ -36,12 +36,10 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string(), source: None }
     }
 
-    #[cold]
     pub(crate) fn caused_by(
         kind: ErrorKind,
         what_failed: impl fmt::Display,
@@ -50,7 +48,6 @@ impl Error {
         Self { kind, message: format!("{what_failed}: {cause}"), source: Some(Arc::new(cause)) }
     }
 
-    #[cold]
     pub(crate) fn storage(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self { kind: ErrorKind::Storage, message: cause.to_string(), source: Some(Arc::new(cause)) }
     }
@@ -93,7 +90,6 @@ pub(crate) struct Refusal {
 }
 
 impl Refusal {
-    #[cold]
     pub(crate) fn new(code: ErrorCode, message: impl fmt::Display) -> Self {
         // A message may quote the request, and must still fit a protocol string.
         Self { code, message: Some(message.to_string().chars().take(4096).collect()) }
@@ -106,7 +102,6 @@ impl Refusal {
 }
 
 impl From<ErrorCode> for Refusal {
-    #[cold]
     fn from(code: ErrorCode) -> Self {
         Self { code, message: None }
     }
@@ -124,14 +119,12 @@ impl fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 impl From<ottla_storage::Error> for Refusal {
-    #[cold]
     fn from(error: ottla_storage::Error) -> Self {
         Self::new(error.code(), error)
     }
 }
 
 impl From<Refusal> for ErrorCode {
-    #[cold]
     fn from(refusal: Refusal) -> Self {
         refusal.code
     }

@@ -47,12 +47,6 @@ impl Tasks {
 
     /// Does nothing once the set has been stopped. Gives whether it and its runtime were still running.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> bool {
-        self.spawn_boxed(Box::pin(task))
-    }
-
-    /// Tokio copies a task several times as it starts, and has a copy of its own code for each type of task.
-    #[inline(never)]
-    fn spawn_boxed(&self, task: BoxFuture<'static, ()>) -> bool {
         let Some(running) = &mut *self.0.lock() else { return false };
         while let Some(outcome) = running.set.try_join_next() {
             running.note(outcome);

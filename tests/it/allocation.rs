@@ -1,6 +1,7 @@
 //! The hot paths allocate per batch and per poll, never per record. Everything runs on this thread, the broker too,
 //! so the counts include all of it.
 
+use ottla_broker::Broker;
 use ottla_tests::Target;
 
 const RECORDS: usize = 50_000;
@@ -9,7 +10,9 @@ const RECORDS: usize = 50_000;
 fn steady_enqueue_and_poll_make_no_allocation_per_record() {
     for codec in ["none", "lz4"] {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let target = runtime.block_on(Target::in_memory());
+        // The first poll creates `__consumer_offsets`, whose 50 logs would count against it.
+        let broker = Broker::builder().set("offsets.topic.num.partitions", 1).start();
+        let target = runtime.block_on(async { Target::on(broker.await.unwrap()).await });
         runtime.block_on(target.create(2, &[]));
         let producer = runtime.block_on(target.producer(&[("compression.type", codec), ("batch.size", "500000")]));
         let record = |number: usize| {

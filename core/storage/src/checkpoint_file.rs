@@ -1,20 +1,16 @@
 //! The text format that all of Kafka's checkpoint files share: a version, a count, and a line for each entry.
 
-use std::{
-    fmt::{self, Write},
-    path::Path,
-};
+use std::path::Path;
 
 use crate::{Error, Result, error::Expected, fs::FileSystem};
 
-/// The content of a file with a line for each of these entries.
-pub(crate) fn format<T>(
-    mut entries: impl ExactSizeIterator<Item = T>,
-    write_line: impl Fn(&mut String, T) -> fmt::Result,
-) -> String {
-    let mut text = String::with_capacity(64);
-    // Writing to a string cannot fail.
-    let _ = writeln!(text, "0\n{}", entries.len()).and_then(|()| entries.try_for_each(|it| write_line(&mut text, it)));
+/// The content of a file with these lines.
+pub(crate) fn format(lines: impl ExactSizeIterator<Item = String>) -> String {
+    let mut text = format!("0\n{}\n", lines.len());
+    for line in lines {
+        text.push_str(&line);
+        text.push('\n');
+    }
     text
 }
 

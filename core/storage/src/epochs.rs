@@ -1,7 +1,5 @@
 //! The offset at which each leader epoch starts (KIP-101). Epochs and offsets both rise from one entry to the next.
 
-use std::fmt::Write;
-
 use crate::{
     Result, checkpoint_file,
     error::Expected,
@@ -44,8 +42,7 @@ impl Epochs {
 
     pub(crate) fn save(&mut self, folder: &mut LogDirectory) -> Result<()> {
         if self.unsaved {
-            let text =
-                checkpoint_file::format(self.starts.iter(), |text, (epoch, offset)| writeln!(text, "{epoch} {offset}"));
+            let text = checkpoint_file::format(self.starts.iter().map(|(epoch, offset)| format!("{epoch} {offset}")));
             folder.replace(FileName::LeaderEpochs, text.as_bytes())?;
             self.unsaved = false;
         }

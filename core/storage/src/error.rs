@@ -124,17 +124,14 @@ impl Error {
         }
     }
 
-    #[cold]
     pub(crate) fn io(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {
         Self::Io { action, path: path.to_owned(), cause: cause.into() }
     }
 
-    #[cold]
     pub(crate) fn damaged(path: &Path, position: u64, reason: impl fmt::Display) -> Self {
         Self::Damaged { path: path.to_owned(), position, reason: reason.to_string() }
     }
 
-    #[cold]
     pub(crate) fn invalid_batch(reason: impl fmt::Display) -> Self {
         Self::InvalidBatch(reason.to_string())
     }

@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
-    path::{MAIN_SEPARATOR_STR, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -12,10 +11,6 @@ use crate::{
     error::Expected,
     fs::{File, FileSystem},
 };
-
-/// An offset in a name is padded to this width.
-const OFFSET_ZEROS: &str = "00000000000000000000";
-const MAX_NAME_BYTES: usize = 40;
 
 /// The files that are named after an offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,24 +102,13 @@ impl LogDirectory {
     pub(crate) fn path(&self, name: FileName) -> PathBuf {
         match name {
             FileName::Numbered(offset, kind, stage) => {
-                let digits = offset.to_string();
-                let zeros = &OFFSET_ZEROS[digits.len()..];
-                self.file(&[zeros, &digits, ".", kind.extension(), stage.suffix()])
+                self.directory.join(format!("{offset:020}.{}{}", kind.extension(), stage.suffix()))
             }
-            FileName::LeaderEpochs => self.file(&["leader-epoch-checkpoint"]),
-            FileName::PartitionMetadata => self.file(&["partition.metadata"]),
+            FileName::LeaderEpochs => self.directory.join("leader-epoch-checkpoint"),
+            FileName::PartitionMetadata => self.directory.join("partition.metadata"),
             FileName::Directory => self.directory.clone(),
             FileName::Parent => self.directory.parent().unwrap_or(&self.directory).to_owned(),
         }
-    }
-
-    /// The file whose name is these parts together.
-    fn file(&self, parts: &[&str]) -> PathBuf {
-        let mut path = OsString::with_capacity(self.directory.as_os_str().len() + MAX_NAME_BYTES);
-        path.push(&self.directory);
-        path.push(MAIN_SEPARATOR_STR);
-        parts.iter().for_each(|part| path.push(part));
-        path.into()
     }
 
     /// The files that are named after an offset, in order. Any other file is left out, and so left alone.
@@ -133,10 +117,8 @@ impl LogDirectory {
     }
 
     pub(crate) fn changed(&mut self, name: FileName) {
-        if !self.fs.is_volatile() {
-            self.changes += 1;
-            self.unsynced.insert(name, self.changes);
-        }
+        self.changes += 1;
+        self.unsynced.insert(name, self.changes);
     }
 
     pub(crate) fn open(&self, name: FileName) -> Result<Option<Box<dyn File>>> {

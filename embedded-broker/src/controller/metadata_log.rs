@@ -1,4 +1,4 @@
-//! The controller's log. On disk it is in `metadata/`, and every append is synced before it returns.
+//! The controller's log. It is in `metadata/`, and every append is synced before it returns.
 
 use std::sync::Arc;
 
@@ -10,28 +10,18 @@ use crate::{Error, ErrorKind, environment::Environment, error::Refusal, keyed_re
 
 const LOAD_BYTES: usize = 1 << 20;
 
-/// The log of a broker in memory, which outlives its restarts. Nobody could look at its files, and making them would
-/// be a good part of what it costs to start.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct MemoryMetadataLog(Arc<Mutex<Vec<MetadataRecord>>>);
-
 #[derive(Debug)]
-pub(super) enum MetadataLog {
-    Memory(MemoryMetadataLog),
-    Disk(Environment, Arc<Mutex<Log>>),
+pub(super) struct MetadataLog {
+    environment: Environment,
+    log: Arc<Mutex<Log>>,
 }
 
 impl MetadataLog {
+    /// Opens or creates the log, and returns it with the image that its records add up to.
     pub(super) async fn open(
         environment: Environment,
         directory: DataDirectory,
-        in_memory: Option<MemoryMetadataLog>,
     ) -> Result<(Self, MetadataImage), Error> {
-        if let Some(log) = in_memory {
-            let mut image = MetadataImage::default();
-            log.0.lock().iter().for_each(|record| drop(image.replay(record.clone())));
-            return Ok((Self::Memory(log), image));
-        }
         let now_ms = environment.clock.time_of_day_ms();
         let load = move || {
             let config = LogConfig { flush_messages: Some(1), delete: false, ..LogConfig::default() };
@@ -39,36 +29,27 @@ impl MetadataLog {
             replay(&log).map(|image| (log, image))
         };
         let (log, image) = environment.run(load).await?;
-        Ok((Self::Disk(environment, Arc::new(Mutex::new(log))), image))
+        Ok((Self { environment, log: Arc::new(Mutex::new(log)) }, image))
     }
 
     pub(super) async fn append(&self, record: &MetadataRecord) -> Result<(), Refusal> {
-        match self {
-            Self::Memory(log) => log.0.lock().push(record.clone()),
-            Self::Disk(environment, log) => {
-                let (log, now_ms) = (log.clone(), environment.clock.time_of_day_ms());
-                let batch = keyed_records::batch([record.encode()], now_ms)?;
-                let appended = environment.run(move || log.lock().append(&batch, 0, Origin::Coordinator, now_ms)).await;
-                appended.inspect_err(|error| tracing::error!("the controller cannot store a change: {error}"))?;
-            }
-        }
+        let log = self.log.clone();
+        let now_ms = self.environment.clock.time_of_day_ms();
+        let batch = keyed_records::batch([record.encode()], now_ms)?;
+        let appended = self.environment.run(move || log.lock().append(&batch, 0, Origin::Coordinator, now_ms)).await;
+        appended.inspect_err(|error| tracing::error!("the controller cannot store a change: {error}"))?;
         Ok(())
     }
 
     pub(super) async fn end_offset(&self) -> i64 {
-        match self {
-            Self::Memory(log) => log.0.lock().len() as i64,
-            Self::Disk(environment, log) => {
-                let log = log.clone();
-                environment.run(move || log.lock().end_offset()).await
-            }
-        }
+        let log = self.log.clone();
+        self.environment.run(move || log.lock().end_offset()).await
     }
 
     pub(super) async fn close(&self) -> Result<(), Error> {
-        let Self::Disk(environment, log) = self else { return Ok(()) };
-        let (log, now_ms) = (log.clone(), environment.clock.time_of_day_ms());
-        environment.run(move || log.lock().close(now_ms)).await.map_err(Error::storage)
+        let log = self.log.clone();
+        let now_ms = self.environment.clock.time_of_day_ms();
+        self.environment.run(move || log.lock().close(now_ms)).await.map_err(Error::storage)
     }
 }
 

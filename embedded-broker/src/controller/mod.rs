@@ -27,7 +27,6 @@ pub(crate) use elections::{ElectionRules, NO_LEADER, Shutdown};
 pub(crate) use image::{
     EVERY_NODE, MetadataDelta, MetadataImage, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicImage, is_internal,
 };
-pub(crate) use metadata_log::MemoryMetadataLog;
 use metadata_log::MetadataLog;
 pub(crate) use partitions::{Election, IsrChange};
 pub(crate) use records::Partition;
@@ -40,7 +39,6 @@ use crate::{
     error::Refusal,
     node::Node,
     settings::{NodeSettings, Values},
-    tasks::BoxFuture,
 };
 
 /// Producer ids are reserved this many at a time, so that few of them cost a sync.
@@ -95,10 +93,9 @@ impl Controller {
     pub(crate) async fn open(
         environment: Environment,
         directory: DataDirectory,
-        in_memory: Option<MemoryMetadataLog>,
         nodes: &[Arc<NodeSettings>],
     ) -> Result<Arc<Self>, Error> {
-        let (log, image) = MetadataLog::open(environment.clone(), directory, in_memory).await?;
+        let (log, image) = MetadataLog::open(environment.clone(), directory).await?;
         let node_ids: Vec<i32> = nodes.iter().map(|settings| settings.node_id).collect();
         check_nodes(&image, &node_ids)?;
         let controller = Arc::new_cyclic(|this| Self {
@@ -129,25 +126,21 @@ impl Controller {
         Ok(())
     }
 
-    /// Boxed, so that every kind of decision shares one copy of its code.
-    #[inline(never)]
-    fn carry_out(&self, record: MetadataRecord) -> BoxFuture<'_, Result<(), Refusal>> {
-        Box::pin(async move {
-            self.log.append(&record).await?;
-            let nodes = self.attached_nodes();
-            let change = {
-                // Under one lock, so that nobody sees a topic whose replicas do not exist yet.
-                let mut image = self.image.write();
-                let change = image.replay(record);
-                nodes.iter().for_each(|node| node.follow(&change, &image));
-                change
-            };
-            for node in nodes {
-                node.settle(&change).await;
-            }
-            self.environment.note_change();
-            Ok(())
-        })
+    async fn carry_out(&self, record: MetadataRecord) -> Result<(), Refusal> {
+        self.log.append(&record).await?;
+        let nodes = self.attached_nodes();
+        let change = {
+            // Under one lock, so that nobody sees a topic whose replicas do not exist yet.
+            let mut image = self.image.write();
+            let change = image.replay(record);
+            nodes.iter().for_each(|node| node.follow(&change, &image));
+            change
+        };
+        for node in nodes {
+            node.settle(&change).await;
+        }
+        self.environment.note_change();
+        Ok(())
     }
 
     pub(crate) async fn close(&self) -> Result<(), Error> {

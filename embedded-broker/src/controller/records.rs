@@ -169,9 +169,7 @@ pub(super) fn to_records(values: Values) -> Vec<SettingRecord> {
 }
 
 pub(super) fn to_values(records: Vec<SettingRecord>) -> Values {
-    let mut values = Values::new();
-    values.extend(records.into_iter().map(|record| (record.name, record.value)));
-    values
+    records.into_iter().map(|record| (record.name, record.value)).collect()
 }
 
 #[cfg(test)]

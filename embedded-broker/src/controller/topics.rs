@@ -63,8 +63,7 @@ impl Controller {
     /// Like `create_topic`, except that losing a race to create it is no error.
     pub(crate) async fn ensure_topic(&self, new: NewTopic) -> Result<Arc<TopicImage>, Refusal> {
         let name = new.name.clone();
-        // Boxed, since the requests that may create a topic nearly always find it there.
-        let created = Box::pin(self.create_topic(new, false)).await;
+        let created = self.create_topic(new, false).await;
         created.or_else(|refusal| self.image().topic(&name).cloned().ok_or(refusal))
     }
 

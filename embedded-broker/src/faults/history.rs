@@ -3,12 +3,9 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use ottla_protocol::ApiKey;
-use parking_lot::Mutex;
 
 /// About 10,000 requests that name one topic each.
 const MAX_BYTES: usize = 1 << 20;
-/// Room for what a client asks before it reads its first record.
-const FIRST_REQUESTS: usize = 32;
 
 /// One request, from [`Broker::requests`](crate::Broker::requests). It is noted when it arrives, before any fault.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,28 +49,26 @@ impl SeenRequest {
     }
 }
 
-/// The requests, oldest first, and their size.
+/// The latest requests, within a bound on their size.
 #[derive(Debug, Default)]
-pub(crate) struct History(Mutex<(VecDeque<SeenRequest>, usize)>);
+pub(super) struct History {
+    /// Oldest first.
+    requests: VecDeque<SeenRequest>,
+    bytes: usize,
+}
 
 impl History {
-    pub(super) fn note(&self, request: SeenRequest) {
-        let (requests, bytes) = &mut *self.0.lock();
-        *bytes += request.bytes();
-        while let Some(oldest) = (*bytes > MAX_BYTES).then(|| requests.pop_front()).flatten() {
-            *bytes -= oldest.bytes();
+    pub(super) fn push(&mut self, request: SeenRequest) {
+        self.bytes += request.bytes();
+        while self.bytes > MAX_BYTES
+            && let Some(oldest) = self.requests.pop_front()
+        {
+            self.bytes -= oldest.bytes();
         }
-        if requests.capacity() == 0 {
-            requests.reserve(FIRST_REQUESTS);
-        }
-        requests.push_back(request);
+        self.requests.push_back(request);
     }
 
-    pub(crate) fn list(&self) -> Vec<SeenRequest> {
-        self.0.lock().0.iter().cloned().collect()
-    }
-
-    pub(crate) fn clear(&self) {
-        *self.0.lock() = Default::default();
+    pub(super) fn list(&self) -> Vec<SeenRequest> {
+        self.requests.iter().cloned().collect()
     }
 }

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use ottla_protocol::{ApiKey, messages::api_versions::ApiVersion};
+use ottla_protocol::ApiKey;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -48,14 +48,16 @@ impl FaultHandle {
     pub async fn wait_for_hits(&self, count: usize) {
         self.0.wait_until(|counts| counts.hits >= count).await;
     }
+}
 
+impl Injected {
     /// Holds a request that the fault has taken, for as long as it says.
-    pub(crate) async fn effect(&self, clock: &Clock) -> FaultEffect {
-        let Fault { delay, throttle, action, .. } = self.0.fault;
+    async fn effect(&self, clock: &Clock) -> FaultEffect {
+        let Fault { delay, throttle, action, .. } = self.fault;
         if let Some(delay) = delay {
             tokio::select! {
                 biased;
-                () = self.0.wait_until(|counts| counts.released) => {}
+                () = self.wait_until(|counts| counts.released) => {}
                 () = clock.sleep(delay.as_millis().try_into().unwrap_or(i64::MAX)) => {}
             }
         }
@@ -64,9 +66,7 @@ impl FaultHandle {
             throttle_time_ms: throttle.unwrap_or_default().as_millis().try_into().unwrap_or(i32::MAX),
         }
     }
-}
 
-impl Injected {
     async fn wait_until(&self, done: impl Fn(&FaultCounts) -> bool) {
         loop {
             let changed = pin!(self.changed.notified());
@@ -103,7 +103,7 @@ pub(crate) struct FaultInjector {
     held_followers: Mutex<BTreeSet<i32>>,
     follower_released: Notify,
     version_caps: Mutex<BTreeMap<ApiKey, i16>>,
-    pub(crate) history: History,
+    history: Mutex<History>,
 }
 
 /// What to do with a request, once any delay is over.
@@ -129,14 +129,12 @@ impl FaultInjector {
         *versions.start()..=*self.version_caps.lock().get(&api).unwrap_or(&i16::MAX).min(versions.end())
     }
 
-    /// The same for a list of APIs, from which those go that have no version left.
-    pub(crate) fn cap_all(&self, apis: &mut Vec<ApiVersion>) {
-        if !self.version_caps.lock().is_empty() {
-            apis.retain_mut(|api| {
-                api.max_version = *self.capped(api.api_key, api.min_version..=api.max_version).end();
-                api.min_version <= api.max_version
-            });
-        }
+    pub(crate) fn seen_requests(&self) -> Vec<SeenRequest> {
+        self.history.lock().list()
+    }
+
+    pub(crate) fn clear_seen_requests(&self) {
+        *self.history.lock() = History::default();
     }
 
     pub(crate) fn hold_follower(&self, node_id: i32) {
@@ -159,14 +157,18 @@ impl FaultInjector {
         }
     }
 
-    /// Shows a request to the faults, and gives the one that takes it.
-    pub(crate) fn show(&self, request: SeenRequest) -> Option<FaultHandle> {
-        let taker = self.taker(&request);
-        self.history.note(request);
-        taker.map(FaultHandle)
+    /// Records a request, and returns what the faults do to it. A fault with a delay holds the request here.
+    pub(crate) async fn intercept(&self, request: SeenRequest, clock: &Clock) -> FaultEffect {
+        let matched = self.first_match(&request);
+        self.history.lock().push(request);
+        match matched {
+            Some(injected) => injected.effect(clock).await,
+            None => FaultEffect::default(),
+        }
     }
 
-    fn taker(&self, request: &SeenRequest) -> Option<Arc<Injected>> {
+    /// Counts the request as a hit of every fault that only counts, and of the first that acts on it.
+    fn first_match(&self, request: &SeenRequest) -> Option<Arc<Injected>> {
         let mut faults = self.injected.lock();
         faults.retain(|injected| !injected.is_over());
         let mut taker = None;

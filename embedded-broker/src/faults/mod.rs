@@ -1,4 +1,4 @@
-//! Faults that a test injects, and the one seam on the request path where they act.
+//! Faults that a test injects, and the one step of the request path where they act.
 
 mod fault;
 mod history;

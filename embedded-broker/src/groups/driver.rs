@@ -14,7 +14,7 @@ use super::{
     records::GroupRecord,
 };
 use crate::{
-    clock::{Clock, Timer},
+    clock::Clock,
     controller::Controller,
     coordination::{self, CoordinatorLog},
     error::Refusal,
@@ -145,7 +145,6 @@ impl Driver {
         }
         let mut retention_check_ms = self.clock.after(self.settings.offsets_retention_check_interval_ms);
         let clock = self.clock.clone();
-        let mut timer = Timer::new(&clock);
         loop {
             let wake_at_ms = self.shard.wake_at_ms().unwrap_or(i64::MAX).min(retention_check_ms);
             let event = tokio::select! {
@@ -154,7 +153,7 @@ impl Driver {
                     Some(event) => Some(event),
                     None => return,
                 },
-                () = timer.until(wake_at_ms) => None,
+                () = clock.sleep_until(wake_at_ms) => None,
             };
             // Before the event, so that a steady stream of requests cannot hold a deadline off.
             if wake_at_ms <= clock.now_ms() {

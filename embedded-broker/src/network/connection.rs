@@ -2,26 +2,18 @@
 //!
 //! Whatever is wrong with a connection closes that connection alone.
 
-use std::{
-    collections::VecDeque,
-    future::poll_fn,
-    io,
-    net::IpAddr,
-    pin::pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-};
+use std::{collections::VecDeque, net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
 use ottla_protocol::{
     frame::RequestHeader,
-    wire::{Chunks, Wire, Writer},
+    wire::{Wire, Writer},
 };
 use ottla_transport::{ByteStream, FrameError, FrameReader, write_all};
 
 use super::{Route, Server};
 use crate::{
-    clock::{Clock, Timer},
+    clock::Clock,
     requests::{self, Answer, Buffers, Call},
     security::Session,
 };
@@ -74,7 +66,6 @@ impl Connection<'_> {
     async fn answer_all(&mut self, max_request_bytes: usize) -> Result<(), String> {
         let clock = &self.server.node.environment.clock;
         let max_idle_ms = self.server.node.settings().max_idle_ms;
-        let mut idleness = Idleness::new(clock, max_idle_ms);
         loop {
             let limits = self.session.limits();
             self.frames.reader.set_limit(limits.map_or(max_request_bytes, |(bytes, _)| bytes));
@@ -83,9 +74,10 @@ impl Connection<'_> {
             if limits.is_some() && deadline_ms <= clock.now_ms() {
                 return Err(TOO_SLOW.to_owned());
             }
-            let frame = match idleness.bound(deadline_ms, |cx| self.frames.poll_next(cx)).await {
-                Ok(frame) => frame,
-                Err(outcome) => return outcome,
+            let frame = tokio::select! {
+                biased;
+                frame = self.frames.next() => frame,
+                closed = time_out(clock, max_idle_ms, deadline_ms) => return closed,
             };
             let frame = match frame {
                 Ok(Some(frame)) => frame,
@@ -97,10 +89,13 @@ impl Connection<'_> {
                 Answer::Nothing => {}
                 Answer::Close => return Ok(()),
                 Answer::Frame(mut frame) => {
-                    match idleness.bound(deadline_ms, |cx| self.frames.poll_write(&mut frame, cx)).await {
-                        Ok(Ok(())) => {}
-                        Ok(Err(_)) => return Ok(()),
-                        Err(outcome) => return outcome,
+                    let written = tokio::select! {
+                        biased;
+                        written = write_all(self.frames.reader.get_mut(), &mut frame) => written,
+                        closed = time_out(clock, max_idle_ms, deadline_ms) => return closed,
+                    };
+                    if written.is_err() {
+                        return Ok(());
                     }
                 }
             }
@@ -111,7 +106,7 @@ impl Connection<'_> {
     async fn answer(&mut self, frame: Bytes) -> Result<Answer, String> {
         let Self { frames, peer, server: Server { node, security, .. }, session, buffers, client_id } = self;
         if session.expects_bare_message() {
-            let (answer, _) = Box::pin(session.step(&frame, node)).await.map_err(|refusal| refusal.to_string())?;
+            let (answer, _) = session.step(&frame, node).await.map_err(|refusal| refusal.to_string())?;
             // Bytes are written with their length first, which makes them a frame.
             let mut writer = Writer::new(0, false);
             Bytes::from(answer).encode(&mut writer);
@@ -121,45 +116,21 @@ impl Connection<'_> {
         client_id.clone_from(&header.client_id);
         session.admit(header.api_key, node)?;
         let call = Call { node, peer, header: &header, buffers, security, session };
-        let mut answer = pin!(requests::answer(call, body));
-        poll_fn(|cx| match answer.as_mut().poll(cx) {
+        tokio::select! {
+            biased;
+            answer = requests::answer(call, body) => answer,
             // Any other request runs to its end, so that a write is never left half done.
-            Poll::Pending if requests::may_park(header.api_key) => frames.poll_ended(cx).map(|()| Ok(Answer::Close)),
-            answer => answer,
-        })
-        .await
+            () = frames.ended(), if requests::may_park(header.api_key) => Ok(Answer::Close),
+        }
     }
 }
 
-/// Times a connection's waits for its peer.
-struct Idleness<'a> {
-    clock: &'a Clock,
-    max_idle_ms: i64,
-    timer: Timer<'a>,
-}
-
-impl<'a> Idleness<'a> {
-    fn new(clock: &'a Clock, max_idle_ms: i64) -> Self {
-        Self { clock, max_idle_ms, timer: Timer::new(clock) }
-    }
-
-    /// Polls `wait` to its end. Or else gives the connection's outcome: none of its fault after
-    /// `connections.max.idle.ms`, and an error at the deadline of a handshake.
-    fn bound<T>(
-        &mut self,
-        deadline_ms: i64,
-        mut wait: impl FnMut(&mut Context<'_>) -> Poll<T>,
-    ) -> impl Future<Output = Result<T, Result<(), String>>> {
-        let mut idle_at_ms = None;
-        poll_fn(move |cx| {
-            if let Poll::Ready(outcome) = wait(cx) {
-                return Poll::Ready(Ok(outcome));
-            }
-            let idle_at_ms = *idle_at_ms.get_or_insert_with(|| self.clock.after(self.max_idle_ms));
-            ready!(self.timer.poll_until(deadline_ms.min(idle_at_ms), cx));
-            Poll::Ready(Err(if deadline_ms < idle_at_ms { Err(TOO_SLOW.to_owned()) } else { Ok(()) }))
-        })
-    }
+/// Waits for a silent peer until `connections.max.idle.ms`, which is not the peer's fault, or until the deadline of its
+/// handshake, which is.
+async fn time_out(clock: &Clock, max_idle_ms: i64, handshake_deadline_ms: i64) -> Result<(), String> {
+    let idle_at_ms = clock.after(max_idle_ms);
+    clock.sleep_until(idle_at_ms.min(handshake_deadline_ms)).await;
+    if handshake_deadline_ms < idle_at_ms { Err(TOO_SLOW.to_owned()) } else { Ok(()) }
 }
 
 struct Frames<S> {
@@ -174,23 +145,19 @@ fn cost(frame: &Bytes) -> usize {
 }
 
 impl<S: ByteStream> Frames<S> {
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, FrameError>> {
-        let Some(frame) = self.ahead.pop_front() else { return self.reader.poll_next(cx) };
+    async fn next(&mut self) -> Result<Option<Bytes>, FrameError> {
+        let Some(frame) = self.ahead.pop_front() else { return self.reader.next().await };
         self.ahead_bytes -= cost(&frame);
-        Poll::Ready(Ok(Some(frame)))
+        Ok(Some(frame))
     }
 
-    fn poll_write(&mut self, frame: &mut Chunks, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        pin!(write_all(self.reader.get_mut(), frame)).poll(cx)
-    }
-
-    /// Ready once the peer has closed the stream, or ruined it.
-    fn poll_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Reads ahead, and returns once the peer has closed the stream or ruined it. It is cancel-safe.
+    async fn ended(&mut self) {
         while self.ahead_bytes < READ_AHEAD_BYTES {
-            let Ok(Some(frame)) = ready!(self.reader.poll_next(cx)) else { return Poll::Ready(()) };
+            let Ok(Some(frame)) = self.reader.next().await else { return };
             self.ahead_bytes += cost(&frame);
             self.ahead.push_back(frame);
         }
-        Poll::Pending
+        std::future::pending().await
     }
 }

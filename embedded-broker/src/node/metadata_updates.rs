@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use ottla_protocol::{TopicPartition, Uuid};
+use ottla_protocol::TopicPartition;
 
-use super::{
-    Node, Replica, follower,
-    replicas::{OfTopic, Unmade},
-};
+use super::{Node, Replica, follower};
 use crate::{
     controller::{
         EVERY_NODE, MetadataDelta, MetadataImage, NO_LEADER, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, TopicImage,
@@ -19,16 +16,9 @@ impl Node {
     /// The part that needs no IO. It runs before any request can see the change.
     pub(crate) fn follow(self: &Arc<Self>, change: &MetadataDelta, image: &MetadataImage) {
         match change {
-            MetadataDelta::Topic(topic) if self.can_put_off(topic) => {
-                let unmade = Unmade { topic: topic.clone(), settings: self.settings_of(topic) };
-                self.replicas.write().places(topic).unmade = Some(unmade);
-            }
             MetadataDelta::Topic(topic) => self.follow_topic(topic),
             MetadataDelta::Partitions(changed) => {
                 for (topic, index) in changed {
-                    if self.stop_putting_off(topic) {
-                        self.follow_topic(topic);
-                    }
                     let partition = &topic.partitions[*index as usize];
                     match self.replica(topic.id, *index) {
                         Some(replica) => self.follow_partition(&replica, partition),
@@ -38,7 +28,6 @@ impl Node {
                 }
             }
             MetadataDelta::TopicRemoved(topic) => {
-                self.stop_putting_off(topic);
                 self.replicas_of(topic).iter().for_each(|replica| replica.retire());
             }
             MetadataDelta::Everything => {
@@ -59,40 +48,10 @@ impl Node {
         Arc::new(TopicSettings::new(&self.settings().layers, &topic.settings))
     }
 
-    /// Whether the topic's replicas can be left [`Unmade`].
-    fn can_put_off(&self, topic: &TopicImage) -> bool {
-        !self.environment.is_on_disk()
-            && self.is_active()
-            && topic.partitions.iter().all(|partition| partition.replicas[..] == [partition.leader])
-            && self.replicas.write().topic(topic.id).is_none()
-    }
-
-    /// Gives whether the topic's replicas were [`Unmade`].
-    fn stop_putting_off(&self, topic: &TopicImage) -> bool {
-        self.replicas.write().topic(topic.id).is_some_and(|replicas| replicas.unmade.take().is_some())
-    }
-
-    /// The replica of a partition, if it was [`Unmade`] and belongs here.
-    pub(super) fn make_replica(&self, topic_id: Uuid, index: i32) -> Option<Arc<Replica>> {
-        let mut replicas = self.replicas.write();
-        let OfTopic { places, unmade } = replicas.topic(topic_id)?;
-        let place = places.get_mut(usize::try_from(index).ok()?)?;
-        if let (None, Some(Unmade { topic, settings })) = (&place, unmade)
-            && let Ok(partition) = topic.partition(index)
-            && partition.leader == self.id
-        {
-            let replica = Replica::new(self, TopicPartition::new(&*topic.name, index), topic_id, settings.clone());
-            replica.assign(self.id, partition);
-            *place = Some(Arc::new(replica));
-        }
-        place.clone()
-    }
-
     fn follow_topic(self: &Arc<Self>, topic: &TopicImage) {
         let (settings, name): (_, Arc<str>) = (self.settings_of(topic), topic.name.as_str().into());
         let mut replicas = self.replicas.write();
-        let OfTopic { places, unmade } = replicas.places(topic);
-        *unmade = None;
+        let places = replicas.places(topic);
         for ((index, partition), place) in (0..).zip(&topic.partitions).zip(places) {
             if let Some(replica) = place {
                 replica.configure(settings.clone());
@@ -123,7 +82,7 @@ impl Node {
             MetadataDelta::Everything => self.all_replicas(),
             MetadataDelta::Nothing => return,
         };
-        let mut can_open = self.environment.is_on_disk();
+        let mut can_open = true;
         for replica in replicas {
             if replica.is_retired() {
                 replica.delete().await;
@@ -134,7 +93,6 @@ impl Node {
                 let _ = replica.refresh().await;
                 self.load_coordinator(replica);
             } else if can_open {
-                // In memory nobody can look for a log before it is used, and most of `__consumer_offsets` never is.
                 can_open = replica.refresh().await.is_ok();
             }
         }

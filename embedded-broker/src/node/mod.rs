@@ -163,8 +163,6 @@ impl Node {
 
     /// Closes every log that it can, and reports the first that it cannot. The node's tasks must have ended.
     pub(crate) async fn close(&self, shutdown: Shutdown) -> Result<(), Error> {
-        // One that was made after this would open a log behind the back of the node's next run.
-        self.replicas.write().close();
         let (replicas, directory) = (self.all_replicas(), self.directory.clone());
         let close = move || {
             let closed: Vec<_> = replicas.iter().map(|replica| replica.close(shutdown)).collect();
@@ -185,8 +183,7 @@ impl Node {
     }
 
     pub(crate) fn replica(&self, topic_id: Uuid, partition: i32) -> Option<Arc<Replica>> {
-        let made = self.replicas.read().get(topic_id, partition).cloned();
-        made.or_else(|| self.make_replica(topic_id, partition))
+        self.replicas.read().get(topic_id, partition).cloned()
     }
 
     /// A partition's replica on this node. `id` takes the place of `topic` where a request has one.
@@ -215,17 +212,7 @@ impl Node {
         replica.leading_epoch().map(|epoch| (replica, epoch))
     }
 
-    /// A replica for each partition that is placed here, used or not.
-    pub(crate) fn placed_replicas(&self) -> Vec<Arc<Replica>> {
-        let (image, mut placed) = (self.controller.image(), Vec::new());
-        for topic in image.topics() {
-            placed.extend((0..topic.partitions.len() as i32).filter_map(|index| self.replica(topic.id, index)));
-        }
-        placed
-    }
-
-    /// Those that are made.
-    fn all_replicas(&self) -> Vec<Arc<Replica>> {
+    pub(crate) fn all_replicas(&self) -> Vec<Arc<Replica>> {
         self.replicas.read().iter().cloned().collect()
     }
 

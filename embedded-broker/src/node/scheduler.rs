@@ -7,7 +7,12 @@ use crate::{error::Refusal, settings::NodeSettings};
 
 pub(super) fn start(node: &Arc<Node>) {
     let tasks = &node.environment.tasks;
-    tasks.spawn(maintain_logs(node.clone()));
+    tasks.spawn(retain(node.clone()));
+    tasks.spawn(expire_producers(node.clone()));
+    tasks.spawn(remove_deleted_logs(node.clone()));
+    if node.settings().cleaner_enabled {
+        tasks.spawn(compact(node.clone()));
+    }
     if node.settings().node_count > 1 {
         tasks.spawn(maintain_isr(node.clone()));
     }
@@ -19,11 +24,8 @@ pub(super) fn start(node: &Arc<Node>) {
 impl Node {
     /// Waits for an interval, which may be altered during the wait.
     async fn pause(&self, interval_ms: fn(&NodeSettings) -> i64) {
-        self.pause_since(self.environment.clock.now_ms(), interval_ms).await;
-    }
-
-    async fn pause_since(&self, since_ms: i64, interval_ms: fn(&NodeSettings) -> i64) {
         let clock = &self.environment.clock;
+        let since_ms = clock.now_ms();
         loop {
             let altered = self.settings_changed.notified();
             // An interval of zero must not spin.
@@ -52,31 +54,6 @@ impl Node {
     }
 }
 
-/// They share a task, and none waits for another.
-async fn maintain_logs(node: Arc<Node>) {
-    let since_ms = node.environment.clock.now_ms();
-    if !node.environment.is_on_disk() {
-        // Most brokers in memory are gone before any of them is due, so until then one timer stands for all.
-        let first = |it: &NodeSettings| {
-            it.first_retention_check_ms.min(it.producer_check_interval_ms).min(it.cleaner_backoff_ms)
-        };
-        tokio::select! {
-            biased;
-            () = node.pause_since(since_ms, first) => {}
-            () = node.has_deleted_logs.notified() => {}
-        }
-    }
-    let all = async {
-        tokio::join!(
-            retain(&node, since_ms),
-            expire_producers(&node, since_ms),
-            compact(&node, since_ms),
-            remove_deleted_logs(&node)
-        )
-    };
-    Box::pin(all).await;
-}
-
 async fn maintain_isr(node: Arc<Node>) {
     loop {
         tokio::select! {
@@ -91,8 +68,8 @@ async fn maintain_isr(node: Arc<Node>) {
     }
 }
 
-async fn retain(node: &Node, since_ms: i64) {
-    node.pause_since(since_ms, |settings| settings.first_retention_check_ms).await;
+async fn retain(node: Arc<Node>) {
+    node.pause(|settings| settings.first_retention_check_ms).await;
     loop {
         for replica in node.used_replicas() {
             let _ = replica.apply_retention().await;
@@ -102,27 +79,22 @@ async fn retain(node: &Node, since_ms: i64) {
     }
 }
 
-async fn expire_producers(node: &Node, mut since_ms: i64) {
+async fn expire_producers(node: Arc<Node>) {
     loop {
-        node.pause_since(since_ms, |settings| settings.producer_check_interval_ms).await;
+        node.pause(|settings| settings.producer_check_interval_ms).await;
         for replica in node.used_replicas() {
             replica.expire_producers().await;
         }
-        since_ms = node.environment.clock.now_ms();
     }
 }
 
 /// One log at a time, so that `log.cleaner.dedupe.buffer.size` bounds the node's memory for it.
-async fn compact(node: &Node, mut since_ms: i64) {
-    if !node.settings().cleaner_enabled {
-        return;
-    }
+async fn compact(node: Arc<Node>) {
     loop {
-        node.pause_since(since_ms, |settings| settings.cleaner_backoff_ms).await;
+        node.pause(|settings| settings.cleaner_backoff_ms).await;
         for replica in node.used_replicas() {
             replica.compact().await;
         }
-        since_ms = node.environment.clock.now_ms();
     }
 }
 
@@ -137,7 +109,7 @@ async fn checkpoint(node: Arc<Node>) {
 }
 
 /// Starts with what an earlier run left behind.
-async fn remove_deleted_logs(node: &Node) {
+async fn remove_deleted_logs(node: Arc<Node>) {
     loop {
         let directory = node.directory.clone();
         if let Err(error) = node.environment.run(move || directory.remove_deleted()).await {

@@ -13,15 +13,15 @@ use crate::transactions::TransactionVersion;
 const TRANSACTION_VERSION: &str = "transaction.version";
 
 fn advertised(call: &Call<'_>) -> Vec<ApiVersion> {
-    let mut apis = Vec::from_iter(SERVED.iter().map(|(api_key, versions)| ApiVersion {
-        api_key: *api_key,
-        min_version: *versions.start(),
-        max_version: *versions.end(),
-    }));
-    call.node.faults.cap_all(&mut apis);
-    // As Kafka does: librdkafka before 2.11.1 compresses only if Produce 0 is advertised (KAFKA-18659).
-    if let Some(produce) = apis.iter_mut().find(|api| api.api_key == ApiKey::PRODUCE) {
-        produce.min_version = 0;
+    let mut apis = Vec::new();
+    for (api_key, versions) in SERVED {
+        let versions = call.node.faults.capped(*api_key, versions.clone());
+        if versions.is_empty() {
+            continue;
+        }
+        // As Kafka does: librdkafka before 2.11.1 compresses only if Produce 0 is advertised (KAFKA-18659).
+        let min_version = if *api_key == ApiKey::PRODUCE { 0 } else { *versions.start() };
+        apis.push(ApiVersion { api_key: *api_key, min_version, max_version: *versions.end() });
     }
     apis
 }

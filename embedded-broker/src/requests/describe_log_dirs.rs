@@ -18,7 +18,7 @@ impl Serve for DescribeLogDirsRequest {
         let wanted: BTreeSet<_> =
             named.flat_map(|named| named.partitions.iter().map(|&index| (&*named.topic, index))).collect();
         let mut topics: BTreeMap<String, Vec<_>> = BTreeMap::new();
-        for replica in call.node.placed_replicas() {
+        for replica in call.node.all_replicas() {
             let (topic, partition_index) = (replica.partition.topic(), replica.partition.partition());
             if self.topics.is_some() && !wanted.contains(&(topic, partition_index)) {
                 continue;

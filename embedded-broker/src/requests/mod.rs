@@ -1,7 +1,8 @@
-//! The APIs that are served: one file each, and the routine that takes a request through the fault seam to one.
+//! The APIs that are served, one file each, and the one path that every request takes: decode, faults, ACLs, serve,
+//! account. That path is [`answer_as`].
 //!
-//! Every API is served at all the versions that its declaration in `ottla-protocol` covers, and has a
-//! guard in [`acls`] that says which ACLs it needs.
+//! Every API is served at all the versions that its declaration in `ottla-protocol` covers. It implements [`Serve`] in
+//! its own file, and says in [`acls`] which ACLs it needs.
 
 mod acls;
 mod add_offsets_to_txn;
@@ -60,18 +61,20 @@ use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 use bytes::Bytes;
 use ottla_protocol::{
     ApiKey, ErrorCode, Uuid,
-    frame::{Request, RequestHeader, Response, encode_response, request_reader},
+    frame::{Request, RequestHeader, Response, decode_request, encode_response},
     messages::{self, metadata::MetadataResponseBroker},
-    wire::{Chunks, EncodeError, Reader},
+    wire::Chunks,
 };
 
 use crate::{
-    faults::{FaultAction, FaultHandle, SeenRequest},
+    faults::{FaultAction, SeenRequest},
     network::Peer,
     node::{Node, ReadBuffer, Validator},
     security::{Security, Session},
     tasks::BoxFuture,
 };
+
+const MAX_TOPIC_NAME_BYTES: usize = 249;
 
 /// One request's surroundings. A handler sees one node, and the controller through it.
 pub(crate) struct Call<'a> {
@@ -258,83 +261,69 @@ pub(crate) async fn answer(mut call: Call<'_>, body: Bytes) -> Result<Answer, St
         handler(&mut call, body).await
     } else if api_key == ApiKey::API_VERSIONS {
         let too_new = api_versions::too_new(&call);
-        framed(api_key, encode_response::<messages::api_versions::ApiVersionsRequest>(&too_new, 0, correlation_id))
+        encode::<messages::api_versions::ApiVersionsRequest>(&too_new, 0, correlation_id)
     } else {
         Err(format!("{api_key} is served at versions {versions:?}, not at {api_version}"))
     }
 }
 
-/// There is a copy of this for each API, so all that it can leave to a shared or a rare routine is left there.
+/// The path of every request.
 async fn answer_as<R: acls::Authorize>(call: &mut Call<'_>, body: Bytes) -> Result<Answer, String> {
-    let mut reader = request_reader::<R>(body, call.version());
-    let mut request = R::read(&mut reader);
-    finish_reading(reader, call.header)?;
+    // 1. Decode.
+    let mut request = decode_request::<R>(body, call.version())
+        .map_err(|error| format!("{} v{}: {error}", R::KEY, call.version()))?;
     let expanded = request.expand(call);
-    let fault = show(&mut request.topics(), call);
-    let unanswered = request.unanswered();
-    let response = if fault.is_none() && expanded.is_ok() && call.security.authorizer.is_none() {
-        request.serve(call).await
-    } else {
-        let Some(response) = serve_hindered(request, expanded, fault, call).await else { return Ok(Answer::Close) };
-        response
+    let find_error = request.unanswered();
+
+    // 2. Faults.
+    let seen = describe(&request, call);
+    let fault = call.node.faults.intercept(seen, &call.node.environment.clock).await;
+    let mut response = match (fault.action, expanded) {
+        (FaultAction::Disconnect, _) => return Ok(Answer::Close),
+        (FaultAction::Error(error), _) | (_, Err(error)) => request.refuse(call, error),
+        // 3. ACLs, and 4. serve what they allow.
+        (FaultAction::Serve | FaultAction::LoseReply, Ok(())) => acls::serve(request, call).await,
     };
-    match unanswered.map(|find_error| find_error(&response)) {
+
+    // 5. Account: say how long the client must hold back, and reply if it expects a reply.
+    response.set_throttle_time_ms(fault.throttle_time_ms);
+    if fault.action == FaultAction::LoseReply {
+        return Ok(Answer::Close);
+    }
+    let Some(find_error) = find_error else {
+        return encode::<R>(&response, call.version(), call.header.correlation_id);
+    };
+    match find_error(&response) {
         // Closing is the only way to tell the client, and makes it refresh its metadata.
-        Some(Some(error)) => Err(format!("a {} that expects no reply failed with {error}", R::KEY)),
-        Some(None) => Ok(Answer::Nothing),
-        None => framed(R::KEY, encode_response::<R>(&response, call.version(), call.header.correlation_id)),
+        Some(error) => Err(format!("a {} that expects no reply failed with {error}", R::KEY)),
+        None => Ok(Answer::Nothing),
     }
 }
 
-/// Serves a request that meets a fault, ACLs or a broken session. `None` if the connection is to be cut.
-#[cold]
-fn serve_hindered<'a, R: acls::Authorize>(
-    request: R,
-    expanded: Result<(), ErrorCode>,
-    fault: Option<FaultHandle>,
-    call: &'a mut Call<'_>,
-) -> BoxFuture<'a, Option<R::Response>> {
-    Box::pin(async move {
-        let effect = match fault {
-            Some(fault) => fault.effect(&call.node.environment.clock).await,
-            None => Default::default(),
-        };
-        let mut response = match (effect.action, expanded) {
-            (FaultAction::Disconnect, _) => return None,
-            (FaultAction::Error(error), _) | (_, Err(error)) => request.refuse(call, error),
-            (FaultAction::Serve | FaultAction::LoseReply, Ok(())) => acls::serve(request, call).await,
-        };
-        response.set_throttle_time_ms(effect.throttle_time_ms);
-        (effect.action != FaultAction::LoseReply).then_some(response)
-    })
-}
-
-#[inline(never)]
-fn finish_reading(reader: Reader, header: &RequestHeader) -> Result<(), String> {
-    reader.check().map_err(|error| format!("{} v{}: {error}", header.api_key, header.api_version))
-}
-
-/// Shows the faults a request that names these topics, and gives the one that takes it.
-fn show(named: &mut dyn Iterator<Item = (&str, Uuid)>, call: &Call<'_>) -> Option<FaultHandle> {
-    let mut topics = Vec::new();
-    for (name, id) in named {
-        match call.node.controller.image().find("", Some(id)) {
-            Ok(topic) => topics.push(topic.name.clone()),
-            // No topic has a longer name, and the history is to hold many requests.
-            Err(_) => topics.extend((1..=249).contains(&name.len()).then(|| name.to_owned())),
+/// A request as faults match it, and as [`Broker::requests`](crate::Broker::requests) lists it.
+fn describe(request: &impl Serve, call: &Call<'_>) -> SeenRequest {
+    let image = call.node.controller.image();
+    let mut topics = BTreeSet::new();
+    for (name, id) in request.topics() {
+        if let Ok(topic) = image.find("", Some(id)) {
+            topics.insert(topic.name.as_str());
+        } else if (1..=MAX_TOPIC_NAME_BYTES).contains(&name.len()) {
+            // A longer name belongs to no topic, and would push other requests out of the history.
+            topics.insert(name);
         }
     }
-    if topics.len() > 1 {
-        topics.sort_unstable();
-        topics.dedup();
+    SeenRequest {
+        api: call.header.api_key,
+        version: call.version(),
+        node_id: call.node.id,
+        client_id: call.header.client_id.clone(),
+        topics: topics.into_iter().map(str::to_owned).collect(),
     }
-    let RequestHeader { api_key: api, api_version: version, client_id, .. } = call.header.clone();
-    call.node.faults.show(SeenRequest { api, version, node_id: call.node.id, client_id, topics })
 }
 
-#[inline(never)]
-fn framed(api: ApiKey, frame: Result<Chunks, EncodeError>) -> Result<Answer, String> {
-    frame.map(Answer::Frame).map_err(|error| format!("cannot encode the reply to {api}: {error}"))
+fn encode<R: Request>(response: &R::Response, version: i16, correlation_id: i32) -> Result<Answer, String> {
+    let frame = encode_response::<R>(response, version, correlation_id);
+    frame.map(Answer::Frame).map_err(|error| format!("cannot encode the reply to {}: {error}", R::KEY))
 }
 
 /// A topic's name for each of its partitions to carry. One that is too long stays so, but cheap to compare and quote.

@@ -92,9 +92,7 @@ impl Security {
 
     /// Stores the ACLs and the users' SCRAM passwords that the builder was given.
     pub(crate) async fn declare(&self, controller: &Controller) -> Result<(), Error> {
-        if !self.options.acls.is_empty() {
-            controller.create_acls(self.options.acls.clone()).await.map_err(Error::storage)?;
-        }
+        controller.create_acls(self.options.acls.clone()).await.map_err(Error::storage)?;
         for hash in [scram::Hash::Sha256, scram::Hash::Sha512] {
             let is_offered = self.listeners.iter().any(|listener| listener.offers(hash.mechanism()));
             for (user, password) in self.options.users.iter().filter(|_| is_offered) {

@@ -89,8 +89,7 @@ impl Layers {
         row: &'a TopicSetting,
         own: &'a Values,
     ) -> (Option<Cow<'a, str>>, ConfigSource) {
-        let is_unset = self.is_empty() && !own.keys().any(|name| name == row.setting.name);
-        let Some(source) = (!is_unset).then(|| self.topic_sources(row, own).next()).flatten() else {
+        let Some(source) = self.topic_sources(row, own).next() else {
             return (row.setting.default.map(Cow::Borrowed), ConfigSource::Default);
         };
         let unit_ms = row.coarser.iter().find(|(name, _)| *name == source.name).map(|&(_, unit_ms)| unit_ms);
@@ -113,28 +112,15 @@ impl Layers {
 
     /// A broker setting's value, if it has one.
     pub(super) fn optional<T: FromStr>(&self, setting: &Setting) -> Option<T> {
-        self.text(setting)?.parse().ok()
-    }
-
-    #[inline(never)]
-    fn text(&self, setting: &Setting) -> Option<&str> {
-        let set = (!self.is_empty()).then(|| self.broker_sources(setting.name, None).next()).flatten();
-        set.map(|source| source.value).or(setting.default)
-    }
-
-    /// Most brokers in tests have no settings, and resolve dozens as they start.
-    fn is_empty(&self) -> bool {
-        self.node.is_empty() && self.cluster.is_empty() && self.start.is_empty()
+        self.broker_sources(setting.name, setting.default).next()?.value.parse().ok()
     }
 
     /// The value of a broker setting that has a default.
-    #[inline(never)]
     pub(super) fn get<T: FromStr>(&self, setting: &Setting) -> T {
         self.optional(setting).unwrap_or_else(|| unchecked(setting))
     }
 
     /// The value of a topic setting that has a default.
-    #[inline(never)]
     pub(super) fn get_for_topic<T: FromStr>(&self, row: &TopicSetting, own: &Values) -> T {
         self.topic_value(row, own).0.and_then(|value| value.parse().ok()).unwrap_or_else(|| unchecked(&row.setting))
     }

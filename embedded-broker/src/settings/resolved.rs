@@ -184,10 +184,7 @@ impl NodeSettings {
                 );
             }
         }
-        // Topic settings are resolved on first use, and there is nothing to check in their defaults.
-        if !layers.start.is_empty() {
-            TopicSettings::new(layers, &Values::new()).check_conflicts(problems);
-        }
+        TopicSettings::new(layers, &Values::new()).check_conflicts(problems);
     }
 
     /// As many replicas as there are nodes, up to three.

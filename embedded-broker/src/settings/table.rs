@@ -196,7 +196,7 @@ pub(crate) fn broker_setting(name: &str) -> Option<Setting> {
     broker_settings().find(|setting| setting.name == name).or_else(|| for_one_listener(name))
 }
 
-/// The row of a broker setting, found while compiling. So a start searches no table, and a wrong name does not build.
+/// The row of a broker setting, found while compiling, so that a misspelt name does not build.
 macro_rules! broker_row {
     ($name:expr) => {
         const { $crate::settings::table::known_broker_setting($name) }

@@ -206,11 +206,11 @@ impl Broker {
 
     /// The latest requests of all clients, in the order of their arrival. About 10,000 are kept.
     pub fn requests(&self) -> Vec<SeenRequest> {
-        self.0.config.faults.history.list()
+        self.0.config.faults.seen_requests()
     }
 
     /// Forgets the [`requests`](Self::requests) so far.
     pub fn clear_requests(&self) {
-        self.0.config.faults.history.clear();
+        self.0.config.faults.clear_seen_requests();
     }
 }

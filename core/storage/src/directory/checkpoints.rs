@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt::Write,
     path::PathBuf,
     sync::{
         Arc,
@@ -145,15 +144,10 @@ impl Checkpoints {
     pub(crate) fn write(&self) -> Result<()> {
         let CheckpointState { logs, gone, written } = &mut *self.state.lock();
         for (index, name) in FILES.into_iter().enumerate() {
-            let text = checkpoint_file::format(logs.iter(), |text, (partition, offsets)| {
-                writeln!(
-                    text,
-                    "{} {} {}",
-                    partition.topic(),
-                    partition.partition(),
-                    offsets.in_file_order()[index].get()
-                )
+            let lines = logs.iter().map(|(partition, offsets)| {
+                format!("{} {} {}", partition.topic(), partition.partition(), offsets.in_file_order()[index].get())
             });
+            let text = checkpoint_file::format(lines);
             if text != written[index] {
                 written[index].clear();
                 self.data.fs.replace(&self.path.join(name), text.as_bytes(), true)?;

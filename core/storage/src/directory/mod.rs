@@ -107,9 +107,6 @@ impl DataDirectory {
 
 /// Makes a directory that a power loss cannot take away, and the same for its parents.
 fn create_durably(fs: &dyn FileSystem, path: &Path) -> Result<()> {
-    if fs.is_volatile() {
-        return fs.create_directory(path).map(drop);
-    }
     let Some(parent) = path.parent() else { return Ok(()) };
     if fs.list(path).unless_missing()?.is_none_or(|names| names.is_empty()) {
         if fs.list(parent).unless_missing()?.is_none() {

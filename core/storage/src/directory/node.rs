@@ -43,10 +43,9 @@ fn is_marked_deleted(name: &str) -> bool {
 }
 
 /// Records who the directory belongs to, or checks that it is the same as before.
-fn claim(fs: &dyn FileSystem, directory: &Path, names: &[String], node_id: i32, cluster_id: &str) -> Result<()> {
+fn claim(fs: &dyn FileSystem, directory: &Path, node_id: i32, cluster_id: &str) -> Result<()> {
     let path = directory.join(IDENTITY_FILE);
-    let stored = if names.is_empty() { None } else { read_properties(fs, &path)? };
-    let Some(stored) = stored else {
+    let Some(stored) = read_properties(fs, &path)? else {
         fs.replace(&path, format!("version=1\ncluster.id={cluster_id}\nnode.id={node_id}\n").as_bytes(), true)?;
         return fs.sync(directory);
     };
@@ -65,7 +64,7 @@ impl NodeDirectory {
         create_durably(&*fs, &path)?;
         let names = fs.list(&path)?;
         if let Some((node_id, cluster_id)) = identity {
-            claim(&*fs, &path, &names, node_id, cluster_id)?;
+            claim(&*fs, &path, node_id, cluster_id)?;
         }
         let is_clean = names.iter().any(|name| name == CLEAN_SHUTDOWN_FILE);
         let stored = names.iter().filter_map(|name| parse_partition(name));
@@ -149,7 +148,6 @@ impl NodeDirectory {
             self.set_aside(partition)?;
             offsets = None;
         }
-        let is_new = offsets.is_none();
         let offsets = match offsets {
             Some(offsets) => offsets,
             None => {
@@ -166,7 +164,7 @@ impl NodeDirectory {
             folder.create(FileName::PartitionMetadata)?.append([text.as_bytes(), &[]])?;
         }
         let jitter_seed = topic_id.0 as u64 ^ partition.partition() as u64;
-        Log::open(folder, self.checkpoints.clone(), offsets, is_new, config, jitter_seed, now_ms)
+        Log::open(folder, self.checkpoints.clone(), offsets, config, jitter_seed, now_ms)
     }
 
     /// Marks a partition's log as deleted, if it has one. Its name is free at once, and its [`Log`] refuses all work.

@@ -2,9 +2,10 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::{OsStr, OsString},
     fmt::{self, Debug},
     io::ErrorKind,
-    path::{Path, PathBuf, is_separator},
+    path::{Component, Path, PathBuf},
     sync::{Arc, Weak},
 };
 
@@ -15,8 +16,6 @@ use crate::{Error, Result};
 
 /// Below the size at which allocators map pages of their own, so that retention's freed blocks are used again.
 const BLOCK_BYTES: usize = 64 << 10;
-/// Room for a few small batches.
-const FIRST_BYTES: usize = 256;
 
 /// A file's bytes, in blocks so that growing never moves more than the first.
 #[derive(Default)]
@@ -34,7 +33,7 @@ impl Content {
             match self.blocks.last_mut() {
                 Some(last) if last.len() < BLOCK_BYTES => {
                     let (head, rest) = bytes.split_at(bytes.len().min(BLOCK_BYTES - last.len()));
-                    last.reserve_exact((last.len() + head.len()).next_power_of_two().max(FIRST_BYTES) - last.len());
+                    last.reserve_exact((last.len() + head.len()).next_power_of_two() - last.len());
                     last.extend_from_slice(head);
                     bytes = rest;
                 }
@@ -70,7 +69,7 @@ impl Content {
     }
 }
 
-pub(super) type Entries = BTreeMap<Vec<u8>, Node>;
+pub(super) type Entries = BTreeMap<OsString, Node>;
 
 #[derive(Clone)]
 pub(super) enum Node {
@@ -91,14 +90,12 @@ impl Debug for MemoryFileSystem {
     }
 }
 
-/// The names in a path. They are cut from its bytes, which costs a fraction of [`Path::components`].
-fn names(path: &Path) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let parts = path.as_os_str().as_encoded_bytes().split(|&byte| is_separator(byte.into()));
-    parts.filter(|part| !matches!(*part, b"" | b"." | b".."))
+fn names(path: &Path) -> impl DoubleEndedIterator<Item = &OsStr> {
+    path.components().filter(|part| matches!(part, Component::Normal(_))).map(Component::as_os_str)
 }
 
 impl MemoryFileSystem {
-    fn walk<'a>(&self, mut names: impl Iterator<Item = &'a [u8]>) -> Option<Node> {
+    fn walk<'a>(&self, mut names: impl Iterator<Item = &'a OsStr>) -> Option<Node> {
         names.try_fold(Node::Directory(self.root.clone()), |node, name| match node {
             Node::Directory(entries) => entries.lock().get(name).cloned(),
             Node::File(_) => None,
@@ -110,7 +107,7 @@ impl MemoryFileSystem {
     }
 
     /// The directory that holds `path`, and the name that it has there.
-    pub(super) fn parent<'a>(&self, action: &'static str, path: &'a Path) -> Result<(Arc<Mutex<Entries>>, &'a [u8])> {
+    pub(super) fn parent<'a>(&self, action: &'static str, path: &'a Path) -> Result<(Arc<Mutex<Entries>>, &'a OsStr)> {
         let mut names = names(path);
         match (names.next_back(), self.walk(names)) {
             (Some(name), Some(Node::Directory(entries))) => Ok((entries, name)),
@@ -208,7 +205,7 @@ impl FileSystem for MemoryFileSystem {
     fn list(&self, path: &Path) -> Result<Vec<String>> {
         match self.find("list", path)? {
             Node::Directory(entries) => {
-                Ok(entries.lock().keys().filter_map(|name| Some(str::from_utf8(name).ok()?.into())).collect())
+                Ok(entries.lock().keys().filter_map(|name| Some(name.to_str()?.into())).collect())
             }
             Node::File(_) => Err(Error::io("list", path, ErrorKind::NotADirectory)),
         }
@@ -216,7 +213,7 @@ impl FileSystem for MemoryFileSystem {
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         let (entries, name) = self.parent("rename", from)?;
-        let new_name = names(to).next_back().filter(|_| from.parent() == to.parent());
+        let new_name = to.file_name().filter(|_| from.parent() == to.parent());
         let new_name = new_name.ok_or_else(|| Error::io("rename", from, ErrorKind::CrossesDevices))?;
         let mut entries = entries.lock();
         let node = entries.remove(name).ok_or_else(|| Error::io("rename", from, ErrorKind::NotFound))?;
@@ -231,17 +228,6 @@ impl FileSystem for MemoryFileSystem {
     }
 
     fn sync(&self, _: &Path) -> Result<()> {
-        Ok(())
-    }
-
-    fn is_volatile(&self) -> bool {
-        true
-    }
-
-    fn replace(&self, path: &Path, content: &[u8], _: bool) -> Result<()> {
-        let ((entries, name), mut file) = (self.parent("replace", path)?, Content::default());
-        file.append(content);
-        entries.lock().insert(name.to_owned(), Node::File(Arc::new(Mutex::new(file))));
         Ok(())
     }
 

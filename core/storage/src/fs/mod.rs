@@ -43,11 +43,6 @@ pub trait FileSystem: Debug + Send + Sync {
     /// Takes the lock with this name until the result is dropped, or gives `None` if someone has it.
     fn lock(&self, path: &Path) -> Result<Option<Box<dyn Debug + Send + Sync>>>;
 
-    /// Whether a sync does nothing, so that nobody need remember what has changed.
-    fn is_volatile(&self) -> bool {
-        false
-    }
-
     /// Sets a file's content so that a killed process leaves the old or the new. With `sync`, so does a power loss.
     fn replace(&self, path: &Path, content: &[u8], sync: bool) -> Result<()> {
         let temporary = with_suffix(path, TEMPORARY_SUFFIX);

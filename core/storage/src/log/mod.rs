@@ -81,15 +81,11 @@ impl Log {
         mut folder: LogDirectory,
         checkpoints: Arc<Checkpoints>,
         offsets: Arc<LogOffsets>,
-        is_new: bool,
         config: LogConfig,
         jitter_seed: u64,
         now_ms: i64,
     ) -> Result<Self> {
-        let contents = match is_new {
-            true => recovery::begin(&mut folder, &config, now_ms)?,
-            false => recovery::load(&mut folder, &checkpoints, &offsets, &config, now_ms)?,
-        };
+        let contents = recovery::load(&mut folder, &checkpoints, &offsets, &config, now_ms)?;
         let (cleaner, status) = (Cleaner::new(&contents.segments), Status::Open);
         Ok(Self {
             folder,

@@ -28,18 +28,6 @@ struct Loader<'a> {
     synced: SyncedOffsets,
 }
 
-/// What [`load`] would come to in a directory that was just made.
-pub(super) fn begin(folder: &mut LogDirectory, config: &LogConfig, now_ms: i64) -> Result<Contents> {
-    folder.may_have_gaps |= config.compact;
-    folder.changed(FileName::Parent);
-    let (segments, mut epochs) = (vec![Segment::create(folder, 0, FileStage::Live, now_ms)?], Epochs::rebuilt());
-    // In memory nobody looks for the file before there is an epoch in it.
-    if !folder.fs.is_volatile() {
-        epochs.save(folder)?;
-    }
-    Ok(Contents { segments, producers: Producers::default(), epochs, snapshots: BTreeSet::new() })
-}
-
 pub(super) fn load(
     folder: &mut LogDirectory,
     checkpoints: &Checkpoints,

@@ -34,11 +34,8 @@ impl ClassicGroup {
     /// Takes on a stored generation. A member that is already here keeps what the record lacks: its other protocols,
     /// its session and its parked requests. One that is not gets a full session, counted from now.
     pub(in crate::groups) fn replay(&mut self, stored: GroupMetadataValue, now_ms: i64) {
-        let ids = || stored.members.iter().map(|entry| &entry.member_id);
-        if !self.members.keys().eq(ids()) {
-            let ids: BTreeSet<_> = ids().collect();
-            self.members.retain(|id, _| ids.contains(id));
-        }
+        let ids: BTreeSet<_> = stored.members.iter().map(|entry| &entry.member_id).collect();
+        self.members.retain(|id, _| ids.contains(id));
         for entry in stored.members {
             let member = self.members.entry(entry.member_id).or_insert_with(|| ClassicMember {
                 instance_id: entry.group_instance_id,

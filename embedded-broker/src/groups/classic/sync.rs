@@ -1,5 +1,7 @@
 //! SyncGroup: the leader's assignment is stored, and then handed to each member.
 
+use std::collections::BTreeMap;
+
 use ottla_protocol::{
     ErrorCode,
     messages::sync_group::{SyncGroupRequest, SyncGroupResponse},
@@ -31,13 +33,9 @@ impl ClassicGroup {
         if self.state == GroupState::Stable {
             self.answer_parked_syncs(context, Ok(()));
         } else if self.is_leader(&request.member_id) {
-            let mut given = request.assignments;
-            // The sort is stable, and the last entry for a member counts.
-            given.sort_by(|a, b| a.member_id.cmp(&b.member_id));
-            let record = self.record(|id, _| {
-                let last = given[..given.partition_point(|entry| entry.member_id <= *id)].last();
-                last.filter(|entry| entry.member_id == *id).map(|entry| entry.assignment.clone()).unwrap_or_default()
-            });
+            let assignments: BTreeMap<_, _> =
+                request.assignments.into_iter().map(|entry| (entry.member_id, entry.assignment)).collect();
+            let record = self.record(|id, _| assignments.get(id).cloned().unwrap_or_default());
             context.write(vec![record], Waiting::Assignment { group_id: self.id.clone() });
         }
     }

@@ -24,8 +24,7 @@ pub(super) async fn serve<R: Authorize>(request: R, call: &mut Call<'_>) -> R::R
     match &security.authorizer {
         Some(authorizer) => {
             let access = authorizer.access(&node.controller, call.session.principal(), peer.host);
-            // Boxed, or the state of a request would have room for both ways.
-            Box::pin(request.authorize(call, &access)).await
+            request.authorize(call, &access).await
         }
         None => request.serve(call).await,
     }

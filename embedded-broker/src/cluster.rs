@@ -2,16 +2,21 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
+use ottla_protocol::ErrorCode;
 use ottla_storage::DataDirectory;
+use parking_lot::RwLock;
 
 use crate::{
     Error, ErrorKind,
-    controller::{Controller, Shutdown},
+    controller::Controller,
     environment::Environment,
     faults::FaultInjector,
+    metadata::{RunningNode, Shutdown},
     node::Node,
+    node_context::NodeContext,
+    producers::TransactionVersion,
+    replication::Replica,
     settings::NodeSettings,
-    transactions::TransactionVersion,
 };
 
 /// A broker that was just dropped lets go of its directory once the runtime has dropped its tasks.
@@ -58,12 +63,14 @@ impl ClusterConfig {
     }
 }
 
+/// The owner of the controller and the nodes. It and the testing calls may hold any of them, which they may not do
+/// among themselves. Its callers start and stop one node at a time.
 #[derive(Debug)]
 pub(crate) struct Cluster {
     pub(crate) controller: Arc<Controller>,
     directory: DataDirectory,
-    /// Those that run.
-    pub(crate) nodes: BTreeMap<i32, Arc<Node>>,
+    /// The nodes that have been started and not stopped.
+    nodes: RwLock<BTreeMap<i32, Arc<Node>>>,
 }
 
 impl Cluster {
@@ -71,84 +78,132 @@ impl Cluster {
         let environment = config.environment.sibling();
         let directory = config.open_directory(&environment).await?;
         let controller = Controller::open(environment, directory.clone(), &config.settings).await?;
-        let mut cluster = Self { controller, directory, nodes: BTreeMap::new() };
+        let cluster = Self { controller, directory, nodes: RwLock::default() };
         match cluster.start_all(config).await {
             Ok(()) => Ok(cluster),
             Err(error) => cluster.stop_tasks().await.and(Err(error)),
         }
     }
 
-    async fn start_all(&mut self, config: &ClusterConfig) -> Result<(), Error> {
+    async fn start_all(&self, config: &ClusterConfig) -> Result<(), Error> {
+        let mut recovered = Vec::new();
         for settings in &config.settings {
-            let node = Node::new(config, settings.clone(), self.directory.clone(), self.controller.clone()).await?;
-            self.nodes.entry(node.id).or_insert(node).recover().await?;
+            let node = self.open_node(config, settings.clone()).await?;
+            self.nodes.write().insert(node.id, node.clone());
+            recovered.push(self.recover(&node).await?);
         }
-        let nodes: Vec<_> = self.nodes.values().cloned().collect();
-        self.controller.activate_all(&nodes).await.map_err(Error::storage)?;
-        // Groups come first on every node, since the markers of transactions go to them too.
-        for node in &nodes {
-            node.load_groups().await?;
+        self.controller.unfence_all(recovered).await.map_err(Error::storage)?;
+        for node in self.nodes() {
+            node.check_started().await?;
         }
-        for node in &nodes {
-            node.load_transactions().await?;
+        // A transaction that was decided before the restart gets its markers before any client can look.
+        for node in self.nodes() {
+            for shard in node.transactions.shards() {
+                shard.finish_operations().await;
+            }
         }
         Ok(())
     }
 
+    async fn open_node(&self, config: &ClusterConfig, settings: Arc<NodeSettings>) -> Result<Arc<Node>, Error> {
+        let context = NodeContext::new(
+            config.environment.sibling(),
+            &self.controller.interconnect,
+            config.faults.clone(),
+            config.transaction_version,
+            settings,
+            self.controller.image(),
+        );
+        Node::open(context, self.directory.clone()).await
+    }
+
+    /// Has a node make its replicas and recover their logs. Returns what the controller needs to unfence it.
+    async fn recover(&self, node: &Node) -> Result<RunningNode, Error> {
+        self.controller.subscribe(node.id).await;
+        node.replicas.open_logs().await?;
+        Ok(RunningNode { run: node.run(), rack: node.settings().rack.clone() })
+    }
+
     /// Brings back a node that is down.
     pub(crate) async fn start_node(
-        &mut self,
+        &self,
         config: &ClusterConfig,
         settings: Arc<NodeSettings>,
     ) -> Result<Arc<Node>, Error> {
-        let node = Node::new(config, settings, self.directory.clone(), self.controller.clone()).await?;
-        let started = async {
-            node.recover().await?;
-            self.controller.activate(&node).await.map_err(Error::storage)
-        };
+        let node = self.open_node(config, settings).await?;
+        let started = async { self.controller.unfence(self.recover(&node).await?).await.map_err(Error::storage) };
+        self.nodes.write().insert(node.id, node.clone());
         if let Err(error) = started.await {
-            node.deactivate();
-            self.controller.detach(node.id).await;
+            self.controller.unsubscribe(node.id).await;
+            self.nodes.write().remove(&node.id);
             return node.environment.stop().await.and(Err(error));
         }
-        self.nodes.insert(node.id, node.clone());
         Ok(node)
     }
 
     /// A node that stops cleanly hands its partitions over while it still serves. One that crashes goes silent first.
-    pub(crate) async fn stop_node(&mut self, node_id: i32, shutdown: Shutdown) -> Result<(), Error> {
+    pub(crate) async fn stop_node(&self, node_id: i32, shutdown: Shutdown) -> Result<(), Error> {
         let is_down = || Error::new(ErrorKind::Refused, format!("node {node_id} is not running"));
-        let node = self.nodes.get(&node_id).cloned().ok_or_else(is_down)?;
+        let node = self.node(node_id).ok_or_else(is_down)?;
         let crashed = if shutdown == Shutdown::Crash { node.environment.stop().await } else { Ok(()) };
-        self.controller.fence(&node, shutdown).await.map_err(Error::storage)?;
-        self.controller.detach(node_id).await;
-        self.nodes.remove(&node_id);
+        self.controller.fence(node_id, shutdown).await.map_err(Error::storage)?;
+        self.nodes.write().remove(&node_id);
         let stopped = node.environment.stop().await;
-        crashed.and(stopped).and(node.close(shutdown).await)
+        crashed.and(stopped).and(node.replicas.close(shutdown).await)
     }
 
     async fn stop_tasks(&self) -> Result<(), Error> {
-        // The controller's come first, since they start storage jobs on the nodes.
+        // The controller's come first, since they start tasks on the nodes.
         let mut outcome = self.controller.environment.stop().await;
-        for node in self.nodes.values() {
+        for node in self.all_nodes() {
             outcome = outcome.and(node.environment.stop().await);
         }
         outcome
     }
 
-    /// When this returns, nothing holds the data directory any more.
-    pub(crate) async fn close(self) -> Result<(), Error> {
+    /// Ends every task and closes every log. The data directory is free once the cluster has been dropped too.
+    pub(crate) async fn close(&self) -> Result<(), Error> {
         let mut outcome = self.stop_tasks().await;
-        for node in self.nodes.values() {
-            outcome = outcome.and(node.close(Shutdown::Clean).await);
+        for node in self.all_nodes() {
+            outcome = outcome.and(node.replicas.close(Shutdown::Clean).await);
         }
         outcome.and(self.controller.close().await)
+    }
+
+    fn all_nodes(&self) -> Vec<Arc<Node>> {
+        self.nodes.read().values().cloned().collect()
+    }
+
+    /// The nodes that run.
+    pub(crate) fn nodes(&self) -> Vec<Arc<Node>> {
+        let image = self.controller.image();
+        self.nodes.read().values().filter(|node| image.is_running(node.run())).cloned().collect()
+    }
+
+    /// A node, if it runs.
+    pub(crate) fn node(&self, node_id: i32) -> Option<Arc<Node>> {
+        let image = self.controller.image();
+        self.nodes.read().get(&node_id).filter(|node| image.is_running(node.run())).cloned()
+    }
+
+    /// Whether every running node has applied the controller's newest snapshot.
+    pub(crate) fn is_up_to_date(&self) -> bool {
+        let version = self.controller.image().version();
+        self.nodes().iter().all(|node| node.image().version() >= version)
+    }
+
+    /// The replica that leads a partition.
+    pub(crate) fn leader_of(&self, topic: &str, index: i32) -> Result<Arc<Replica>, ErrorCode> {
+        let leader = self.node(self.controller.image().leader_of(topic, index)?);
+        leader.and_then(|node| node.replicas.find(topic, None, index).ok()).ok_or(ErrorCode::LEADER_NOT_AVAILABLE)
     }
 }
 
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.controller.environment.tasks.abort();
-        self.nodes.values().for_each(|node| node.environment.tasks.abort());
+        for node in self.nodes.get_mut().values() {
+            node.environment.tasks.abort();
+        }
     }
 }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use ottla_protocol::{
     ErrorCode,
     batch::{BatchBuilder, NewRecord},
+    messages::incremental_alter_configs::AlterableConfig,
     validate_topic_name,
 };
 use ottla_settings::Problems;
@@ -13,10 +14,14 @@ use ottla_storage::Origin;
 
 use crate::{
     Error, ErrorKind,
-    controller::{self, Controller, MAX_NEW_PARTITIONS, NewTopic, Placement, is_internal},
+    cluster::Cluster,
     error::Refusal,
-    node::Validator,
-    settings::{NodeSettings, Values, check_topic_settings},
+    metadata::TopicImage,
+    replication::Validator,
+    settings::{
+        Alteration, MAX_NEW_PARTITIONS, NewTopic, NodeSettings, Placement, SET, Values, check_topic_settings,
+        is_internal,
+    },
 };
 
 const REPLICATION_TIMEOUT_MS: i64 = 30_000;
@@ -167,10 +172,10 @@ impl<T: AsRef<[u8]>> From<T> for Seed {
 }
 
 /// Makes sure that these topics exist, with at least their partitions. Each has passed [`Topic::check`].
-pub(crate) async fn declare(controller: &Controller, node: &NodeSettings, topics: Vec<Topic>) -> Result<(), Error> {
+pub(crate) async fn declare(cluster: &Cluster, node: &NodeSettings, topics: Vec<Topic>) -> Result<(), Error> {
     for topic in topics {
         let name = topic.name.clone();
-        declare_one(controller, node, topic).await.map_err(|refusal| {
+        declare_one(cluster, node, topic).await.map_err(|refusal| {
             let storage = refusal.code == ErrorCode::KAFKA_STORAGE_ERROR;
             let kind = if storage { ErrorKind::Storage } else { ErrorKind::Settings };
             Error::caused_by(kind, format!("cannot create the topic {name}"), refusal)
@@ -179,12 +184,13 @@ pub(crate) async fn declare(controller: &Controller, node: &NodeSettings, topics
     Ok(())
 }
 
-async fn declare_one(controller: &Controller, node: &NodeSettings, topic: Topic) -> Result<(), Refusal> {
+async fn declare_one(cluster: &Cluster, node: &NodeSettings, topic: Topic) -> Result<(), Refusal> {
+    let controller = &cluster.controller;
     let placement = Placement::Spread { partitions: topic.partitions, replication_factor: topic.factor(node) };
     let Topic { name, partitions: wanted, settings, seeds, .. } = topic;
     let Some(present) = controller.image().topic(&name).cloned() else {
         let created = controller.create_topic(NewTopic { name, placement, settings }, false).await?;
-        let seeded = append_seeds(controller, &created, seeds).await;
+        let seeded = append_seeds(cluster, &created, seeds).await;
         if seeded.is_err() {
             // The next start would find the topic, and take it for complete.
             controller.delete_topic(created.id).await?;
@@ -198,25 +204,25 @@ async fn declare_one(controller: &Controller, node: &NodeSettings, topic: Topic)
         tracing::warn!("the topic {name} keeps its {count} partitions, since a topic cannot shrink to {wanted}");
     }
     if settings.iter().any(|(name, value)| present.settings.get(name) != Some(value)) {
-        let alter = |kept| check_topic_settings(settings, &kept, &node.layers);
-        controller.alter_topic_settings(&name, alter, false).await?;
+        let set = |(name, value)| AlterableConfig { name, config_operation: SET, value: Some(value) };
+        let changes = settings.into_iter().map(set).collect();
+        let broker_settings = node.layers.clone();
+        let alteration = Alteration { changes, keeps_others: true, broker_settings, validate_only: false };
+        controller.alter_topic_settings(&name, alteration).await?;
     }
     Ok(())
 }
 
 /// Each record is checked as a producer's would be.
-async fn append_seeds(
-    controller: &Controller,
-    topic: &Arc<controller::TopicImage>,
-    seeds: Vec<Seed>,
-) -> Result<(), Refusal> {
-    let (clock, count) = (&controller.environment.clock, topic.partitions.len() as u32);
+async fn append_seeds(cluster: &Cluster, topic: &Arc<TopicImage>, seeds: Vec<Seed>) -> Result<(), Refusal> {
+    let (clock, count) = (&cluster.controller.environment.clock, topic.partitions.len() as u32);
     let (mut validator, mut round_robin, mut written) = (None, (0..count).cycle(), BTreeMap::new());
     for seed in seeds {
         let by_key = seed.key.as_ref().map(|key| (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % count);
         let index =
             seed.partition.or_else(|| by_key.or_else(|| round_robin.next()).map(|index| index as i32)).unwrap_or(0);
-        let ((_, replica), now_ms) = (controller.leader_of(&topic.name, index)?, clock.time_of_day_ms());
+        let replica = cluster.leader_of(&topic.name, index)?;
+        let now_ms = clock.time_of_day_ms();
         let validator = validator.get_or_insert_with(|| Validator::new(0));
         let batch = validator.check(seed.to_batch(now_ms), &replica.settings(), now_ms).map_err(|it| it.refusal)?;
         let epoch = replica.leading_epoch()?;

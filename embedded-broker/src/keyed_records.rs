@@ -5,10 +5,10 @@ use ottla_protocol::{
     ErrorCode,
     batch::{Attributes, BatchBuilder, BatchHeader, Batches, Marker, NewRecord},
     compression::Decompressor,
-    wire::EncodeError,
+    wire::{DecodeError, EncodeError, Wire, decode_versioned},
 };
 
-use crate::{error::Refusal, transactions::ProducerIdAndEpoch};
+use crate::{error::Refusal, producers::ProducerIdAndEpoch};
 
 /// We write these logs uncompressed, but Apache Kafka can be told to compress its own.
 const DECOMPRESSED_LIMIT_BYTES: usize = 100 << 20;
@@ -89,4 +89,13 @@ pub(crate) fn for_each_entry(
         }
     }
     Ok(())
+}
+
+pub(crate) fn record_type(key: &[u8]) -> Result<i16, DecodeError> {
+    key.first_chunk().copied().map(i16::from_be_bytes).ok_or(DecodeError::new("the key has no record type"))
+}
+
+/// Reads a key or a value, which starts with its type or version.
+pub(crate) fn decode<T: Wire>(bytes: &[u8], flexible_from: Option<i16>) -> Result<T, DecodeError> {
+    decode_versioned(Bytes::copy_from_slice(bytes), flexible_from).map(|(_, value)| value)
 }

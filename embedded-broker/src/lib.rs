@@ -20,28 +20,32 @@
 //! ```
 
 mod broker;
-mod builder;
 mod clock;
 mod cluster;
 mod controller;
-mod coordination;
+mod coordinator;
 mod declared;
 mod environment;
 mod error;
 mod faults;
 mod groups;
+mod interconnect;
 mod keyed_records;
-mod network;
+mod listeners;
+mod metadata;
 mod node;
+mod node_context;
+mod producers;
+mod replication;
 mod requests;
 mod security;
+mod server;
 mod settings;
 mod tasks;
 mod testing;
 mod transactions;
 
-pub use broker::Broker;
-pub use builder::BrokerBuilder;
+pub use broker::{Broker, BrokerBuilder};
 pub use declared::{Seed, Topic};
 pub use error::{Error, ErrorKind, Result};
 pub use faults::{Fault, FaultHandle, SeenRequest};

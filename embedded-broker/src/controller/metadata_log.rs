@@ -5,8 +5,13 @@ use std::sync::Arc;
 use ottla_storage::{DataDirectory, Log, LogConfig, Origin};
 use parking_lot::Mutex;
 
-use super::{MetadataImage, records::MetadataRecord};
-use crate::{Error, ErrorKind, environment::Environment, error::Refusal, keyed_records};
+use crate::{
+    Error, ErrorKind,
+    environment::Environment,
+    error::Refusal,
+    keyed_records,
+    metadata::{MetadataImage, MetadataRecord},
+};
 
 const LOAD_BYTES: usize = 1 << 20;
 
@@ -39,11 +44,6 @@ impl MetadataLog {
         let appended = self.environment.run(move || log.lock().append(&batch, 0, Origin::Coordinator, now_ms)).await;
         appended.inspect_err(|error| tracing::error!("the controller cannot store a change: {error}"))?;
         Ok(())
-    }
-
-    pub(super) async fn end_offset(&self) -> i64 {
-        let log = self.log.clone();
-        self.environment.run(move || log.lock().end_offset()).await
     }
 
     pub(super) async fn close(&self) -> Result<(), Error> {

@@ -1,44 +1,36 @@
 //! The controller: the one place where topics, settings, leaders, in-sync sets and producer ids are decided.
 //!
-//! A decision is a record. It is synced to the controller's log, replayed into the [`MetadataImage`], and followed by the
-//! nodes, in that order and one decision at a time. So nothing that a client was told can be undone by a crash.
+//! A decision is a record. It is synced to the controller's log, replayed into a new snapshot, and published to the
+//! nodes, in that order and one decision at a time. So a crash cannot undo anything that a client was told.
+//!
+//! A decision must not be cancelled halfway, or a stored record would never be published. So it runs as a task of the
+//! controller's when a node asks for it, and as one of the broker's when a test does.
 
 mod access;
-mod elections;
-mod image;
+mod api;
 mod metadata_log;
 mod nodes;
 mod partitions;
-mod records;
 mod topics;
 
-use std::{
-    collections::BTreeMap,
-    ops::Range,
-    sync::{Arc, Weak},
-};
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
+use futures::future::join_all;
+use metadata_log::MetadataLog;
 use ottla_protocol::ErrorCode;
 use ottla_storage::DataDirectory;
-use parking_lot::{RwLock, RwLockReadGuard};
-use tokio::sync::{Mutex, OwnedMutexGuard};
-
-pub(crate) use elections::{ElectionRules, NO_LEADER, Shutdown};
-pub(crate) use image::{
-    EVERY_NODE, MetadataDelta, MetadataImage, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicImage, is_internal,
-};
-use metadata_log::MetadataLog;
-pub(crate) use partitions::{Election, IsrChange};
-pub(crate) use records::Partition;
-use records::{BrokerSettingsRecord, ClusterRecord, MetadataRecord, NodeStartedRecord, ProducerIdsRecord, to_records};
-pub(crate) use topics::{MAX_NEW_PARTITIONS, NewTopic, Placement};
+use tokio::sync::{Mutex, MutexGuard};
 
 use crate::{
     Error, ErrorKind,
     environment::Environment,
     error::Refusal,
-    node::Node,
-    settings::{NodeSettings, Values},
+    interconnect::Interconnect,
+    metadata::{
+        BrokerSettingsRecord, ClusterRecord, EVERY_NODE, MetadataCache, MetadataDelta, MetadataImage, MetadataRecord,
+        NodeStartedRecord, ProducerIdsRecord, TopicImage, to_records,
+    },
+    settings::{Alteration, NodeSettings},
 };
 
 /// Producer ids are reserved this many at a time, so that few of them cost a sync.
@@ -46,45 +38,53 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 
 #[derive(Debug)]
 pub(crate) struct Controller {
-    this: Weak<Self>,
     pub(crate) environment: Environment,
-    /// Those that the first node started with.
+    pub(crate) interconnect: Interconnect,
+    /// The settings that the first node started with.
     settings: Arc<NodeSettings>,
     /// The nodes in the order in which replicas are placed, with neighbours in different racks.
     placement_order: Vec<i32>,
     log: MetadataLog,
-    image: RwLock<MetadataImage>,
-    nodes: RwLock<BTreeMap<i32, Weak<Node>>>,
-    decision_lock: Arc<Mutex<()>>,
-    /// Reserved and not yet handed out.
-    producer_ids: parking_lot::Mutex<Range<i64>>,
+    metadata: MetadataCache,
+    state: Mutex<ControllerState>,
 }
 
-/// The right to decide. What is read from the image while this is held stays true until it commits.
+/// What the controller knows beside its snapshot.
+#[derive(Debug, Default)]
+struct ControllerState {
+    /// The nodes that are sent each snapshot: those that run, and those that are recovering their logs.
+    subscribers: BTreeSet<i32>,
+    /// The producer ids that are reserved and not yet handed out.
+    producer_ids: Range<i64>,
+}
+
+/// The sole right to decide. The snapshot changes only through this, so what its holder has read stays true.
 struct DecisionGuard<'a> {
     controller: &'a Controller,
-    right: Arc<OwnedMutexGuard<()>>,
+    state: MutexGuard<'a, ControllerState>,
 }
 
 impl DecisionGuard<'_> {
     async fn commit(&mut self, record: MetadataRecord) -> Result<(), Refusal> {
-        let environment = &self.controller.environment;
-        let Some(controller) = self.controller.this.upgrade().filter(|_| environment.is_on_disk()) else {
-            return self.controller.carry_out(record).await;
-        };
-        // The node that asked may stop while the disk is waited for, and a record that is stored must be followed.
-        let right = self.right.clone();
-        let carry_out = async move {
-            let _right = right;
-            controller.carry_out(record).await
-        };
-        environment.tasks.call(carry_out).await.unwrap_or_else(|| Err(ErrorCode::NOT_CONTROLLER.into()))
+        self.controller.log.append(&record).await?;
+        let mut image = MetadataImage::clone(&self.controller.image());
+        let delta = image.replay(record);
+        self.publish(image, delta).await;
+        Ok(())
     }
 
-    /// Settings decide who may be elected.
+    /// Commits settings, and holds the elections that they may have made possible.
     async fn commit_settings(&mut self, record: MetadataRecord) -> Result<(), Refusal> {
         self.commit(record).await?;
         self.review_all().await
+    }
+
+    /// Makes `image` the current snapshot, and waits until every subscriber has applied it.
+    async fn publish(&mut self, image: MetadataImage, delta: MetadataDelta) {
+        let controller = self.controller;
+        controller.metadata.replace(Arc::new(image), || ());
+        join_all(self.state.subscribers.iter().map(|&node_id| controller.send_image(node_id, delta.clone()))).await;
+        controller.environment.note_change();
     }
 }
 
@@ -98,48 +98,33 @@ impl Controller {
         let (log, image) = MetadataLog::open(environment.clone(), directory).await?;
         let node_ids: Vec<i32> = nodes.iter().map(|settings| settings.node_id).collect();
         check_nodes(&image, &node_ids)?;
-        let controller = Arc::new_cyclic(|this| Self {
-            this: this.clone(),
+        let metadata = MetadataCache::new(Arc::new(image));
+        let controller = Arc::new(Self {
             environment,
+            interconnect: Interconnect::new(metadata.clone()),
             settings: nodes[0].clone(),
             placement_order: topics::placement_order(nodes),
             log,
-            image: RwLock::new(image),
-            nodes: RwLock::default(),
-            decision_lock: Arc::default(),
-            producer_ids: parking_lot::Mutex::new(0..0),
+            metadata,
+            state: Mutex::default(),
         });
         controller.register(&node_ids).await.map_err(Error::storage)?;
+        let tasks = &controller.environment.tasks;
+        controller.interconnect.serve_controller(Arc::<Self>::downgrade(&controller), tasks.clone());
         if let Some(interval_ms) = controller.settings.replication.rebalance_interval_ms.filter(|_| nodes.len() > 1) {
-            controller.environment.tasks.spawn(controller.clone().rebalance_leaders(interval_ms));
+            tasks.spawn(controller.clone().rebalance_leaders(interval_ms));
         }
         Ok(controller)
     }
 
     async fn register(&self, node_ids: &[i32]) -> Result<(), Refusal> {
-        if self.image().cluster_id.is_zero() {
-            self.carry_out(MetadataRecord::Cluster(ClusterRecord { id: self.environment.new_uuid() })).await?;
+        let mut guard = self.lock().await;
+        if self.image().cluster_id().is_zero() {
+            guard.commit(MetadataRecord::Cluster(ClusterRecord { id: self.environment.new_uuid() })).await?;
         }
         for &node_id in node_ids {
-            self.carry_out(MetadataRecord::NodeStarted(NodeStartedRecord { node_id })).await?;
+            guard.commit(MetadataRecord::NodeStarted(NodeStartedRecord { node_id })).await?;
         }
-        Ok(())
-    }
-
-    async fn carry_out(&self, record: MetadataRecord) -> Result<(), Refusal> {
-        self.log.append(&record).await?;
-        let nodes = self.attached_nodes();
-        let change = {
-            // Under one lock, so that nobody sees a topic whose replicas do not exist yet.
-            let mut image = self.image.write();
-            let change = image.replay(record);
-            nodes.iter().for_each(|node| node.follow(&change, &image));
-            change
-        };
-        for node in nodes {
-            node.settle(&change).await;
-        }
-        self.environment.note_change();
         Ok(())
     }
 
@@ -147,62 +132,52 @@ impl Controller {
         self.log.close().await
     }
 
-    /// How many decisions have been stored.
-    pub(crate) async fn log_end(&self) -> i64 {
-        self.log.end_offset().await
-    }
-
-    pub(crate) fn image(&self) -> RwLockReadGuard<'_, MetadataImage> {
-        self.image.read()
+    /// The newest snapshot. The nodes may still be applying it.
+    pub(crate) fn image(&self) -> Arc<MetadataImage> {
+        self.metadata.image()
     }
 
     async fn lock(&self) -> DecisionGuard<'_> {
-        DecisionGuard { controller: self, right: Arc::new(self.decision_lock.clone().lock_owned().await) }
+        DecisionGuard { controller: self, state: self.state.lock().await }
     }
 
-    /// An id that no producer has had, before or since any restart.
-    pub(crate) async fn new_producer_id(&self) -> Result<i64, Refusal> {
+    async fn send_image(&self, node_id: i32, delta: MetadataDelta) {
+        let applied = self.interconnect.call_node(node_id, |node| node.apply_metadata(self.image(), delta)).await;
+        if let Err(refusal) = applied {
+            // Every snapshot is complete, so a node that misses one catches up with the next that reaches it.
+            tracing::debug!("node {node_id} missed a snapshot: {refusal}");
+        }
+    }
+
+    async fn new_producer_id(&self) -> Result<i64, Refusal> {
         let mut guard = self.lock().await;
-        if self.producer_ids.lock().is_empty() {
-            let start = self.image().producer_ids_end;
+        if guard.state.producer_ids.is_empty() {
+            let start = self.image().producer_ids_end();
             let end = start.saturating_add(PRODUCER_ID_BLOCK);
             guard.commit(MetadataRecord::ProducerIds(ProducerIdsRecord { end })).await?;
-            *self.producer_ids.lock() = start..end;
+            guard.state.producer_ids = start..end;
         }
-        self.producer_ids.lock().next().ok_or_else(|| ErrorCode::UNKNOWN_SERVER_ERROR.into())
+        guard.state.producer_ids.next().ok_or_else(|| ErrorCode::UNKNOWN_SERVER_ERROR.into())
     }
 
-    /// Replaces a topic's own settings with what `alter` makes of them.
-    pub(crate) async fn alter_topic_settings(
-        &self,
-        name: &str,
-        alter: impl FnOnce(Values) -> Result<Values, Refusal>,
-        validate_only: bool,
-    ) -> Result<(), Refusal> {
+    pub(crate) async fn alter_topic_settings(&self, name: &str, alteration: Alteration) -> Result<(), Refusal> {
         let mut guard = self.lock().await;
-        let mut topic = TopicImage::clone(self.image().find(name, None)?);
-        topic.settings = alter(topic.settings)?;
-        if validate_only { Ok(()) } else { guard.commit_settings(topic.record()).await }
+        let present = TopicImage::clone(self.image().find(name, None)?);
+        let topic = TopicImage { settings: alteration.apply_to_topic(&present.settings)?, ..present };
+        if alteration.validate_only { Ok(()) } else { guard.commit_settings(topic.into_record()).await }
     }
 
-    /// The same for the dynamic settings of a node, or of `EVERY_NODE`.
-    pub(crate) async fn alter_broker_settings(
-        &self,
-        node_id: i32,
-        alter: impl FnOnce(Values) -> Result<Values, Refusal>,
-        validate_only: bool,
-    ) -> Result<(), Refusal> {
+    async fn alter_broker_settings(&self, node_id: i32, alteration: Alteration) -> Result<(), Refusal> {
         let mut guard = self.lock().await;
-        let present = self.image().broker_settings(node_id);
-        let record =
-            MetadataRecord::BrokerSettings(BrokerSettingsRecord { node_id, settings: to_records(alter(present)?) });
-        if validate_only { Ok(()) } else { guard.commit_settings(record).await }
+        let settings = alteration.apply_to_broker(&self.image().broker_settings(node_id), node_id == EVERY_NODE)?;
+        let record = MetadataRecord::BrokerSettings(BrokerSettingsRecord { node_id, settings: to_records(settings) });
+        if alteration.validate_only { Ok(()) } else { guard.commit_settings(record).await }
     }
 }
 
 /// A cluster may grow. A node that the directory knows must start, since it may hold the only copy of a record.
 fn check_nodes(image: &MetadataImage, node_ids: &[i32]) -> Result<(), Error> {
-    let stored = Vec::from_iter(image.nodes.iter().copied());
+    let stored = Vec::from_iter(image.node_ids().iter().copied());
     let message = match (&stored[..], node_ids) {
         _ if stored.iter().all(|id| node_ids.contains(id)) => return Ok(()),
         ([other], [node_id]) => format!("node.id is {node_id}, but the data directory belongs to node {other}"),

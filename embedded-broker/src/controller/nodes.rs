@@ -1,98 +1,78 @@
 //! Which nodes run, and the elections that their coming and going calls for.
 //!
-//! A node is attached first, and then follows decisions without acting on them while it recovers its logs. It takes
-//! part from when it is activated until it is fenced.
+//! A node subscribes first, and applies snapshots without leading or following while it recovers its logs. It takes
+//! part from when it is unfenced until it is fenced.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Weak},
-};
+use std::collections::BTreeMap;
 
-use ottla_protocol::ErrorCode;
-
-use super::{Controller, MetadataDelta, Partition, Shutdown, TopicImage};
+use super::{Controller, DecisionGuard};
 use crate::{
     error::Refusal,
-    node::{Node, Replica},
+    metadata::{LogEnd, MetadataDelta, MetadataImage, Partition, PartitionId, RunningNode, Shutdown},
 };
 
 impl Controller {
-    /// Brings a node up to date, and keeps it so.
-    pub(crate) async fn attach(&self, node: &Arc<Node>) {
-        let _guard = self.lock().await;
-        node.follow(&MetadataDelta::Everything, &self.image());
-        self.nodes.write().insert(node.id, Arc::downgrade(node));
+    /// Sends a node the current snapshot, and from now on every new one.
+    pub(crate) async fn subscribe(&self, node_id: i32) {
+        let mut guard = self.lock().await;
+        guard.state.subscribers.insert(node_id);
+        self.send_image(node_id, MetadataDelta::Everything).await;
     }
 
-    /// Forgets a node that never took part, or has been fenced.
-    pub(crate) async fn detach(&self, node_id: i32) {
-        let _guard = self.lock().await;
-        self.nodes.write().remove(&node_id);
-    }
-
-    pub(super) fn attached_nodes(&self) -> Vec<Arc<Node>> {
-        self.nodes.read().values().filter_map(Weak::upgrade).collect()
-    }
-
-    pub(crate) fn running_nodes(&self) -> Vec<Arc<Node>> {
-        let mut running = Vec::new();
-        self.for_each_running(|node| running.push(node));
-        running
-    }
-
-    pub(crate) fn for_each_running(&self, visit: impl FnMut(Arc<Node>)) {
-        self.nodes.read().values().filter_map(Weak::upgrade).filter(|node| node.is_active()).for_each(visit);
-    }
-
-    pub(crate) fn running_node(&self, node_id: i32) -> Option<Arc<Node>> {
-        self.nodes.read().get(&node_id)?.upgrade().filter(|node| node.is_active())
-    }
-
-    pub(crate) fn running_ids(&self) -> BTreeSet<i32> {
-        self.running_nodes().iter().map(|node| node.id).collect()
-    }
-
-    /// The node that leads a partition now, and its replica.
-    pub(crate) fn leader_of(&self, topic: &str, index: i32) -> Result<(Arc<Node>, Arc<Replica>), ErrorCode> {
-        let image = self.image();
-        let topic = image.find(topic, None)?;
-        let node = self.running_node(topic.partition(index)?.leader).ok_or(ErrorCode::LEADER_NOT_AVAILABLE)?;
-        let replica = node.replica(topic.id, index).ok_or(ErrorCode::LEADER_NOT_AVAILABLE)?;
-        Ok((node, replica))
+    /// Forgets a node that failed to start.
+    pub(crate) async fn unsubscribe(&self, node_id: i32) {
+        self.lock().await.remove_node(node_id).await;
     }
 
     /// Lets every node of a cluster that is starting take part. Each has recovered its logs.
-    pub(crate) async fn activate_all(&self, nodes: &[Arc<Node>]) -> Result<(), Refusal> {
+    pub(crate) async fn unfence_all(&self, nodes: Vec<RunningNode>) -> Result<(), Refusal> {
         let mut guard = self.lock().await;
-        let resume = |topic: &TopicImage, index, partition: &mut Partition, _| {
-            partition.resume(|id| {
-                let replica = nodes.iter().find(|node| node.id == id).and_then(|node| node.replica(topic.id, index));
-                replica.map_or((-1, 0), |replica| replica.position().extent())
+        let mut log_ends = BTreeMap::new();
+        for node in &nodes {
+            let node_id = node.run.node_id;
+            log_ends.insert(node_id, self.interconnect.call_node(node_id, |node| node.log_ends()).await?);
+        }
+        let resume = |id: PartitionId, partition: &mut Partition, _| {
+            partition.resume(|node_id| {
+                let log_end = log_ends.get(&node_id).and_then(|of_node| of_node.get(&id));
+                log_end.copied().unwrap_or(LogEnd { leader_epoch: None, offset: 0 })
             });
         };
-        if self.image().partition_count > 0 {
-            guard.revise_all(&nodes.iter().map(|node| node.id).collect(), resume).await?;
-        }
-        let image = self.image.write();
-        nodes.iter().for_each(|node| node.activate(&image));
+        guard.revise_all(&log_ends.keys().copied().collect(), resume).await?;
+        guard.add_nodes(nodes).await;
         Ok(())
     }
 
     /// Lets a node that has come back take part. It leads what was waiting for it, and follows the rest.
-    pub(crate) async fn activate(&self, node: &Arc<Node>) -> Result<(), Refusal> {
+    pub(crate) async fn unfence(&self, node: RunningNode) -> Result<(), Refusal> {
         let mut guard = self.lock().await;
-        node.activate(&self.image.write());
-        guard.review_all().await.inspect(|()| self.environment.note_change())
+        guard.add_nodes(vec![node]).await;
+        guard.review_all().await
     }
 
     /// Takes a node out of every in-sync set, and gives its partitions to others.
-    pub(crate) async fn fence(&self, node: &Node, shutdown: Shutdown) -> Result<(), Refusal> {
+    pub(crate) async fn fence(&self, node_id: i32, shutdown: Shutdown) -> Result<(), Refusal> {
         let mut guard = self.lock().await;
-        let mut running = self.running_ids();
-        running.remove(&node.id);
-        guard.revise_all(&running, |_, _, partition, rules| partition.lose(node.id, shutdown, rules)).await?;
-        node.deactivate();
-        self.environment.note_change();
+        let mut running = self.image().running_ids();
+        running.remove(&node_id);
+        guard.revise_all(&running, |_, partition, rules| partition.lose(node_id, shutdown, rules)).await?;
+        // Under the same guard, so that no other decision can elect the node again.
+        guard.remove_node(node_id).await;
         Ok(())
+    }
+}
+
+impl DecisionGuard<'_> {
+    async fn remove_node(&mut self, node_id: i32) {
+        let mut image = MetadataImage::clone(&self.controller.image());
+        image.remove_running(node_id);
+        self.publish(image, MetadataDelta::Nothing).await;
+        self.state.subscribers.remove(&node_id);
+    }
+
+    async fn add_nodes(&mut self, nodes: Vec<RunningNode>) {
+        let mut image = MetadataImage::clone(&self.controller.image());
+        image.add_running(nodes);
+        self.publish(image, MetadataDelta::Nothing).await;
     }
 }

@@ -2,39 +2,25 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use ottla_protocol::{ErrorCode, TopicPartition, Uuid};
+use ottla_protocol::{ErrorCode, TopicPartition};
 
-use super::{
-    Controller, DecisionGuard, ElectionRules, NO_LEADER, Partition, TopicImage,
-    records::{MetadataRecord, PartitionChange, PartitionsRecord},
-    topics::check_replicas,
+use super::{Controller, DecisionGuard, topics::check_replicas};
+use crate::{
+    error::Refusal,
+    interconnect::{Election, IsrChange, Reassignment},
+    metadata::{
+        EVERY_NODE, MetadataImage, MetadataRecord, NO_LEADER, Partition, PartitionChange, PartitionId,
+        PartitionsRecord, TopicImage,
+    },
+    settings::ElectionRules,
 };
-use crate::error::Refusal;
-
-/// The in-sync set that a leader wants.
-#[derive(Debug)]
-pub(crate) struct IsrChange {
-    pub(crate) topic_id: Uuid,
-    pub(crate) index: i32,
-    pub(crate) in_sync: Vec<i32>,
-}
-
-/// Whom to make the leader.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Election {
-    /// The first replica.
-    Preferred,
-    /// Any replica that runs, if there is no leader.
-    Unclean,
-    Node(i32),
-}
 
 impl DecisionGuard<'_> {
     /// Offers every partition to `change`, reviews it, and commits those that differ.
     pub(super) async fn revise_all(
         &mut self,
         running: &BTreeSet<i32>,
-        change: impl Fn(&TopicImage, i32, &mut Partition, ElectionRules),
+        change: impl Fn(PartitionId, &mut Partition, ElectionRules),
     ) -> Result<(), Refusal> {
         let mut changes = Vec::new();
         {
@@ -43,7 +29,7 @@ impl DecisionGuard<'_> {
                 let rules = self.controller.rules(&image, topic);
                 for (index, present) in (0..).zip(&topic.partitions) {
                     let mut partition = Partition::clone(present);
-                    change(topic, index, &mut partition, rules);
+                    change(PartitionId { topic_id: topic.id, index }, &mut partition, rules);
                     partition.review(running, rules);
                     if partition != **present {
                         changes.push(PartitionChange { topic_id: topic.id, index, partition });
@@ -55,7 +41,7 @@ impl DecisionGuard<'_> {
     }
 
     pub(super) async fn review_all(&mut self) -> Result<(), Refusal> {
-        self.revise_all(&self.controller.running_ids(), |_, _, _, _| {}).await
+        self.revise_all(&self.controller.image().running_ids(), |_, _, _| {}).await
     }
 
     async fn commit_changes(&mut self, changes: Vec<PartitionChange>) -> Result<(), Refusal> {
@@ -68,24 +54,31 @@ impl DecisionGuard<'_> {
 }
 
 impl Controller {
-    pub(super) fn rules(&self, image: &super::MetadataImage, topic: &TopicImage) -> ElectionRules {
-        self.settings.layers.election_rules(image.broker_settings(super::EVERY_NODE), &topic.settings)
+    pub(super) fn rules(&self, image: &MetadataImage, topic: &TopicImage) -> ElectionRules {
+        self.settings.layers.election_rules(image.broker_settings(EVERY_NODE), &topic.settings)
     }
 
-    /// `propose` is called once nothing else can change, so what it sees of leaders and nodes still holds.
-    pub(crate) async fn alter_isr(&self, propose: impl FnOnce() -> Vec<IsrChange>) -> Result<(), Refusal> {
+    pub(super) async fn alter_isr(&self, wanted: Vec<IsrChange>) -> Result<bool, Refusal> {
         let mut guard = self.lock().await;
-        let (running, mut changes) = (self.running_ids(), Vec::new());
-        for IsrChange { topic_id, index, in_sync } in propose() {
-            let image = self.image();
-            let topic = image.find("", Some(topic_id))?;
-            let (mut partition, rules) = (Partition::clone(topic.partition(index)?), self.rules(&image, topic));
+        let image = self.image();
+        let running = image.running_ids();
+        let wanted_count = wanted.len();
+        let mut changes = Vec::new();
+        for IsrChange { partition: PartitionId { topic_id, index }, based_on, in_sync, joining } in wanted {
+            let Some(topic) = image.topic_by_id(topic_id) else { continue };
+            if topic.partition(index) != Ok(&based_on) || !joining.iter().all(|&run| image.is_running(run)) {
+                continue;
+            }
             tracing::info!("the in-sync replicas of {}-{index} become {in_sync:?}", topic.name);
+            let rules = self.rules(&image, topic);
+            let mut partition = Partition::clone(&based_on);
             partition.set_in_sync(in_sync, rules);
             partition.review(&running, rules);
             changes.push(PartitionChange { topic_id, index, partition });
         }
-        guard.commit_changes(changes).await
+        let skipped_none = changes.len() == wanted_count;
+        guard.commit_changes(changes).await?;
+        Ok(skipped_none)
     }
 
     /// Applies `change` to each of these partitions, in one decision, and gives an outcome for each.
@@ -95,7 +88,7 @@ impl Controller {
         change: impl Fn(&mut Partition, T, &BTreeSet<i32>, ElectionRules) -> Result<(), Refusal>,
     ) -> Vec<Result<(), Refusal>> {
         let mut guard = self.lock().await;
-        let (running, mut changes, mut seen) = (self.running_ids(), Vec::new(), BTreeSet::new());
+        let (running, mut changes, mut seen) = (self.image().running_ids(), Vec::new(), BTreeSet::new());
         let revise_one = |(name, detail): (TopicPartition, T)| {
             let unknown = |code| Refusal::new(code, format!("there is no partition {name}"));
             let topic = self.image().find(name.topic(), None).map_err(unknown)?.clone();
@@ -121,20 +114,20 @@ impl Controller {
 
     /// Gives every partition back to its first replica, wherever that is in sync.
     pub(crate) async fn elect_preferred_leaders(&self) -> Result<(), Refusal> {
-        let prefer = |_: &TopicImage, _, partition: &mut Partition, _| {
+        let prefer = |_, partition: &mut Partition, _| {
             if partition.in_sync.contains(&partition.replicas[0]) {
                 partition.set_leader(partition.replicas[0]);
             }
         };
         let mut guard = self.lock().await;
-        guard.revise_all(&self.running_ids(), prefer).await
+        guard.revise_all(&self.image().running_ids(), prefer).await
     }
 
     /// What `auto.leader.rebalance.enable` turns on.
     pub(super) async fn rebalance_leaders(self: Arc<Self>, interval_ms: i64) {
         loop {
             self.environment.clock.sleep(interval_ms).await;
-            // A failure is the journal's, which has logged it.
+            // A failure is the metadata log's, which has logged it.
             let _ = self.elect_preferred_leaders().await;
         }
     }
@@ -142,7 +135,7 @@ impl Controller {
     /// Begins to move each partition to its replicas, or with `None` cancels its move.
     pub(crate) async fn reassign(
         &self,
-        wanted: Vec<(TopicPartition, Option<Vec<i32>>)>,
+        wanted: Vec<Reassignment>,
         may_change_factor: bool,
     ) -> Vec<Result<(), Refusal>> {
         let reassign = |partition: &mut Partition, target: Option<Vec<i32>>, _: &_, _| match target {
@@ -160,6 +153,7 @@ impl Controller {
             None if partition.cancel_reassignment() => Ok(()),
             None => Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, "none of the old replicas is in sync")),
         };
+        let wanted = wanted.into_iter().map(|Reassignment { partition, target }| (partition, target)).collect();
         self.revise(wanted, reassign).await
     }
 }

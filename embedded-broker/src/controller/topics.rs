@@ -4,37 +4,15 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use ottla_protocol::{ErrorCode, Uuid, validate_topic_name};
 
-use super::{
-    Controller, MetadataImage, TopicImage, is_internal,
-    records::{MetadataRecord, Partition, RemoveTopicRecord},
-};
+use super::Controller;
 use crate::{
     error::Refusal,
-    settings::{NodeSettings, Values},
+    metadata::{MetadataImage, MetadataRecord, Partition, RemoveTopicRecord, TopicImage},
+    settings::{MAX_NEW_PARTITIONS, NewTopic, NodeSettings, Placement, is_internal},
 };
 
-/// Kafka's limit on the partitions that one request may create.
-pub(crate) const MAX_NEW_PARTITIONS: usize = 10_000;
 /// Over all topics and nodes, so that a loop that creates topics is refused before it uses up the memory.
 const MAX_REPLICAS: usize = 100_000;
-
-#[derive(Debug)]
-pub(crate) struct NewTopic {
-    pub(crate) name: String,
-    pub(crate) placement: Placement,
-    /// Already checked.
-    pub(crate) settings: Values,
-}
-
-#[derive(Debug)]
-pub(crate) enum Placement {
-    Spread {
-        partitions: i32,
-        replication_factor: i16,
-    },
-    /// The replicas of each partition, the preferred leader first.
-    Manual(Vec<Vec<i32>>),
-}
 
 impl Controller {
     /// The topic is ready for use when this returns. With `validate_only` it is described but not made.
@@ -44,7 +22,7 @@ impl Controller {
             let image = self.image();
             check_name(&image, &new.name)?;
             // Each topic starts where the others left off, so that those with one partition are spread too.
-            let partitions = self.place(&image, new.placement, image.partition_count)?;
+            let partitions = self.place(&image, new.placement, image.partition_count())?;
             if !is_internal(&new.name) {
                 check_room(&image, &partitions)?;
             }
@@ -54,7 +32,7 @@ impl Controller {
             return Ok(Arc::new(topic));
         }
         let id = topic.id;
-        guard.commit(topic.record()).await?;
+        guard.commit(topic.into_record()).await?;
         let topic = self.image().find("", Some(id))?.clone();
         tracing::debug!(topic = topic.name, partitions = topic.partitions.len(), "created a topic");
         Ok(topic)
@@ -75,7 +53,7 @@ impl Controller {
         validate_only: bool,
     ) -> Result<(), Refusal> {
         let mut guard = self.lock().await;
-        let mut topic = TopicImage::clone(self.image().find(name, None)?);
+        let topic = TopicImage::clone(self.image().find(name, None)?);
         let (present, replication_factor) = (topic.partitions.len(), topic.replication_factor());
         let added = count.saturating_sub(present as i32);
         if added <= 0 {
@@ -96,8 +74,8 @@ impl Controller {
             self.placement_order.iter().position(|&id| id == topic.partitions[0].replicas[0]).unwrap_or(0) + present;
         let added = self.place(&self.image(), placement, first)?;
         check_room(&self.image(), &added)?;
-        topic.partitions.extend(added);
-        if validate_only { Ok(()) } else { guard.commit(topic.record()).await }
+        let topic = TopicImage { partitions: [topic.partitions, added].concat(), ..topic };
+        if validate_only { Ok(()) } else { guard.commit(topic.into_record()).await }
     }
 
     pub(crate) async fn delete_topic(&self, id: Uuid) -> Result<(), Refusal> {
@@ -105,29 +83,18 @@ impl Controller {
         let topic = self.image().find("", Some(id))?.clone();
         guard.commit(MetadataRecord::RemoveTopic(RemoveTopicRecord { id })).await?;
         tracing::debug!(topic = topic.name, "deleted a topic");
-        // A coordinator's write may wait for an in-sync set to shrink, which is a decision too.
-        drop(guard);
-        for node in self.running_nodes() {
-            for shard in node.groups.shards() {
-                let controller = node.controller.clone();
-                node.environment.tasks.call(async move { shard.drop_orphaned_offsets(controller).await }).await;
-            }
-        }
         Ok(())
     }
 
     /// Places new partitions, of which the first is led from this place in the ring.
     fn place(&self, image: &MetadataImage, placement: Placement, first: usize) -> Result<Vec<Arc<Partition>>, Refusal> {
-        let (mut up, mut down) = (Vec::new(), Vec::new());
-        for &id in &self.placement_order {
-            if self.running_node(id).is_some() { up.push(id) } else { down.push(id) }
-        }
-        // The lists repeat until there are enough.
-        let (count, lists) = match placement {
+        let (up, down): (Vec<i32>, Vec<i32>) =
+            self.placement_order.iter().partition(|&&id| image.running_node(id).is_some());
+        let lists = match placement {
             Placement::Manual(lists) => {
                 check_count(lists.len())?;
                 lists.iter().try_for_each(|replicas| check_replicas(image, replicas, lists[0].len()))?;
-                (lists.len(), lists)
+                lists
             }
             Placement::Spread { partitions, replication_factor } => {
                 let count = usize::try_from(partitions).unwrap_or(0);
@@ -142,24 +109,17 @@ impl Controller {
                 // As in Kafka, a node that is down gets a replica only where the others are too few.
                 let replicas = |index: usize| {
                     let (before, from) = up.split_at(index % up.len().max(1));
-                    let mut replicas = [from, before, &down].concat();
-                    replicas.truncate(copies);
-                    replicas
+                    from.iter().chain(before).chain(&down).copied().take(copies).collect()
                 };
-                (count, (first..first + count.min(up.len().max(1))).map(replicas).collect())
+                (first..first + count).map(replicas).collect()
             }
         };
-        let mut partitions = Vec::with_capacity(count);
-        for replicas in lists {
-            let mut in_sync = replicas.clone();
-            in_sync.retain(|id| up.contains(id));
+        let partition = |replicas: Vec<i32>| {
+            let in_sync: Vec<i32> = replicas.iter().copied().filter(|id| up.contains(id)).collect();
             let leader = *in_sync.first().ok_or_else(|| bad_assignment(format!("none of {replicas:?} is running")))?;
-            partitions.push(Arc::new(Partition { leader, in_sync, replicas, ..Default::default() }));
-        }
-        for repeated in 0..count - partitions.len() {
-            partitions.push(partitions[repeated].clone());
-        }
-        Ok(partitions)
+            Ok(Arc::new(Partition { leader, in_sync, replicas, ..Default::default() }))
+        };
+        lists.into_iter().map(partition).collect()
     }
 }
 
@@ -199,7 +159,7 @@ fn check_count(partitions: usize) -> Result<(), Refusal> {
 }
 
 fn check_room(image: &MetadataImage, new: &[Arc<Partition>]) -> Result<(), Refusal> {
-    let present = image.replica_count;
+    let present = image.replica_count();
     let added: usize = new.iter().map(|partition| partition.replicas.len()).sum();
     if present + added <= MAX_REPLICAS {
         return Ok(());
@@ -229,7 +189,7 @@ pub(super) fn placement_order(nodes: &[Arc<NodeSettings>]) -> Vec<i32> {
 }
 
 pub(super) fn check_replicas(image: &MetadataImage, replicas: &[i32], expected: usize) -> Result<(), Refusal> {
-    if let Some(unknown) = replicas.iter().find(|id| !image.nodes.contains(id)) {
+    if let Some(unknown) = replicas.iter().find(|id| !image.node_ids().contains(id)) {
         return Err(bad_assignment(format!("there is no node {unknown}")));
     }
     if replicas.is_empty() || replicas.len() != expected || BTreeSet::from_iter(replicas).len() != expected {

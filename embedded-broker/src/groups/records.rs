@@ -9,7 +9,7 @@ use ottla_protocol::{
 };
 
 use super::consumer::ConsumerGroupRecord;
-use crate::coordination::{decode as read, record_type};
+use crate::keyed_records::{self, record_type};
 
 const LEGACY_OFFSET_TYPE: i16 = 0;
 const OFFSET_TYPE: i16 = 1;
@@ -89,12 +89,14 @@ impl GroupRecord {
     /// `None` is a type of record that belongs to another kind of group.
     pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Self>, DecodeError> {
         Ok(match record_type(key)? {
-            LEGACY_OFFSET_TYPE | OFFSET_TYPE => {
-                Some(Self::Offset(read(key, None)?, value.map(|value| read(value, Some(FLEXIBLE_FROM))).transpose()?))
-            }
-            GROUP_TYPE => {
-                Some(Self::Group(read(key, None)?, value.map(|value| read(value, Some(FLEXIBLE_FROM))).transpose()?))
-            }
+            LEGACY_OFFSET_TYPE | OFFSET_TYPE => Some(Self::Offset(
+                keyed_records::decode(key, None)?,
+                value.map(|value| keyed_records::decode(value, Some(FLEXIBLE_FROM))).transpose()?,
+            )),
+            GROUP_TYPE => Some(Self::Group(
+                keyed_records::decode(key, None)?,
+                value.map(|value| keyed_records::decode(value, Some(FLEXIBLE_FROM))).transpose()?,
+            )),
             kind => ConsumerGroupRecord::decode(kind, key, value)?.map(|(id, change)| Self::Consumer(id, change)),
         })
     }

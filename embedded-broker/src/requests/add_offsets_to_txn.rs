@@ -7,8 +7,9 @@ use ottla_protocol::{
 
 use super::{Call, Serve};
 use crate::{
-    controller::OFFSETS_TOPIC,
-    transactions::{ProducerIdAndEpoch, TransactionVersion},
+    producers::{ProducerIdAndEpoch, TransactionVersion},
+    settings::OFFSETS_TOPIC,
+    transactions::Operation,
 };
 
 const PRODUCER_FENCED_FROM: i16 = 2;
@@ -21,9 +22,11 @@ impl Serve for AddOffsetsToTxnRequest {
             let shard = node.transaction_shard(id)?;
             // A producer sends this before it looks for the group's coordinator.
             node.ensure_internal_topic(OFFSETS_TOPIC).await?;
-            let index = node.controller.coordinator_partition(OFFSETS_TOPIC, &self.group_id);
+            let index = node.image().coordinator_partition(OFFSETS_TOPIC, &self.group_id);
             let partition = TopicPartition::new(OFFSETS_TOPIC, index.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?);
-            shard.add(node, id, producer, &[partition], TransactionVersion::V1).await
+            shard
+                .run(id, Operation::Add { producer, partitions: vec![partition], version: TransactionVersion::V1 })
+                .await
         };
         match added.await {
             Ok(_) => AddOffsetsToTxnResponse::default(),

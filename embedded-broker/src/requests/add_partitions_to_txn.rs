@@ -9,7 +9,10 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve};
-use crate::transactions::{ProducerIdAndEpoch, TransactionVersion};
+use crate::{
+    producers::{ProducerIdAndEpoch, TransactionVersion},
+    transactions::Operation,
+};
 
 const PRODUCER_FENCED_FROM: i16 = 2;
 pub(super) const BATCHED_FROM: i16 = 4;
@@ -64,12 +67,13 @@ async fn add(call: &Call<'_>, transaction: &AddPartitionsToTxnTransaction) -> Ve
         Err(error) => return vec![error; partitions.len()],
     };
     if !transaction.verify_only {
-        let protocol = if call.version() >= BATCHED_FROM { TransactionVersion::V2 } else { TransactionVersion::V1 };
-        return vec![code(shard.add(node, id, producer, &partitions, protocol).await.err()); partitions.len()];
+        let version = if call.version() >= BATCHED_FROM { TransactionVersion::V2 } else { TransactionVersion::V1 };
+        let count = partitions.len();
+        return vec![code(shard.run(id, Operation::Add { producer, partitions, version }).await.err()); count];
     }
     let mut codes = Vec::new();
-    for partition in &partitions {
-        codes.push(code(shard.verify(node, id, producer, partition).await.err()));
+    for partition in partitions {
+        codes.push(code(shard.run(id, Operation::Verify { producer, partition }).await.err()));
     }
     codes
 }
@@ -79,7 +83,7 @@ fn existing_partitions(
     call: &Call<'_>,
     transaction: &AddPartitionsToTxnTransaction,
 ) -> Result<Vec<TopicPartition>, Vec<ErrorCode>> {
-    let image = call.node.controller.image();
+    let image = call.node.image();
     let (mut partitions, mut codes) = (Vec::new(), Vec::new());
     for topic in &transaction.topics {
         let (found, name) = (image.find(&topic.name, None), std::sync::Arc::<str>::from(topic.name.as_str()));

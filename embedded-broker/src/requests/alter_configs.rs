@@ -11,8 +11,9 @@ use ottla_protocol::{
 use super::{
     Call, Serve,
     describe_configs::TOPIC,
-    incremental_alter_configs::{SET, Unmentioned, alter_each},
+    incremental_alter_configs::{Unmentioned, alter_each},
 };
+use crate::settings::SET;
 
 fn as_changes(request: AlterConfigsRequest) -> IncrementalAlterConfigsRequest {
     let resources = request.resources.into_iter().map(|resource| {

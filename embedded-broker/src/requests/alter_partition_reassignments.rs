@@ -9,20 +9,24 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve, shared_name};
-use crate::error::Refusal;
+use crate::{error::Refusal, interconnect::Reassignment};
 
 impl Serve for AlterPartitionReassignmentsRequest {
     async fn serve(self, call: &mut Call<'_>) -> AlterPartitionReassignmentsResponse {
-        let wanted = self.topics.iter().flat_map(|topic| {
+        let mut wanted = Vec::new();
+        for topic in &self.topics {
             let name = shared_name(&topic.name);
-            topic
-                .partitions
-                .iter()
-                .map(move |it| (TopicPartition::new(name.clone(), it.partition_index), it.replicas.clone()))
-        });
-        let wanted = wanted.collect();
-        let outcomes = call.node.controller.reassign(wanted, self.allow_replication_factor_change).await;
-        respond(self, outcomes.into_iter())
+            wanted.extend(topic.partitions.iter().map(|entry| Reassignment {
+                partition: TopicPartition::new(name.clone(), entry.partition_index),
+                target: entry.replicas.clone(),
+            }));
+        }
+        let may_change_factor = self.allow_replication_factor_change;
+        match call.node.interconnect.call_controller(|controller| controller.reassign(wanted, may_change_factor)).await
+        {
+            Ok(outcomes) => respond(self, outcomes.into_iter()),
+            Err(refusal) => self.refuse(call, refusal.code),
+        }
     }
 
     fn refuse(self, _: &Call<'_>, error_code: ErrorCode) -> AlterPartitionReassignmentsResponse {

@@ -12,8 +12,8 @@ use super::{Call, Serve};
 
 impl Serve for AlterReplicaLogDirsRequest {
     async fn serve(self, call: &mut Call<'_>) -> AlterReplicaLogDirsResponse {
-        let log_dir = call.node.log_dir();
-        answer_each(self, |path, topic, partition| match call.node.find_replica(topic, None, partition) {
+        let log_dir = call.node.replicas.log_dir();
+        answer_each(self, |path, topic, partition| match call.node.replicas.find(topic, None, partition) {
             _ if path != log_dir => ErrorCode::LOG_DIR_NOT_FOUND,
             Ok(_) => ErrorCode::NONE,
             Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) => ErrorCode::REPLICA_NOT_AVAILABLE,

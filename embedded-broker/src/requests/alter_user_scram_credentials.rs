@@ -55,5 +55,6 @@ async fn apply(call: &Call<'_>, (user, mechanism, new): &CredentialChange) -> Re
         }
         _ => Err(unacceptable(format!("the iterations must be in {ITERATIONS:?}"))),
     });
-    call.node.controller.set_credential(user, hash, credential.transpose()?).await
+    let credential = credential.transpose()?;
+    call.node.interconnect.call_controller(|controller| controller.set_credential(user.clone(), hash, credential)).await
 }

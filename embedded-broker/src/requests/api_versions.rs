@@ -8,7 +8,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, SERVED, Serve};
-use crate::transactions::TransactionVersion;
+use crate::producers::TransactionVersion;
 
 const TRANSACTION_VERSION: &str = "transaction.version";
 
@@ -45,7 +45,7 @@ impl Serve for ApiVersionsRequest {
         if call.version() >= 3 && !labelled {
             return self.refuse(call, ErrorCode::INVALID_REQUEST);
         }
-        let (name, level) = (TRANSACTION_VERSION.to_owned(), call.node.transactions.protocol as i16);
+        let (name, level) = (TRANSACTION_VERSION.to_owned(), call.node.transaction_version as i16);
         let (min_version, max_version) = (TransactionVersion::V1 as i16, TransactionVersion::V2 as i16);
         ApiVersionsResponse {
             api_keys: advertised(call),

@@ -6,17 +6,19 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve, describe_groups::GROUP_OPERATIONS, keep_distinct};
+use crate::groups::Group;
 
 impl Serve for ConsumerGroupDescribeRequest {
     async fn serve(mut self, call: &mut Call<'_>) -> ConsumerGroupDescribeResponse {
         keep_distinct(&mut self.group_ids, String::clone);
         let mut response = ConsumerGroupDescribeResponse::default();
         for group_id in self.group_ids {
-            let (id, controller) = (group_id.clone(), call.node.controller.clone());
+            let id = group_id.clone();
             let described = async {
                 let shard = call.node.member_shard(&id)?;
-                let found = shard.ask(move |shard, context| {
-                    shard.consumer_groups().get(&id).map(|group| group.described(&id, context, &controller.image()))
+                let found = shard.ask(move |shard, context| match shard.group(&id) {
+                    Some(Group::Consumer(group)) => Some(group.described(&id, context)),
+                    _ => None,
                 });
                 found.await?.ok_or(ErrorCode::GROUP_ID_NOT_FOUND)
             };

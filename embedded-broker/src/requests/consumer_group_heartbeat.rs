@@ -18,12 +18,8 @@ impl Serve for ConsumerGroupHeartbeatRequest {
         };
         let answered = async {
             heartbeat.validate(&call.node.settings().groups)?;
-            let (shard, controller) = (call.node.shard(&heartbeat.request.group_id)?, call.node.controller.clone());
-            shard
-                .submit(move |shard, context, reply| {
-                    shard.consumer_heartbeat(context, &controller.image(), heartbeat, reply)
-                })
-                .await?
+            let shard = call.node.groups.shard_for(&heartbeat.request.group_id)?;
+            shard.submit(move |shard, context, reply| shard.consumer_heartbeat(context, heartbeat, reply)).await?
         };
         answered.await.unwrap_or_else(|refusal: Refusal| ConsumerGroupHeartbeatResponse {
             error_code: refusal.code,

@@ -13,7 +13,8 @@ impl Serve for CreateAclsRequest {
     async fn serve(self, call: &mut Call<'_>) -> CreateAclsResponse {
         let read = |creation| wire::from_creation(creation).and_then(|rule| acl::check(&rule).map(|()| rule));
         let acls: Vec<Result<Acl, _>> = self.creations.into_iter().map(|it| checked(call, read(it))).collect();
-        let stored = call.node.controller.create_acls(acls.iter().flatten().cloned().collect()).await;
+        let valid = acls.iter().flatten().cloned().collect();
+        let stored = call.node.interconnect.call_controller(|controller| controller.create_acls(valid)).await;
         respond(acls.into_iter().map(|acl| acl.and_then(|_| stored.clone())))
     }
 

@@ -7,8 +7,8 @@ use ottla_protocol::{
 
 use super::{Call, Serve, repeated};
 use crate::{
-    controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
     error::Refusal,
+    settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
 };
 
 impl Serve for CreatePartitionsRequest {
@@ -23,7 +23,14 @@ impl Serve for CreatePartitionsRequest {
                     ErrorCode::INVALID_REQUEST,
                     format!("growing {name} would part each group or transactional id from its records"),
                 )),
-                name => call.node.controller.grow_topic(name, topic.count, assignments, self.validate_only).await,
+                name => {
+                    call.node
+                        .interconnect
+                        .call_controller(|controller| {
+                            controller.grow_topic(name.to_owned(), topic.count, assignments, self.validate_only)
+                        })
+                        .await
+                }
             };
             results.push(entry(topic.name, outcome));
         }

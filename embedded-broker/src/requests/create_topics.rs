@@ -9,9 +9,8 @@ use ottla_protocol::{
 
 use super::{Call, Serve, describe_configs::topic_entries, repeated};
 use crate::{
-    controller::{MAX_NEW_PARTITIONS, NewTopic, Placement},
     error::Refusal,
-    settings::{NodeSettings, Values, check_topic_settings},
+    settings::{MAX_NEW_PARTITIONS, NewTopic, NodeSettings, Placement, Values, check_topic_settings},
 };
 
 const DEFAULT: i16 = -1;
@@ -59,7 +58,8 @@ async fn create(
     }
     let settings = check_topic_settings(settings, &Values::new(), &defaults.layers)?;
     let new = NewTopic { name: wanted.name.clone(), placement: placement(wanted, defaults)?, settings };
-    let topic = call.node.controller.create_topic(new, validate_only).await?;
+    let topic =
+        call.node.interconnect.call_controller(|controller| controller.create_topic(new, validate_only)).await?;
     let layers = defaults.layers.as_described();
     let configs = topic_entries(&layers, &topic.settings).map(|entry| CreatableTopicConfigs {
         name: entry.name,

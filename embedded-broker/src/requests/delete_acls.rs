@@ -14,7 +14,7 @@ impl Serve for DeleteAclsRequest {
         let mut response = DeleteAclsResponse::default();
         for filter in self.filters {
             response.filter_results.push(entry(match checked(call, wire::from_filter(filter)) {
-                Ok(filter) => call.node.controller.delete_acls(&filter).await,
+                Ok(filter) => call.node.interconnect.call_controller(|controller| controller.delete_acls(filter)).await,
                 Err(refusal) => Err(refusal),
             }));
         }

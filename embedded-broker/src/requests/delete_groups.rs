@@ -15,7 +15,8 @@ impl Serve for DeleteGroupsRequest {
             let id = group_id.clone();
             let deleted = async {
                 call.node
-                    .shard(&id)?
+                    .groups
+                    .shard_for(&id)?
                     .submit(move |shard, context, reply| shard.delete_group(context, &id, reply))
                     .await?
             };

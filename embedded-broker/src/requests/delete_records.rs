@@ -9,7 +9,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve};
-use crate::controller::is_internal;
+use crate::settings::is_internal;
 
 const HIGH_WATERMARK: i64 = -1;
 
@@ -46,7 +46,7 @@ async fn delete(
     wanted: &DeleteRecordsPartition,
     deadline_ms: i64,
 ) -> Result<i64, ErrorCode> {
-    let replica = call.node.leader(topic, None, wanted.partition_index)?;
+    let replica = call.node.replicas.leader(topic, None, wanted.partition_index)?;
     if is_internal(topic) {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
@@ -56,19 +56,19 @@ async fn delete(
     }
     let offset = if wanted.offset == HIGH_WATERMARK { replica.position().high_watermark } else { wanted.offset };
     let log_start = replica.delete_before(offset).await?;
-    let (environment, index) = (&call.node.environment, wanted.partition_index);
     loop {
-        let changed = environment.next_change();
-        let nodes = call.node.controller.running_nodes();
-        let mut replicas = nodes.iter().filter_map(|node| node.replica(replica.topic_id, index));
-        if replicas.all(|replica| replica.position().log_start >= offset) {
+        let reported = replica.next_follower_report();
+        let image = call.node.image();
+        let followers = replica.followers()?;
+        let mut running = followers.iter().filter(|follower| image.running_node(follower.node_id).is_some());
+        if running.all(|follower| follower.log_start >= offset) {
             return Ok(log_start);
         }
-        replica.leading_epoch()?;
         tokio::select! {
             biased;
-            () = changed => {}
-            () = environment.clock.sleep_until(deadline_ms) => return Err(ErrorCode::REQUEST_TIMED_OUT),
+            () = reported => {}
+            () = call.node.image_replaced(&image) => {}
+            () = call.node.environment.clock.sleep_until(deadline_ms) => return Err(ErrorCode::REQUEST_TIMED_OUT),
         }
     }
 }

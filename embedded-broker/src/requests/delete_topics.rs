@@ -7,8 +7,8 @@ use ottla_protocol::{
 
 use super::{Call, Serve, repeated};
 use crate::{
-    controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
     error::Refusal,
+    settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
 };
 
 /// A topic as the request names it.
@@ -54,12 +54,11 @@ async fn delete(call: &Call<'_>, (name, id): &Named) -> Result<Named, Refusal> {
     if name.is_some() != id.is_zero() {
         return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "give either the topic's name or its id"));
     }
-    let controller = &call.node.controller;
-    let topic = controller.image().find(name.as_deref().unwrap_or_default(), name.is_none().then_some(*id))?.clone();
+    let topic = call.node.image().find(name.as_deref().unwrap_or_default(), name.is_none().then_some(*id))?.clone();
     if [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic.name.as_str()) {
         return Err(Refusal::new(ErrorCode::INVALID_REQUEST, format!("a coordinator needs {}", topic.name)));
     }
-    controller.delete_topic(topic.id).await?;
+    call.node.interconnect.call_controller(|controller| controller.delete_topic(topic.id)).await?;
     Ok((Some(topic.name.clone()), topic.id))
 }
 

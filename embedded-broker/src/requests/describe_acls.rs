@@ -13,8 +13,8 @@ impl Serve for DescribeAclsRequest {
     async fn serve(self, call: &mut Call<'_>) -> DescribeAclsResponse {
         match checked(call, wire::from_filter(self)) {
             Ok(filter) => {
-                let image = call.node.controller.image();
-                let acls: Vec<_> = image.access.acls().filter(|acl| filter.matches(acl)).collect();
+                let image = call.node.image();
+                let acls: Vec<_> = image.access().acls().filter(|acl| filter.matches(acl)).collect();
                 DescribeAclsResponse { resources: wire::descriptions(&acls), ..Default::default() }
             }
             Err(Refusal { code, message }) => {

@@ -11,8 +11,8 @@ use ottla_protocol::{
 
 use super::{Call, Serve, keep_distinct};
 use crate::{
-    controller::EVERY_NODE,
     error::Refusal,
+    metadata::EVERY_NODE,
     settings::{
         ConfigSource, INTERNAL_SEGMENT_BYTES, Layers, Scope, Setting, Synonym, TOPIC_SETTINGS, ValueType, Values,
         typed_broker_settings,
@@ -78,11 +78,11 @@ fn describe(call: &Call<'_>, resource: &DescribeConfigsResource) -> Result<Vec<E
     let layers = &call.node.settings().layers.as_described();
     Ok(match Resource::parse(call, resource.resource_type, &resource.resource_name)? {
         Resource::Topic(name) => {
-            let topic = call.node.controller.image().find(name, None)?.clone();
+            let topic = call.node.image().find(name, None)?.clone();
             topic_entries(layers, &topic.settings).collect()
         }
         Resource::Broker(EVERY_NODE) => {
-            let shared = Layers { cluster: layers.cluster.clone(), ..Default::default() };
+            let shared = Layers { cluster: layers.cluster.clone(), ..Layers::default() };
             layers
                 .cluster
                 .keys()

@@ -6,6 +6,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve, keep_distinct};
+use crate::groups::Group;
 
 /// Earlier versions describe a group that does not exist as a dead one (KIP-1043).
 const GROUP_ID_NOT_FOUND_FROM: i16 = 6;
@@ -19,7 +20,12 @@ impl Serve for DescribeGroupsRequest {
         for group_id in self.groups {
             let id = group_id.clone();
             let described = async {
-                call.node.shard(&id)?.ask(move |shard, _| shard.groups().get(&id).map(|group| group.described())).await
+                let shard = call.node.groups.shard_for(&id)?;
+                let found = shard.ask(move |shard, _| match shard.group(&id) {
+                    Some(Group::Classic(group)) => Some(group.described()),
+                    _ => None,
+                });
+                found.await
             };
             let mut group = match described.await {
                 Ok(described) => described.unwrap_or_else(|| missing(group_id, call.version())),

@@ -18,7 +18,7 @@ impl Serve for DescribeLogDirsRequest {
         let wanted: BTreeSet<_> =
             named.flat_map(|named| named.partitions.iter().map(|&index| (&*named.topic, index))).collect();
         let mut topics: BTreeMap<String, Vec<_>> = BTreeMap::new();
-        for replica in call.node.all_replicas() {
+        for replica in call.node.replicas.all() {
             let (topic, partition_index) = (replica.partition.topic(), replica.partition.partition());
             if self.topics.is_some() && !wanted.contains(&(topic, partition_index)) {
                 continue;
@@ -31,7 +31,7 @@ impl Serve for DescribeLogDirsRequest {
             }
         }
         let topics = topics.into_iter().map(|(name, partitions)| DescribeLogDirsTopic { name, partitions }).collect();
-        let directory = DescribeLogDirsResult { log_dir: call.node.log_dir(), topics, ..Default::default() };
+        let directory = DescribeLogDirsResult { log_dir: call.node.replicas.log_dir(), topics, ..Default::default() };
         DescribeLogDirsResponse { results: vec![directory], ..Default::default() }
     }
 
@@ -39,7 +39,8 @@ impl Serve for DescribeLogDirsRequest {
         if error_code == ErrorCode::CLUSTER_AUTHORIZATION_FAILED {
             return DescribeLogDirsResponse { error_code, ..Default::default() };
         }
-        let directory = DescribeLogDirsResult { error_code, log_dir: call.node.log_dir(), ..Default::default() };
+        let directory =
+            DescribeLogDirsResult { error_code, log_dir: call.node.replicas.log_dir(), ..Default::default() };
         DescribeLogDirsResponse { error_code, results: vec![directory], ..Default::default() }
     }
 }

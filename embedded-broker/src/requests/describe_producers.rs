@@ -23,7 +23,7 @@ impl Serve for DescribeProducersRequest {
             let mut partitions = Vec::new();
             for index in topic.partition_indexes {
                 let replica = match validate_topic_name(&topic.name) {
-                    Ok(()) => call.node.leader(&topic.name, None, index),
+                    Ok(()) => call.node.replicas.leader(&topic.name, None, index),
                     Err(_) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
                 };
                 match replica {

@@ -18,9 +18,9 @@ impl Serve for DescribeQuorumRequest {
         if !matches!(&self.topics[..], [only] if is_metadata(&only.topic_name, &only.partitions)) {
             return unknown(self);
         }
-        let controller = &call.node.controller;
-        let (log_end_offset, now_ms) = (controller.log_end().await, call.node.environment.clock.time_of_day_ms());
-        let leader_id = controller.image().nodes.first().copied().unwrap_or(call.node.id);
+        let image = call.node.image();
+        let (log_end_offset, now_ms) = (image.record_count(), call.node.environment.clock.time_of_day_ms());
+        let leader_id = image.node_ids().first().copied().unwrap_or(call.node.id);
         let state = |replica_id| ReplicaState {
             replica_id,
             log_end_offset,
@@ -32,7 +32,7 @@ impl Serve for DescribeQuorumRequest {
             leader_id,
             high_watermark: log_end_offset,
             current_voters: vec![state(leader_id)],
-            observers: controller.running_ids().into_iter().filter(|id| *id != leader_id).map(state).collect(),
+            observers: image.running_ids().into_iter().filter(|id| *id != leader_id).map(state).collect(),
             ..Default::default()
         };
         DescribeQuorumResponse {

@@ -12,7 +12,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve};
-use crate::controller::{self, NO_LEADER};
+use crate::metadata::{NO_LEADER, TopicImage};
 
 /// Kafka's default for `max.request.partition.size.limit`.
 const MAX_PAGE_PARTITIONS: i32 = 2000;
@@ -48,7 +48,7 @@ impl Serve for DescribeTopicPartitionsRequest {
             }
             let skipped = if topic_name == start.topic_name { first_partition } else { 0 };
             let mut rest = topic.partitions.into_iter().skip(skipped);
-            let stored = call.node.controller.image().find("", Some(topic.topic_id)).ok().cloned();
+            let stored = call.node.image().find("", Some(topic.topic_id)).ok().cloned();
             let partitions: Vec<_> = rest.by_ref().take(room).map(|it| partition(it, stored.as_deref())).collect();
             room -= partitions.len();
             response.topics.push(Topic {
@@ -78,7 +78,7 @@ impl Serve for DescribeTopicPartitionsRequest {
     }
 }
 
-fn partition(described: MetadataResponsePartition, topic: Option<&controller::TopicImage>) -> Partition {
+fn partition(described: MetadataResponsePartition, topic: Option<&TopicImage>) -> Partition {
     let stored = topic.and_then(|topic| topic.partition(described.partition_index).ok());
     let last_leader = stored.map(|stored| stored.last_leader).filter(|&id| id != NO_LEADER);
     Partition {

@@ -15,10 +15,7 @@ impl Serve for DescribeTransactionsRequest {
         keep_distinct(&mut self.transactional_ids, String::clone);
         let mut transaction_states = Vec::new();
         for id in self.transactional_ids {
-            let found = match call.node.transaction_shard(&id) {
-                Ok(shard) => shard.describe(&id).await.ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND),
-                Err(error) => Err(error),
-            };
+            let found = describe(call, id.clone()).await;
             transaction_states.push(entry(id, found));
         }
         DescribeTransactionsResponse { transaction_states, ..Default::default() }
@@ -28,6 +25,11 @@ impl Serve for DescribeTransactionsRequest {
         let transaction_states = self.transactional_ids.into_iter().map(|id| entry(id, Err(error))).collect();
         DescribeTransactionsResponse { transaction_states, ..Default::default() }
     }
+}
+
+async fn describe(call: &Call<'_>, id: String) -> Result<Transaction, ErrorCode> {
+    let shard = call.node.transaction_shard(&id)?;
+    shard.ask(move |shard, _| shard.get(&id).cloned()).await?.ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)
 }
 
 fn entry(transactional_id: String, found: Result<Transaction, ErrorCode>) -> TransactionState {

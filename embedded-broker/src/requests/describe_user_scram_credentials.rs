@@ -13,8 +13,8 @@ use crate::error::Refusal;
 
 impl Serve for Request {
     async fn serve(self, call: &mut Call<'_>) -> Response {
-        let image = call.node.controller.image();
-        let known = image.access.credentials();
+        let image = call.node.image();
+        let known = image.access().credentials();
         let mut users: Vec<_> = self.users.into_iter().flatten().map(|user| user.name).collect();
         if users.is_empty() {
             users.extend(known.keys().cloned());

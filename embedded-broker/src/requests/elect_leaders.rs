@@ -6,7 +6,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve, keep_distinct, shared_name};
-use crate::{controller::Election, error::Refusal};
+use crate::{error::Refusal, interconnect::Election};
 
 impl Serve for ElectLeadersRequest {
     async fn serve(self, call: &mut Call<'_>) -> ElectLeadersResponse {
@@ -16,7 +16,15 @@ impl Serve for ElectLeadersRequest {
             _ => return self.refuse(call, ErrorCode::INVALID_REQUEST),
         };
         let partitions = wanted(&self, call);
-        let outcomes = call.node.controller.elect(partitions.clone(), election).await;
+        let outcomes = match call
+            .node
+            .interconnect
+            .call_controller(|controller| controller.elect(partitions.clone(), election))
+            .await
+        {
+            Ok(outcomes) => outcomes,
+            Err(refusal) => return self.refuse(call, refusal.code),
+        };
         let mut response = respond(partitions.into_iter().zip(outcomes));
         // Whoever asks for all partitions is not told of those that were right already.
         for topic in response.replica_election_results.iter_mut().filter(|_| self.topic_partitions.is_none()) {
@@ -43,9 +51,7 @@ fn wanted(request: &ElectLeadersRequest, call: &Call<'_>) -> Vec<TopicPartition>
     };
     match &request.topic_partitions {
         Some(topics) => topics.iter().for_each(|topic| add(&topic.topic, &mut topic.partitions.iter().copied())),
-        None => {
-            call.node.controller.image().topics().for_each(|it| add(&it.name, &mut (0..it.partitions.len() as i32)))
-        }
+        None => call.node.image().topics().for_each(|it| add(&it.name, &mut (0..it.partitions.len() as i32))),
     }
     keep_distinct(&mut partitions, TopicPartition::clone);
     partitions

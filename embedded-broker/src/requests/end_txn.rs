@@ -6,7 +6,10 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve};
-use crate::transactions::{ProducerIdAndEpoch, TransactionVersion};
+use crate::{
+    producers::{ProducerIdAndEpoch, TransactionVersion},
+    transactions::Operation,
+};
 
 const PRODUCER_FENCED_FROM: i16 = 2;
 const BUMPS_EPOCH_FROM: i16 = 5;
@@ -15,8 +18,9 @@ impl Serve for EndTxnRequest {
     async fn serve(self, call: &mut Call<'_>) -> EndTxnResponse {
         let (node, id) = (call.node, &self.transactional_id);
         let producer = ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch };
-        let protocol = if call.version() >= BUMPS_EPOCH_FROM { TransactionVersion::V2 } else { TransactionVersion::V1 };
-        let ended = async { node.transaction_shard(id)?.end(node, id, producer, self.committed, protocol).await };
+        let version = if call.version() >= BUMPS_EPOCH_FROM { TransactionVersion::V2 } else { TransactionVersion::V1 };
+        let end = Operation::End { producer, commit: self.committed, version };
+        let ended = async { node.transaction_shard(id)?.run(id, end).await };
         match ended.await {
             Ok(next) => EndTxnResponse { producer_id: next.id, producer_epoch: next.epoch, ..Default::default() },
             Err(error) => self.refuse(call, call.fenced_from(PRODUCER_FENCED_FROM, error)),

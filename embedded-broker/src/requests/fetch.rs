@@ -15,7 +15,7 @@ use ottla_protocol::{
 use tokio::sync::Notify;
 
 use super::{Call, Serve};
-use crate::node::{PartitionRead, Position, ReadBuffer, ReadLimit, Replica};
+use crate::replication::{PartitionRead, Position, ReadBuffer, ReadLimit, Replica};
 
 const FOLLOWERS_SERVE_FROM: i16 = 11;
 const TOPIC_IDS_FROM: i16 = 13;
@@ -87,7 +87,7 @@ fn finish(call: &Call<'_>, session_id: i32, mut response: FetchResponse) -> Fetc
             }
         }
     }
-    let located = leaders.into_iter().filter_map(|id| call.locate(&*call.node.controller.running_node(id)?));
+    let located = leaders.into_iter().filter_map(|id| call.locate(id));
     let endpoints = located.map(|it| NodeEndpoint { node_id: it.node_id, host: it.host, port: it.port, rack: it.rack });
     FetchResponse { node_endpoints: endpoints.collect(), ..response }
 }
@@ -153,7 +153,7 @@ impl<'a> FetchAttempt<'a> {
         let list_aborted = self.request.isolation_level == READ_COMMITTED;
         // The first batch of a response is sent whatever its size, or the consumer could never pass it (KIP-74).
         let limit = ReadLimit { max_bytes: self.max_bytes, at_least_one: true, list_aborted };
-        let reads = self.call.node.read_all(portions, limit, buffer).await;
+        let reads = self.call.node.replicas.read_all(portions, limit, buffer).await;
         for ((topic, partition, end_offset), read) in places.into_iter().zip(reads) {
             let data = &mut response.responses[topic].partitions[partition];
             self.urgent |= !read.as_ref().is_ok_and(|read| read.next_offset >= end_offset);
@@ -175,7 +175,7 @@ impl<'a> FetchAttempt<'a> {
         id: Option<Uuid>,
         wanted: &FetchPartition,
     ) -> Result<(Arc<Replica>, Position), ErrorCode> {
-        let replica = self.call.node.find_replica(name, id, wanted.partition)?;
+        let replica = self.call.node.replicas.find(name, id, wanted.partition)?;
         // Taken first, so that an epoch that ends after the check ends the wait too.
         let position = replica.position();
         replica.check_leader_epoch(wanted.current_leader_epoch)?;
@@ -196,15 +196,14 @@ impl<'a> FetchAttempt<'a> {
         if !settings.replication.is_rack_aware || settings.rack.as_deref() == Some(rack) {
             return None;
         }
-        let (topic, index) =
-            (node.controller.image().find("", Some(replica.topic_id)).ok()?.clone(), replica.partition.partition());
-        let partition = topic.partition(index).ok().filter(|partition| partition.leader == node.id)?;
-        let candidates = partition.in_sync.iter().filter_map(|&id| {
-            let other = node.controller.running_node(id).filter(|it| it.settings().rack.as_deref() == Some(rack))?;
-            let position = other.replica(topic.id, index)?.position();
-            (position.log_start..=position.log_end).contains(&offset).then_some((position.log_end, id))
+        let image = node.image();
+        let partition = image.topic_by_id(replica.topic_id)?.partition(replica.partition.partition()).ok()?;
+        let candidates = replica.followers().ok()?.into_iter().filter(|follower| {
+            partition.in_sync.contains(&follower.node_id)
+                && image.running_node(follower.node_id).is_some_and(|it| it.rack.as_deref() == Some(rack))
+                && (follower.log_start..=follower.log_end).contains(&offset)
         });
-        candidates.max().map(|(_, id)| id)
+        candidates.max_by_key(|follower| (follower.log_end, follower.node_id)).map(|follower| follower.node_id)
     }
 
     /// A partition's answer without its records, and what there is to read for it.

@@ -7,8 +7,8 @@ use ottla_protocol::{
 
 use super::{Call, Serve};
 use crate::{
-    controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
     error::Refusal,
+    settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
 };
 
 const GROUP: i8 = 0;
@@ -38,8 +38,8 @@ impl Serve for FindCoordinatorRequest {
 
 fn respond(request: FindCoordinatorRequest, call: &Call<'_>, topic: Result<&str, Refusal>) -> FindCoordinatorResponse {
     let find = |key: String| {
-        let node = topic.clone().and_then(|topic| Ok(call.node.controller.coordinator_of(topic, &key)?));
-        let found = node.as_ref().ok().and_then(|node| call.locate(node));
+        let node = topic.clone().and_then(|topic| Ok(call.node.image().coordinator_of(topic, &key)?));
+        let found = node.as_ref().ok().and_then(|&node_id| call.locate(node_id));
         let (node_id, host, port) = found.map_or((-1, String::new(), -1), |it| (it.node_id, it.host, it.port));
         let (error_code, error_message) = Refusal::fields(node);
         Coordinator { key, node_id, host, port, error_code, error_message }

@@ -3,27 +3,17 @@
 use ottla_protocol::{
     ErrorCode, Uuid,
     messages::incremental_alter_configs::{
-        AlterConfigsResource, AlterConfigsResourceResponse, AlterableConfig, IncrementalAlterConfigsRequest,
+        AlterConfigsResource, AlterConfigsResourceResponse, IncrementalAlterConfigsRequest,
         IncrementalAlterConfigsResponse,
     },
 };
-use ottla_settings::value::list;
 
 use super::{
     Call, Serve,
     describe_configs::{Resource, TOPIC},
     repeated,
 };
-use crate::{
-    controller::EVERY_NODE,
-    error::Refusal,
-    settings::{Scope, Values, check_dynamic_settings, check_topic_settings},
-};
-
-pub(super) const SET: i8 = 0;
-const DELETE: i8 = 1;
-const APPEND: i8 = 2;
-const SUBTRACT: i8 = 3;
+use crate::{error::Refusal, settings::Alteration};
 
 /// What becomes of the settings that a resource has and the request does not name.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,69 +66,26 @@ async fn alter(
     unmentioned: Unmentioned,
     validate_only: bool,
 ) -> Result<(), Refusal> {
-    let kept = |present| if unmentioned == Unmentioned::Kept { present } else { Values::new() };
-    let (node, changes) = (call.node, &resource.configs);
-    if let Some(name) = repeated(changes.iter().map(|change| &change.name)).first() {
+    if let Some(name) = repeated(resource.configs.iter().map(|change| &change.name)).first() {
         return Err(invalid(format!("the request changes {name} twice")));
     }
+    let alteration = Alteration {
+        changes: resource.configs.clone(),
+        keeps_others: unmentioned == Unmentioned::Kept,
+        broker_settings: call.node.settings().layers.clone(),
+        validate_only,
+    };
+    let interconnect = &call.node.interconnect;
     match Resource::parse(call, resource.resource_type, &resource.resource_name)? {
         Resource::Topic(name) => {
-            let alter = |present| {
-                let mut values = kept(present);
-                let changed = apply(Scope::Topic, &mut values, changes)?;
-                check_topic_settings(changed, &values, &node.settings().layers)
-            };
-            node.controller.alter_topic_settings(name, alter, validate_only).await
+            interconnect
+                .call_controller(|controller| controller.alter_topic_settings(name.to_owned(), alteration))
+                .await
         }
         Resource::Broker(node_id) => {
-            let alter = |present| {
-                let mut values = kept(present);
-                let changed = apply(Scope::Broker, &mut values, changes)?;
-                check_dynamic_settings(changed, &values, node_id == EVERY_NODE, &node.settings().layers)
-            };
-            node.controller.alter_broker_settings(node_id, alter, validate_only).await
+            interconnect.call_controller(|controller| controller.alter_broker_settings(node_id, alteration)).await
         }
     }
-}
-
-/// Takes what is deleted out of `values`, and returns the new values, which are yet to be checked.
-fn apply(scope: Scope, values: &mut Values, changes: &[AlterableConfig]) -> Result<Values, Refusal> {
-    let mut changed = Values::new();
-    for AlterableConfig { name, config_operation, value } in changes {
-        let setting = scope.find(name);
-        if setting.is_some_and(|setting| !setting.dynamic) {
-            return Err(invalid(format!("{name} cannot change while the broker runs: give it at start")));
-        }
-        let value = match (*config_operation, value) {
-            (DELETE, _) => {
-                values.remove(name);
-                continue;
-            }
-            (_, None) => return Err(invalid(format!("{name} has no value"))),
-            (SET, Some(value)) => value.clone(),
-            (operation @ (APPEND | SUBTRACT), Some(value)) => {
-                let not_a_list = || Refusal::new(ErrorCode::INVALID_CONFIG, format!("{name} is not a list"));
-                let setting = setting.filter(|setting| setting.kind.is_list()).ok_or_else(not_a_list)?;
-                let present = values.get(name).map(String::as_str).or(setting.default).unwrap_or_default();
-                edit_list(present, value, operation == APPEND)
-            }
-            (other, _) => return Err(invalid(format!("{name} has the unknown operation {other}"))),
-        };
-        changed.insert(name.clone(), value);
-    }
-    Ok(changed)
-}
-
-fn edit_list(present: &str, operand: &str, append: bool) -> String {
-    let mut items: Vec<&str> = list(present).collect();
-    for item in list(operand) {
-        if !append {
-            items.retain(|&present| present != item);
-        } else if !items.contains(&item) {
-            items.push(item);
-        }
-    }
-    items.join(",")
 }
 
 fn entry(resource: &AlterConfigsResource, outcome: Result<(), Refusal>) -> AlterConfigsResourceResponse {

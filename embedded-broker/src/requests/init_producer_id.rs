@@ -6,7 +6,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve};
-use crate::transactions::ProducerIdAndEpoch;
+use crate::{producers::ProducerIdAndEpoch, transactions::Operation};
 
 const PRODUCER_FENCED_FROM: i16 = 4;
 
@@ -37,9 +37,9 @@ async fn identify(request: &InitProducerIdRequest, call: &Call<'_>) -> Result<Pr
         Some(_) if !(1..=node.settings().transactions.max_timeout_ms).contains(&timeout_ms) => {
             Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT)
         }
-        Some(id) => node.transaction_shard(id)?.init(node, id, timeout_ms, claimed).await,
+        Some(id) => node.transaction_shard(id)?.run(id, Operation::Init { timeout_ms, claimed }).await,
         // Without a transactional id Kafka never bumps an epoch: it hands out a new id.
-        None => match node.controller.new_producer_id().await {
+        None => match node.interconnect.call_controller(|controller| controller.new_producer_id()).await {
             Ok(id) => Ok(ProducerIdAndEpoch { id, epoch: 0 }),
             Err(_) => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
         },

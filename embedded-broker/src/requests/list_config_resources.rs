@@ -18,8 +18,8 @@ impl Serve for ListConfigResourcesRequest {
         if !self.resource_types.iter().all(|kind| KNOWN_TYPES.contains(kind)) {
             return self.refuse(call, ErrorCode::UNSUPPORTED_VERSION);
         }
-        let nodes = call.node.controller.running_ids().into_iter().map(|id| (BROKER, id.to_string()));
-        let image = call.node.controller.image();
+        let nodes = call.node.image().running_ids().into_iter().map(|id| (BROKER, id.to_string()));
+        let image = call.node.image();
         let resources = nodes.chain(image.topics().map(|topic| (TOPIC, topic.name.clone())));
         let is_wanted =
             |kind| call.version() > 0 && (self.resource_types.is_empty() || self.resource_types.contains(&kind));

@@ -70,7 +70,8 @@ async fn find(
     if call.version() < first_version {
         return Err(ErrorCode::UNSUPPORTED_VERSION);
     }
-    let (replica, leader_epoch) = call.node.leader_at(topic, wanted.partition_index, wanted.current_leader_epoch)?;
+    let (replica, leader_epoch) =
+        call.node.replicas.leader_at(topic, wanted.partition_index, wanted.current_leader_epoch)?;
     // A new leader must not give an end below one that the last leader gave (KIP-207).
     let is_behind = !replica.has_caught_up(leader_epoch);
     let not_yet = match call.version() {

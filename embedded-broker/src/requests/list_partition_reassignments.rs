@@ -18,7 +18,7 @@ impl Serve for ListPartitionReassignmentsRequest {
             topics.iter().flat_map(|it| it.partition_indexes.iter().map(|&index| (it.name.as_str(), index))).collect()
         });
         let mut response = ListPartitionReassignmentsResponse::default();
-        for topic in call.node.controller.image().topics() {
+        for topic in call.node.image().topics() {
             let is_wanted = |index| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(topic.name.as_str(), index)));
             let moving =
                 (0..).zip(&topic.partitions).filter(|&(index, it)| it.is_being_reassigned() && is_wanted(index));

@@ -26,20 +26,24 @@ impl Serve for ListTransactionsRequest {
         let (states, producer_ids) =
             (BTreeSet::from_iter(self.state_filters), BTreeSet::from_iter(self.producer_id_filters));
         let now_ms = call.node.environment.clock.now_ms();
-        let pick = |id: &str, state: &Transaction| {
-            let passes = (states.is_empty() || states.contains(state.status.name()))
+        let passes = |id: &str, state: &Transaction| {
+            (states.is_empty() || states.contains(state.status.name()))
                 && (producer_ids.is_empty() || producer_ids.contains(&state.producer.id))
                 && (self.duration_filter < 0 || now_ms.saturating_sub(state.started_ms) > self.duration_filter)
-                && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id));
-            passes.then(|| TransactionState {
-                transactional_id: id.to_owned(),
-                producer_id: state.producer.id,
-                transaction_state: state.status.name().to_owned(),
-            })
+                && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id))
         };
         let mut transaction_states = Vec::new();
         for shard in call.node.transactions.shards() {
-            transaction_states.extend(shard.list(pick).await);
+            let all =
+                shard.ask(|shard, _| Vec::from_iter(shard.iter().map(|(id, state)| (id.to_owned(), state.clone()))));
+            // A shard that has moved meanwhile is listed by its new node.
+            for (transactional_id, state) in all.await.unwrap_or_default() {
+                if passes(&transactional_id, &state) {
+                    let transaction_state = state.status.name().to_owned();
+                    let producer_id = state.producer.id;
+                    transaction_states.push(TransactionState { transactional_id, producer_id, transaction_state });
+                }
+            }
         }
         let is_known = |name: &str| {
             TransactionStatus::ALL.map(TransactionStatus::name).contains(&name) || PASSING_STATES.contains(&name)

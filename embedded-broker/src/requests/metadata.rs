@@ -13,7 +13,10 @@ use ottla_protocol::{
 };
 
 use super::{Call, Serve, keep_distinct};
-use crate::controller::{MAX_NEW_PARTITIONS, NO_LEADER, TopicImage, is_internal};
+use crate::{
+    metadata::{NO_LEADER, TopicImage},
+    settings::{MAX_NEW_PARTITIONS, is_internal},
+};
 
 /// All that can be done, which the guard narrows to what the client may do. One bit stands for each ACL operation.
 const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
@@ -25,7 +28,7 @@ impl Serve for MetadataRequest {
         let running = &cluster.brokers;
         // Version 0 has no null, and says "all" with an empty list.
         match self.topics.filter(|topics| !topics.is_empty() || call.version() > 0) {
-            None => topics.extend(call.node.controller.image().topics().map(|topic| describe(topic, running))),
+            None => topics.extend(call.node.image().topics().map(|topic| describe(topic, running))),
             Some(mut wanted) => {
                 // An id decides alone, whatever name comes with it.
                 keep_distinct(&mut wanted, |entry| {
@@ -67,7 +70,7 @@ pub(super) async fn answer(request: MetadataRequest, call: &mut Call<'_>) -> Met
 }
 
 fn cluster(call: &Call<'_>) -> MetadataResponse {
-    let cluster_id = Some(call.node.cluster_id.clone());
+    let cluster_id = Some(call.node.image().cluster_id().to_string());
     MetadataResponse { brokers: call.brokers(), cluster_id, controller_id: call.node.id, ..Default::default() }
 }
 
@@ -79,7 +82,7 @@ async fn find(
 ) -> Result<Arc<TopicImage>, ErrorCode> {
     let (node, name) = (call.node, entry.name.as_deref().unwrap_or_default());
     let id = Some(entry.topic_id).filter(|id| !id.is_zero());
-    let found = node.controller.image().find(name, id).cloned();
+    let found = node.image().find(name, id).cloned();
     if found.is_ok() || id.is_some() {
         return found;
     }
@@ -91,7 +94,7 @@ async fn find(
     };
     let Some(new) = new.filter(|_| *creatable > 0 && settings.auto_create_topics) else { return found };
     *creatable = creatable.saturating_sub(settings.num_partitions as usize);
-    node.controller.ensure_topic(new).await.map_err(|refusal| {
+    node.interconnect.call_controller(|controller| controller.ensure_topic(new)).await.map_err(|refusal| {
         tracing::warn!("cannot create the topic {name} for a client that asked about it: {refusal}");
         refusal.code
     })

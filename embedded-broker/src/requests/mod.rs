@@ -68,15 +68,16 @@ use ottla_protocol::{
 
 use crate::{
     faults::{FaultAction, SeenRequest},
-    network::Peer,
-    node::{Node, ReadBuffer, Validator},
+    listeners::Peer,
+    node::Node,
+    replication::{ReadBuffer, Validator},
     security::{Security, Session},
     tasks::BoxFuture,
 };
 
 const MAX_TOPIC_NAME_BYTES: usize = 249;
 
-/// One request's surroundings. A handler sees one node, and the controller through it.
+/// One request's surroundings. A handler sees one node, and reaches anything else through its interconnect.
 pub(crate) struct Call<'a> {
     pub(crate) node: &'a Arc<Node>,
     pub(crate) peer: &'a Peer,
@@ -109,27 +110,21 @@ impl Call<'_> {
         if too_old { ErrorCode::INVALID_PRODUCER_EPOCH } else { error }
     }
 
-    /// Where this client reaches a node.
-    fn locate(&self, node: &Node) -> Option<MetadataResponseBroker> {
-        let (address, rack) = (self.peer.route.address_of(node.id)?, node.settings().rack.clone());
-        Some(MetadataResponseBroker {
-            node_id: node.id,
-            host: String::from(&*address.host),
-            port: address.port.into(),
-            rack,
-        })
+    /// Where this client reaches a node, if that runs.
+    fn locate(&self, node_id: i32) -> Option<MetadataResponseBroker> {
+        let rack = self.node.image().running_node(node_id)?.rack.clone();
+        let address = self.peer.route.address_of(node_id)?;
+        Some(MetadataResponseBroker { node_id, host: address.host.to_string(), port: address.port.into(), rack })
     }
 
     /// The nodes that run.
     fn brokers(&self) -> Vec<MetadataResponseBroker> {
-        let mut brokers = Vec::new();
-        self.node.controller.for_each_running(|node| brokers.extend(self.locate(&node)));
-        brokers
+        self.node.image().running_ids().into_iter().filter_map(|node_id| self.locate(node_id)).collect()
     }
 
     /// The leader and epoch of a partition, for a client that came to the wrong node (KIP-951).
     fn leader_hint(&self, topic: &str, id: Option<Uuid>, partition: i32) -> Option<(i32, i32)> {
-        let image = self.node.controller.image();
+        let image = self.node.image();
         let partition = image.find(topic, id).ok()?.partition(partition).ok()?;
         Some((partition.leader, partition.leader_epoch))
     }
@@ -302,7 +297,7 @@ async fn answer_as<R: acls::Authorize>(call: &mut Call<'_>, body: Bytes) -> Resu
 
 /// A request as faults match it, and as [`Broker::requests`](crate::Broker::requests) lists it.
 fn describe(request: &impl Serve, call: &Call<'_>) -> SeenRequest {
-    let image = call.node.controller.image();
+    let image = call.node.image();
     let mut topics = BTreeSet::new();
     for (name, id) in request.topics() {
         if let Ok(topic) = image.find("", Some(id)) {

@@ -12,16 +12,11 @@ use crate::groups::Committer;
 
 impl Serve for OffsetCommitRequest {
     async fn serve(self, call: &mut Call<'_>) -> OffsetCommitResponse {
-        let (request, controller) = (self.clone(), call.node.controller.clone());
+        let request = self.clone();
         let committer = Committer::Consumer(call.version());
         let committed = async {
-            // Topics are looked up in the shard's turn, so that a deletion cannot slip in before the commit.
-            let shard = call.node.shard(&self.group_id)?;
-            shard
-                .submit(move |shard, context, reply| {
-                    shard.commit(context, &controller.image(), request, committer, reply)
-                })
-                .await
+            let shard = call.node.groups.shard_for(&self.group_id)?;
+            shard.submit(move |shard, context, reply| shard.commit(context, request, committer, reply)).await
         };
         committed.await.unwrap_or_else(|error| self.refuse(call, error))
     }

@@ -9,12 +9,9 @@ use super::{Call, Serve};
 
 impl Serve for OffsetDeleteRequest {
     async fn serve(self, call: &mut Call<'_>) -> OffsetDeleteResponse {
-        let controller = call.node.controller.clone();
         let deleted = async {
             let shard = call.node.member_shard(&self.group_id)?;
-            shard
-                .submit(move |shard, context, reply| shard.delete_offsets(context, &controller.image(), self, reply))
-                .await?
+            shard.submit(move |shard, context, reply| shard.delete_offsets(context, self, reply)).await?
         };
         deleted.await.unwrap_or_else(|error_code| OffsetDeleteResponse { error_code, ..Default::default() })
     }

@@ -13,8 +13,8 @@ use ottla_protocol::{
 
 use super::{Call, Serve, keep_distinct};
 use crate::{
-    controller::MetadataImage,
-    groups::{Context, GroupShard, OffsetCommitValue},
+    groups::{Group, GroupContext, GroupShard, OffsetCommitValue},
+    metadata::MetadataImage,
 };
 
 const GROUP_ERROR_FROM: i16 = 2;
@@ -28,14 +28,14 @@ impl Serve for OffsetFetchRequest {
         let mut batch = as_batch(self, version);
         keep_distinct(&mut batch, |group| group.group_id.clone());
         for wanted in batch {
-            let (group, controller) = (wanted.clone(), call.node.controller.clone());
+            let group = wanted.clone();
             let found = async {
-                let shard = call.node.shard(&group.group_id)?;
-                let read = move |shard: &mut GroupShard, _: &mut Context| {
-                    if let Some(members) = shard.consumer_groups().get(&group.group_id) {
+                let shard = call.node.groups.shard_for(&group.group_id)?;
+                let read = move |shard: &mut GroupShard, context: &mut GroupContext| {
+                    if let Some(Group::Consumer(members)) = shard.group(&group.group_id) {
                         members.admit_fetch(group.member_id.as_deref(), group.member_epoch)?;
                     }
-                    Ok(read(shard, group, require_stable, &controller.image(), version))
+                    Ok(read(shard, group, require_stable, context.image, version))
                 };
                 shard.ask_replicated(read).await?
             };
@@ -115,11 +115,13 @@ fn read(
             Ok(topic) => {
                 wanted.partition_indexes.retain(|&index| answered.insert((topic.id, index)));
                 let committed = offsets.and_then(|offsets| offsets.get(&topic.name));
-                entries(wanted, |index| match require_stable && shard.pending.has(&group_id, &topic.name, index) {
-                    true => Err(ErrorCode::UNSTABLE_OFFSET_COMMIT),
-                    false => Ok(committed
-                        .and_then(|committed| committed.get(&index))
-                        .filter(|offset| offset.belongs_to(&topic.name, image))),
+                entries(wanted, |index| {
+                    match require_stable && shard.has_pending_offset(&group_id, &topic.name, index) {
+                        true => Err(ErrorCode::UNSTABLE_OFFSET_COMMIT),
+                        false => Ok(committed
+                            .and_then(|committed| committed.get(&index))
+                            .filter(|offset| offset.belongs_to(&topic.name, image))),
+                    }
                 })
             }
             // An unknown name is no error: it has no offsets.

@@ -41,7 +41,7 @@ async fn find(
     topic: &str,
     wanted: &OffsetForLeaderPartition,
 ) -> Result<Option<(i32, i64)>, ErrorCode> {
-    let (replica, _) = call.node.leader_at(topic, wanted.partition, wanted.current_leader_epoch)?;
+    let (replica, _) = call.node.replicas.leader_at(topic, wanted.partition, wanted.current_leader_epoch)?;
     replica.end_of_epoch(wanted.leader_epoch).await
 }
 

@@ -15,10 +15,10 @@ use ottla_storage::Origin;
 
 use super::{Call, Serve};
 use crate::{
-    controller::is_internal,
     error::Refusal,
-    node::{MAX_RECORD_ERRORS, Rejected, Replica, check_envelope},
-    transactions::{PartitionCheck, ProducerIdAndEpoch, VerificationGuard},
+    producers::{PartitionCheck, ProducerIdAndEpoch},
+    replication::{MAX_RECORD_ERRORS, Rejected, Replica, VerificationGuard, check_envelope},
+    settings::is_internal,
 };
 
 const ABORTABLE_FROM: i16 = 11;
@@ -51,7 +51,8 @@ impl Serve for ProduceRequest {
         for topic in self.topic_data {
             let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
             for data in topic.partition_data {
-                let replica = call.node.leader(&topic.name, call.id_from(TOPIC_IDS_FROM, topic.topic_id), data.index);
+                let replica =
+                    call.node.replicas.leader(&topic.name, call.id_from(TOPIC_IDS_FROM, topic.topic_id), data.index);
                 let (batch, id) = (data.records.unwrap_or_default(), self.transactional_id.as_deref());
                 // A tiny compressed batch can take as long to check as the largest request.
                 if std::mem::replace(&mut was_compressed, is_compressed(&batch)) {
@@ -143,7 +144,7 @@ fn with_leader_hints(call: &Call<'_>, mut response: ProduceResponse) -> ProduceR
             }
         }
     }
-    let located = leaders.into_iter().filter_map(|id| call.locate(&*call.node.controller.running_node(id)?));
+    let located = leaders.into_iter().filter_map(|id| call.locate(id));
     let endpoints = located.map(|it| NodeEndpoint { node_id: it.node_id, host: it.host, port: it.port, rack: it.rack });
     ProduceResponse { node_endpoints: endpoints.collect(), ..response }
 }
@@ -193,7 +194,8 @@ async fn append(
     Ok((Written { replica, epoch, next_offset: appended.last_offset + 1 }, entry))
 }
 
-/// Gives a transactional batch its leave to be written.
+/// Checks the batch's envelope. For a transactional batch, also checks with the coordinator that this partition is part
+/// of the producer's open transaction.
 async fn admit(
     call: &Call<'_>,
     replica: &Replica,
@@ -208,12 +210,8 @@ async fn admit(
         return Ok(None);
     }
     let producer = ProducerIdAndEpoch { id: header.producer_id, epoch: header.producer_epoch };
-    let verified = call.node.verify_transaction(
-        id,
-        producer,
-        &replica.partition,
-        PartitionCheck::at(call.version(), ABORTABLE_FROM),
-    );
+    let verified =
+        call.node.verify_transaction(id, producer, replica, PartitionCheck::at(call.version(), ABORTABLE_FROM));
     verified.await.map(Some).map_err(|error| match error {
         ErrorCode::INVALID_TXN_STATE | ErrorCode::TRANSACTION_ABORTABLE => {
             Refusal::new(error, "the partition was not added to an ongoing transaction")

@@ -15,9 +15,8 @@ use ottla_protocol::{
 
 use super::{Call, Serve};
 use crate::{
-    controller::OFFSETS_TOPIC,
     groups::Committer,
-    transactions::{PartitionCheck, ProducerIdAndEpoch},
+    producers::{PartitionCheck, ProducerIdAndEpoch},
 };
 
 const ABORTABLE_FROM: i16 = 4;
@@ -27,18 +26,18 @@ impl Serve for TxnOffsetCommitRequest {
         let (node, check) = (call.node, PartitionCheck::at(call.version(), ABORTABLE_FROM));
         let producer = ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch };
         let committed = async {
-            let replica = node.coordinator_replica(OFFSETS_TOPIC, &self.group_id)?;
-            let verified = node.verify_transaction(&self.transactional_id, producer, &replica.partition, check).await;
+            let replica = node.groups.replica_for(&self.group_id)?;
+            let verified = node.verify_transaction(&self.transactional_id, producer, &replica, check).await;
             let committer = Committer::Transaction(verified.map_err(|error| match error {
                 // These are about the other coordinator, and must not send the client looking for this one.
                 ErrorCode::NOT_COORDINATOR | ErrorCode::CONCURRENT_TRANSACTIONS => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+                ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::NOT_COORDINATOR,
                 other => other,
             })?);
-            let (request, controller) = (as_plain(self.clone()), node.controller.clone());
-            node.shard_of(replica)?
-                .submit(move |shard, context, reply| {
-                    shard.commit(context, &controller.image(), request, committer, reply)
-                })
+            let request = as_plain(self.clone());
+            node.groups
+                .shard_of(replica)?
+                .submit(move |shard, context, reply| shard.commit(context, request, committer, reply))
                 .await
         };
         match committed.await {

@@ -6,7 +6,7 @@ use ottla_protocol::Uuid;
 use ottla_security::acl::CLUSTER_NAME;
 
 use super::{SecurityOptions, lookup::SecurityValues};
-use crate::{Acl, AclOperation, AclPermission, AclResourceType, controller::Controller};
+use crate::{Acl, AclOperation, AclPermission, AclResourceType, node_context::NodeContext};
 
 #[derive(Debug)]
 pub(crate) struct Authorizer {
@@ -38,16 +38,16 @@ impl Authorizer {
         }))
     }
 
-    pub(crate) fn access<'a>(&'a self, controller: &'a Controller, principal: Arc<str>, host: IpAddr) -> Access<'a> {
+    pub(crate) fn access<'a>(&'a self, node: &'a NodeContext, principal: Arc<str>, host: IpAddr) -> Access<'a> {
         let is_super_user = self.super_users.iter().any(|user| **user == *principal);
-        Access { authorizer: self, controller, principal, host, is_super_user }
+        Access { authorizer: self, node, principal, host, is_super_user }
     }
 }
 
 /// What one client may do.
 pub(crate) struct Access<'a> {
     authorizer: &'a Authorizer,
-    controller: &'a Controller,
+    node: &'a NodeContext,
     principal: Arc<str>,
     host: IpAddr,
     is_super_user: bool,
@@ -59,10 +59,10 @@ impl Access<'_> {
         if self.is_super_user {
             return true;
         }
-        let image = self.controller.image();
+        let image = self.node.image();
         let covers = |acl: &&Acl| acl.resource().resource_type() == kind && acl.resource().covers(name);
         let (mut is_covered, mut is_allowed) = (false, false);
-        for acl in image.access.acls().filter(covers) {
+        for acl in image.access().acls().filter(covers) {
             is_covered = true;
             match acl.permission() {
                 _ if !self.is_subject_to(acl) => {}
@@ -95,7 +95,7 @@ impl Access<'_> {
     }
 
     pub(crate) fn name_of(&self, topic_id: Uuid) -> Option<String> {
-        self.controller.image().find("", Some(topic_id)).ok().map(|topic| topic.name.clone())
+        self.node.image().find("", Some(topic_id)).ok().map(|topic| topic.name.clone())
     }
 
     pub(crate) fn may_on_cluster(&self, operation: AclOperation) -> bool {
@@ -108,8 +108,7 @@ impl Access<'_> {
 
     /// Whether there is any topic that it may write to (KIP-679).
     pub(crate) fn may_write_somewhere(&self) -> bool {
-        let acls: Vec<_> =
-            self.controller.image().access.acls().filter(|acl| self.is_subject_to(acl)).cloned().collect();
+        let acls: Vec<_> = self.node.image().access().acls().filter(|acl| self.is_subject_to(acl)).cloned().collect();
         // No ACL has the empty name, so that stands for a topic that none names.
         let mut names = acls.iter().map(|acl| acl.resource().name()).chain([""]);
         names.any(|name| self.may(AclOperation::Write, AclResourceType::Topic, name))

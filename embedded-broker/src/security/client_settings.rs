@@ -1,11 +1,9 @@
 //! The settings that get a client into a secured broker.
 
-use std::net::SocketAddr;
-
 use ottla_security::{SaslMechanism, Secret, SecurityProtocol, jaas};
 
 use super::Security;
-use crate::{Broker, Error, ErrorKind};
+use crate::{Error, ErrorKind};
 
 /// Whom a client certificate is made for when the broker has no users.
 const DEFAULT_CLIENT: &str = "client";
@@ -25,33 +23,18 @@ pub struct ClientSettings {
     is_for_librdkafka: bool,
 }
 
-impl Broker {
-    /// Settings for the first listener or the in-memory endpoint, as the first [user](crate::BrokerBuilder::user).
-    ///
-    /// With mutual TLS and no users, the certificate is for `CN=client`. No setting holds a token, so a client that
-    /// uses OAUTHBEARER adds its own.
-    pub fn client_settings(&self) -> Result<ClientSettings, Error> {
-        let security = &self.0.security;
-        let in_settings = security.listener(None).sasl.iter().flat_map(|sasl| sasl.passwords.keys());
-        let first = security.options.users.iter().map(|(user, _)| user).chain(in_settings).next();
-        security.client_settings(self.bootstrap_servers(), first.map(String::as_str))
-    }
-
-    /// The same as one user. With mutual TLS and no SASL any name will do, and the principal is `User:CN=name`.
-    pub fn client_settings_for(&self, user: &str) -> Result<ClientSettings, Error> {
-        self.0.security.client_settings(self.bootstrap_servers(), Some(user))
-    }
-
-    /// Those of the [`local_addresses`](Self::local_addresses) at which a client needs no password, token or
-    /// certificate.
-    pub fn open_addresses(&self) -> Vec<SocketAddr> {
-        let with_security = self.local_addresses().into_iter().zip(self.0.security.listeners().iter().cycle());
-        with_security.filter(|(_, listener)| !listener.authenticates()).map(|(address, _)| address).collect()
-    }
-}
-
 impl Security {
-    fn client_settings(&self, bootstrap_servers: String, user: Option<&str>) -> Result<ClientSettings, Error> {
+    /// The first user that the builder added, or else the first in `sasl.jaas.config`.
+    pub(crate) fn first_user(&self) -> Option<&str> {
+        let in_settings = self.listener(None).sasl.iter().flat_map(|sasl| sasl.passwords.keys());
+        self.options.users.iter().map(|(user, _)| user).chain(in_settings).next().map(String::as_str)
+    }
+
+    pub(crate) fn client_settings(
+        &self,
+        bootstrap_servers: String,
+        user: Option<&str>,
+    ) -> Result<ClientSettings, Error> {
         let (listener, internal) = (self.listener(None), |reason| Error::new(ErrorKind::Internal, reason));
         let login = listener.sasl.as_ref().zip(user).map(|(sasl, user)| {
             // A user of `sasl.jaas.config` has a password for PLAIN alone.

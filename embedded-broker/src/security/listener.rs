@@ -69,9 +69,12 @@ impl ListenerSecurity {
     }
 
     /// Does the TLS handshake, if there is one. Gives the user that the client's certificate names too.
-    pub(crate) async fn open(&self, stream: impl ByteStream) -> Result<(Box<dyn ByteStream>, Option<String>), String> {
-        let Some(tls) = &self.tls else { return Ok((Box::new(stream), None)) };
-        let (stream, subject) = tls.accept(Box::new(stream)).await?;
+    pub(crate) async fn open(
+        &self,
+        stream: Box<dyn ByteStream>,
+    ) -> Result<(Box<dyn ByteStream>, Option<String>), String> {
+        let Some(tls) = &self.tls else { return Ok((stream, None)) };
+        let (stream, subject) = tls.accept(stream).await?;
         let user = subject.filter(|_| self.sasl.is_none()).map(|subject| {
             self.subject_rules.apply(&subject).ok_or(format!("no rule of ssl.principal.mapping.rules fits {subject}"))
         });

@@ -9,7 +9,7 @@ use ottla_security::{
 };
 
 use super::{ListenerSecurity, TokenOwner, listener::SaslSettings};
-use crate::{error::Refusal, node::Node};
+use crate::{error::Refusal, node_context::NodeContext};
 
 /// The time for TLS and SASL together, and for each later authentication.
 const HANDSHAKE_MS: i64 = 10_000;
@@ -61,7 +61,7 @@ enum SaslProgress {
 
 impl Session {
     /// When a peer that connects now must have authenticated.
-    pub(crate) fn handshake_deadline_ms(node: &Node) -> i64 {
+    pub(crate) fn handshake_deadline_ms(node: &NodeContext) -> i64 {
         node.environment.clock.after(HANDSHAKE_MS)
     }
 
@@ -89,7 +89,7 @@ impl Session {
     }
 
     /// An error is the reason to close the connection.
-    pub(crate) fn admit(&self, api: ApiKey, node: &Node) -> Result<(), String> {
+    pub(crate) fn admit(&self, api: ApiKey, node: &NodeContext) -> Result<(), String> {
         match (&self.state, api) {
             (SaslState::Open { until_ms: i64::MAX }, _)
             | (SaslState::Open { .. } | SaslState::AwaitingHandshake, ApiKey::SASL_HANDSHAKE)
@@ -111,7 +111,7 @@ impl Session {
     }
 
     /// Begins an exchange. A client may do so again at any time, to renew its session.
-    pub(crate) fn begin(&mut self, name: &str, is_bare: bool, node: &Node) -> Result<(), ErrorCode> {
+    pub(crate) fn begin(&mut self, name: &str, is_bare: bool, node: &NodeContext) -> Result<(), ErrorCode> {
         let sasl = self.listener.sasl.as_ref().ok_or(ErrorCode::ILLEGAL_SASL_STATE)?;
         let Some(&(mechanism, max_lifetime_ms)) = sasl.mechanisms.iter().find(|(it, _)| it.name() == name) else {
             self.state = SaslState::Failed(format!("it asked for the mechanism {name:.40?}, which is not enabled"));
@@ -125,7 +125,7 @@ impl Session {
     }
 
     /// Takes the client's next message. Gives the answer, and the session's lifetime once it has one.
-    pub(crate) async fn step(&mut self, message: &[u8], node: &Node) -> Result<(Vec<u8>, i64), Refusal> {
+    pub(crate) async fn step(&mut self, message: &[u8], node: &NodeContext) -> Result<(Vec<u8>, i64), Refusal> {
         let (SaslState::Exchanging(exchange), Some(sasl)) = (&mut self.state, &self.listener.sasl) else {
             return Err(Refusal::new(ErrorCode::ILLEGAL_SASL_STATE, "no SASL exchange is in progress"));
         };
@@ -164,13 +164,13 @@ async fn advance(
     mechanism: SaslMechanism,
     message: &[u8],
     sasl: &SaslSettings,
-    node: &Node,
+    node: &NodeContext,
 ) -> Result<SaslProgress, &'static str> {
     const WRONG: &str = "the user name or the password is wrong";
     match (step, Hash::of(mechanism)) {
         (SaslStep::First, Some(hash)) => {
             let first = ClientFirst::parse(message).ok_or("the first message is malformed")?;
-            let stored = node.controller.image().access.credential(&first.user, hash).cloned();
+            let stored = node.image().access().credential(&first.user, hash).cloned();
             let credential = stored.unwrap_or_else(|| Credential::decoy(hash, sasl.decoy_seed.expose(), &first.user));
             let nonce = scram::nonce().map_err(|_| "the broker has no random numbers")?;
             let (exchange, challenge) = first.challenge(hash, credential, &nonce);

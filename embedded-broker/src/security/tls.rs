@@ -20,7 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use x509_cert::{Certificate, der::Decode};
 
 use super::lookup::ListenerValues;
-use crate::network::MEMORY_HOST;
+use crate::listeners::MEMORY_HOST;
 
 /// It is made when it is first needed, and its key never leaves the process.
 pub(super) struct CertificateAuthority {

@@ -1,10 +1,47 @@
-//! Checking the settings that a request brings.
+//! Applying and checking the changes to settings that a request brings.
 
-use ottla_protocol::ErrorCode;
-use ottla_settings::Problems;
+use ottla_protocol::{ErrorCode, messages::incremental_alter_configs::AlterableConfig};
+use ottla_settings::{Problems, value::list};
 
 use super::{Layers, Scope, TopicSettings, Values};
 use crate::error::Refusal;
+
+pub(crate) const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+/// A change to the settings of one topic or node. The controller applies it to the values that it has then, so that two
+/// changes at once cannot undo each other.
+#[derive(Debug)]
+pub(crate) struct Alteration {
+    pub(crate) changes: Vec<AlterableConfig>,
+    /// Whether the settings that `changes` does not name stay. Otherwise they go back to their defaults.
+    pub(crate) keeps_others: bool,
+    /// The settings of the node that was asked, with which the result must not conflict.
+    pub(crate) broker_settings: Layers,
+    pub(crate) validate_only: bool,
+}
+
+impl Alteration {
+    /// Returns a topic's own settings after the change.
+    pub(crate) fn apply_to_topic(&self, present: &Values) -> Result<Values, Refusal> {
+        let mut kept = self.kept(present);
+        let changed = apply(Scope::Topic, &mut kept, &self.changes)?;
+        check_topic_settings(changed, &kept, &self.broker_settings)
+    }
+
+    /// Returns the dynamic settings of one node, or of every node, after the change.
+    pub(crate) fn apply_to_broker(&self, present: &Values, every_node: bool) -> Result<Values, Refusal> {
+        let mut kept = self.kept(present);
+        let changed = apply(Scope::Broker, &mut kept, &self.changes)?;
+        check_dynamic_settings(changed, &kept, every_node, &self.broker_settings)
+    }
+
+    fn kept(&self, present: &Values) -> Values {
+        if self.keeps_others { present.clone() } else { Values::new() }
+    }
+}
 
 /// Returns a topic's own settings: those that it has `kept`, with the `changed` ones over them.
 pub(crate) fn check_topic_settings(changed: Values, kept: &Values, layers: &Layers) -> Result<Values, Refusal> {
@@ -15,8 +52,8 @@ pub(crate) fn check_topic_settings(changed: Values, kept: &Values, layers: &Laye
     problems.into_result().map(|()| values).map_err(|problems| Refusal::new(ErrorCode::INVALID_CONFIG, problems))
 }
 
-/// The same for the dynamic settings of one node, or of all.
-pub(crate) fn check_dynamic_settings(
+/// Returns the dynamic settings of one node, or of all: those `kept`, with the `changed` ones over them.
+fn check_dynamic_settings(
     changed: Values,
     kept: &Values,
     every_node: bool,
@@ -30,8 +67,55 @@ pub(crate) fn check_dynamic_settings(
     }
     let mut values = kept.clone();
     values.extend(Scope::Broker.check(changed, &mut problems));
-    let mut layers = layers.clone();
-    *(if every_node { &mut layers.cluster } else { &mut layers.node }) = values.clone();
+    let layers = if every_node {
+        Layers { cluster: values.clone(), ..layers.clone() }
+    } else {
+        Layers { node: values.clone(), ..layers.clone() }
+    };
     TopicSettings::new(&layers, &Values::new()).check_conflicts(&mut problems);
     problems.into_result().map(|()| values).map_err(|problems| Refusal::new(ErrorCode::INVALID_REQUEST, problems))
+}
+
+fn invalid(message: String) -> Refusal {
+    Refusal::new(ErrorCode::INVALID_REQUEST, message)
+}
+
+/// Takes what is deleted out of `values`, and returns the new values, which are yet to be checked.
+fn apply(scope: Scope, values: &mut Values, changes: &[AlterableConfig]) -> Result<Values, Refusal> {
+    let mut changed = Values::new();
+    for AlterableConfig { name, config_operation, value } in changes {
+        let setting = scope.find(name);
+        if setting.is_some_and(|setting| !setting.dynamic) {
+            return Err(invalid(format!("{name} cannot change while the broker runs: give it at start")));
+        }
+        let value = match (*config_operation, value) {
+            (DELETE, _) => {
+                values.remove(name);
+                continue;
+            }
+            (_, None) => return Err(invalid(format!("{name} has no value"))),
+            (SET, Some(value)) => value.clone(),
+            (operation @ (APPEND | SUBTRACT), Some(value)) => {
+                let not_a_list = || Refusal::new(ErrorCode::INVALID_CONFIG, format!("{name} is not a list"));
+                let setting = setting.filter(|setting| setting.kind.is_list()).ok_or_else(not_a_list)?;
+                let present = values.get(name).map(String::as_str).or(setting.default).unwrap_or_default();
+                edit_list(present, value, operation == APPEND)
+            }
+            (other, _) => return Err(invalid(format!("{name} has the unknown operation {other}"))),
+        };
+        changed.insert(name.clone(), value);
+    }
+    Ok(changed)
+}
+
+fn edit_list(present: &str, operand: &str, append: bool) -> String {
+    let mut items: Vec<&str> = list(present).collect();
+    for item in list(operand) {
+        if !append {
+            items.retain(|&present| present != item);
+        } else if !items.contains(&item) {
+            items.push(item);
+        }
+    }
+    items.join(",")
 }

@@ -5,7 +5,13 @@
 use std::{borrow::Cow, str::FromStr};
 
 use super::{Setting, Values, table::TopicSetting};
-use crate::controller::ElectionRules;
+
+/// What a topic's settings say about replication.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ElectionRules {
+    pub(crate) min_in_sync: usize,
+    pub(crate) unclean_election: bool,
+}
 
 /// Kafka's `ConfigSource`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +43,11 @@ pub(crate) struct Layers {
 }
 
 impl Layers {
+    /// The settings of a node that has only those given at start.
+    pub(crate) fn at_start(start: Values) -> Self {
+        Self { start, ..Self::default() }
+    }
+
     /// Kafka copies `min.insync.replicas` into the cluster's dynamic settings (KIP-966), so its tools show it for every
     /// topic. Here the copy is made only to be shown, and a new value at the next start is still obeyed.
     pub(crate) fn as_described(&self) -> Self {

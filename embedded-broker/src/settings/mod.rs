@@ -6,6 +6,7 @@ mod alteration;
 mod definition;
 mod layers;
 mod listeners;
+mod new_topic;
 mod resolved;
 mod security;
 mod table;
@@ -15,10 +16,11 @@ use std::collections::BTreeMap;
 
 use ottla_settings::Problems;
 
-pub(crate) use alteration::{check_dynamic_settings, check_topic_settings};
+pub(crate) use alteration::{Alteration, SET, check_topic_settings};
 pub(crate) use definition::{Setting, ValueType};
-pub(crate) use layers::{ConfigSource, Layers, Synonym};
+pub(crate) use layers::{ConfigSource, ElectionRules, Layers, Synonym};
 pub(crate) use listeners::{ListenerSettings, first_listener_name, listeners};
+pub(crate) use new_topic::{MAX_NEW_PARTITIONS, NewTopic, OFFSETS_TOPIC, Placement, TRANSACTIONS_TOPIC, is_internal};
 pub(crate) use resolved::{GroupSettings, NodeSettings, TopicSettings};
 pub(crate) use security::is_security_setting;
 pub(crate) use table::{INTERNAL_SEGMENT_BYTES, TOPIC_SETTINGS, typed_broker_settings};

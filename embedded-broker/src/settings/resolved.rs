@@ -7,10 +7,9 @@ use ottla_settings::{Problems, value::list};
 use ottla_storage::LogConfig;
 
 use super::{
-    INTERNAL_SEGMENT_BYTES, Layers, Values,
+    INTERNAL_SEGMENT_BYTES, Layers, MAX_NEW_PARTITIONS, NewTopic, OFFSETS_TOPIC, Placement, TRANSACTIONS_TOPIC, Values,
     table::{RACK_AWARE_SELECTOR, broker_row, topic_row},
 };
-use crate::controller::{MAX_NEW_PARTITIONS, NewTopic, OFFSETS_TOPIC, Placement, TRANSACTIONS_TOPIC};
 
 /// Kafka's wait before the first retention check.
 const INITIAL_TASK_DELAY_MS: i64 = 30_000;

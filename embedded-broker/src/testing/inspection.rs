@@ -7,10 +7,12 @@ use ottla_protocol::{ErrorCode, TopicPartition, consumed::OwnedRecord};
 use super::{nodes::refused, reader};
 use crate::{
     Broker, Error, ErrorKind, SeenRequest,
-    controller::{Controller, NO_LEADER, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC},
+    cluster::Cluster,
     error::Refusal,
-    groups::{Context, GroupShard},
-    node::{Position, Replica},
+    groups::{GroupContext, GroupShard},
+    metadata::{NO_LEADER, Partition, PartitionId},
+    replication::{Position, Replica},
+    settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
 };
 
 /// Where a partition is and how far it goes, from [`Broker::partition`].
@@ -59,13 +61,13 @@ impl PartitionState {
         self.positions.get(&node_id).map(|position| position.log_end)
     }
 
-    pub(super) fn of(controller: &Controller, name: &TopicPartition) -> Result<Self, Refusal> {
-        let image = controller.image();
+    pub(super) fn of(cluster: &Cluster, name: &TopicPartition) -> Result<Self, Refusal> {
+        let image = cluster.controller.image();
         let unknown = |code| Refusal::new(code, format!("there is no partition {name}"));
         let topic = image.find(name.topic(), None).map_err(unknown)?;
         let partition = topic.partition(name.partition()).map_err(unknown)?.clone();
-        let position =
-            |&id: &i32| Some((id, controller.running_node(id)?.replica(topic.id, name.partition())?.position()));
+        let id = PartitionId { topic_id: topic.id, index: name.partition() };
+        let position = |&node_id: &i32| Some((node_id, cluster.node(node_id)?.replicas.get(id).ok()?.position()));
         Ok(Self { positions: partition.replicas.iter().filter_map(position).collect(), partition })
     }
 
@@ -81,11 +83,11 @@ impl PartitionState {
 }
 
 /// The leader of each of a topic's partitions.
-pub(super) fn leaders(controller: &Controller, topic: &str) -> Result<Vec<Arc<Replica>>, Refusal> {
+pub(super) fn leaders(cluster: &Cluster, topic: &str) -> Result<Vec<Arc<Replica>>, Refusal> {
     let unknown = |code| Refusal::new(code, format!("there is no topic {topic}"));
-    let found = controller.image().find(topic, None).map_err(unknown)?.clone();
-    let leaders = found.partitions.iter().zip(0..).map(|(partition, index)| match controller.leader_of(topic, index) {
-        Ok((_, replica)) => Ok(replica),
+    let found = cluster.controller.image().find(topic, None).map_err(unknown)?.clone();
+    let leaders = found.partitions.iter().zip(0..).map(|(partition, index)| match cluster.leader_of(topic, index) {
+        Ok(replica) => Ok(replica),
         Err(code) => {
             let Partition { replicas, in_sync, .. } = &**partition;
             let reason = format!("its replicas are on the nodes {replicas:?}, and {in_sync:?} were last in sync");
@@ -97,30 +99,33 @@ pub(super) fn leaders(controller: &Controller, topic: &str) -> Result<Vec<Arc<Re
 
 /// Asks a group's coordinator. Before any group has looked for one, the answer is the default.
 pub(super) async fn ask_group<T: Default + Send + 'static>(
-    controller: &Controller,
+    cluster: &Cluster,
     group: &str,
-    question: impl FnOnce(&GroupShard, &Context, &str) -> T + Send + 'static,
+    question: impl FnOnce(&GroupShard, &GroupContext, &str) -> T + Send + 'static,
 ) -> Result<T, Refusal> {
-    if controller.image().topic(OFFSETS_TOPIC).is_none() {
+    if cluster.controller.image().topic(OFFSETS_TOPIC).is_none() {
         return Ok(T::default());
     }
     let id = group.to_owned();
     let answer = async {
-        let shard = controller.coordinator_of(OFFSETS_TOPIC, group)?.shard(group)?;
-        shard.ask_replicated(move |shard: &mut GroupShard, context: &mut Context| question(shard, context, &id)).await
+        let node_id = cluster.controller.image().coordinator_of(OFFSETS_TOPIC, group)?;
+        let shard = cluster.node(node_id).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?.groups.shard_for(group)?;
+        shard
+            .ask_replicated(move |shard: &mut GroupShard, context: &mut GroupContext| question(shard, context, &id))
+            .await
     };
     answer.await.map_err(|code: ErrorCode| Refusal::new(code, format!("the group's coordinator answers {code}")))
 }
 
-pub(super) async fn offsets(controller: &Controller, group: &str) -> Result<BTreeMap<TopicPartition, i64>, Refusal> {
-    let list = |shard: &GroupShard, _: &Context, group: &str| {
+pub(super) async fn offsets(cluster: &Cluster, group: &str) -> Result<BTreeMap<TopicPartition, i64>, Refusal> {
+    let list = |shard: &GroupShard, _: &GroupContext, group: &str| {
         let topics = shard.offsets_of(group).into_iter().flatten();
         let offsets = topics.flat_map(|(topic, partitions)| {
             partitions.iter().map(|(&index, value)| (TopicPartition::new(topic.as_str(), index), value.offset))
         });
         offsets.collect()
     };
-    ask_group(controller, group, list).await
+    ask_group(cluster, group, list).await
 }
 
 impl Broker {
@@ -138,9 +143,9 @@ impl Broker {
 
     async fn read_topic(&self, topic: String, committed: bool) -> Result<Vec<OwnedRecord>, Error> {
         self.call(async move |shared| {
-            let (controller, mut records) = (shared.controller()?, Vec::new());
+            let (cluster, mut records) = (shared.cluster()?, Vec::new());
             let failed = |refusal| refused(format!("cannot read {topic}"), refusal);
-            for replica in leaders(&controller, &topic).map_err(failed)? {
+            for replica in leaders(&cluster, &topic).map_err(failed)? {
                 let position = replica.position();
                 let offsets = position.log_start..position.visible_end(committed);
                 records.extend(reader::read(&replica, offsets, committed, usize::MAX).await.map_err(failed)?);
@@ -161,8 +166,8 @@ impl Broker {
         self.call(async move |shared| {
             let missing =
                 |what| Error::new(ErrorKind::Refused, format!("cannot read {partition}: node {node_id} {what}"));
-            let node = shared.controller()?.running_node(node_id).ok_or_else(|| missing("is not running"))?;
-            let replica = node.find_replica(partition.topic(), None, partition.partition());
+            let node = shared.cluster()?.node(node_id).ok_or_else(|| missing("is not running"))?;
+            let replica = node.replicas.find(partition.topic(), None, partition.partition());
             let replica = replica.map_err(|_| missing("has no such replica"))?;
             let position = replica.position();
             let read = reader::read(&replica, position.log_start..position.log_end, false, usize::MAX).await;
@@ -175,7 +180,7 @@ impl Broker {
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>, Error> {
         let group = group.to_owned();
         self.call(async move |shared| {
-            let found = offsets(&*shared.controller()?, &group).await;
+            let found = offsets(&*shared.cluster()?, &group).await;
             found.map_err(|refusal| refused(format!("cannot read the offsets of {group}"), refusal))
         })
         .await
@@ -183,7 +188,7 @@ impl Broker {
 
     /// A partition's leader, replicas and offsets.
     pub fn partition(&self, partition: impl Into<TopicPartition>) -> Result<PartitionState, Error> {
-        let state = PartitionState::of(&*self.0.controller()?, &partition.into());
+        let state = PartitionState::of(&*self.0.cluster()?, &partition.into());
         state.map_err(|refusal| Error::new(ErrorKind::Refused, refusal))
     }
 
@@ -201,7 +206,10 @@ impl Broker {
     fn home(&self, topic: &str, key: &str) -> Result<TopicPartition, Error> {
         let missing =
             || Error::new(ErrorKind::Refused, format!("{topic} is not made until a client needs a coordinator"));
-        Ok(TopicPartition::new(topic, self.0.controller()?.coordinator_partition(topic, key).ok_or_else(missing)?))
+        Ok(TopicPartition::new(
+            topic,
+            self.0.cluster()?.controller.image().coordinator_partition(topic, key).ok_or_else(missing)?,
+        ))
     }
 
     /// The latest requests of all clients, in the order of their arrival. About 10,000 are kept.

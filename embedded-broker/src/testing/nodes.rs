@@ -4,9 +4,9 @@ use ottla_protocol::{ErrorCode, TopicPartition};
 
 use crate::{
     Broker, Error, ErrorKind,
-    broker::is_down,
-    controller::{Election, Shutdown},
     error::Refusal,
+    interconnect::{Election, Reassignment},
+    metadata::Shutdown,
 };
 
 impl Broker {
@@ -27,10 +27,10 @@ impl Broker {
     async fn take_down(&self, node_id: i32, shutdown: Shutdown) -> Result<(), Error> {
         self.check_node(node_id)?;
         self.call(async move |shared| {
-            let mut cluster = shared.cluster.lock().await;
-            let cluster = cluster.as_mut().ok_or_else(is_down)?;
+            let _lifecycle = shared.lifecycle.lock().await;
+            let cluster = shared.cluster()?;
             let stopped = cluster.stop_node(node_id, shutdown).await;
-            if !cluster.nodes.contains_key(&node_id) {
+            if cluster.node(node_id).is_none() {
                 shared.listeners.suspend(node_id);
             }
             stopped
@@ -51,9 +51,9 @@ impl Broker {
     async fn bring_up(&self, node_id: i32, renumber: bool) -> Result<(), Error> {
         let rank = self.check_node(node_id)?;
         self.call(async move |shared| {
-            let mut cluster = shared.cluster.lock().await;
-            let cluster = cluster.as_mut().ok_or_else(is_down)?;
-            if cluster.nodes.contains_key(&node_id) {
+            let _lifecycle = shared.lifecycle.lock().await;
+            let cluster = shared.cluster()?;
+            if cluster.node(node_id).is_some() {
                 return Err(Error::new(ErrorKind::Refused, format!("node {node_id} is running already")));
             }
             if renumber {
@@ -61,7 +61,7 @@ impl Broker {
             }
             shared.listeners.resume(node_id)?;
             let started = cluster.start_node(&shared.config, shared.config.settings[rank].clone()).await;
-            started.map(|node| shared.serve(node)).inspect_err(|_| shared.listeners.suspend(node_id))
+            started.map(|node| shared.serve(&node)).inspect_err(|_| shared.listeners.suspend(node_id))
         })
         .await
     }
@@ -90,7 +90,7 @@ impl Broker {
         self.check_node(node_id)?;
         let partition = partition.into();
         self.call(async move |shared| {
-            let outcomes = shared.controller()?.elect(vec![partition.clone()], Election::Node(node_id)).await;
+            let outcomes = shared.cluster()?.controller.elect(vec![partition.clone()], Election::Node(node_id)).await;
             match outcomes.into_iter().collect() {
                 Err(Refusal { code: ErrorCode::ELECTION_NOT_NEEDED, .. }) => Ok(()),
                 outcome => {
@@ -103,7 +103,8 @@ impl Broker {
 
     /// Gives every partition back to its first replica, wherever that is in sync.
     pub async fn elect_preferred_leaders(&self) -> Result<(), Error> {
-        self.call(async |shared| shared.controller()?.elect_preferred_leaders().await.map_err(Error::storage)).await
+        self.call(async |shared| shared.cluster()?.controller.elect_preferred_leaders().await.map_err(Error::storage))
+            .await
     }
 
     /// Begins to move a partition to these nodes, of which the first becomes its preferred leader. The old replicas
@@ -115,7 +116,11 @@ impl Broker {
     ) -> Result<(), Error> {
         let (partition, node_ids) = (partition.into(), Vec::from_iter(node_ids));
         self.call(async move |shared| {
-            let outcomes = shared.controller()?.reassign(vec![(partition.clone(), Some(node_ids))], true).await;
+            let outcomes = shared
+                .cluster()?
+                .controller
+                .reassign(vec![Reassignment { partition: partition.clone(), target: Some(node_ids) }], true)
+                .await;
             let outcome: Result<(), _> = outcomes.into_iter().collect();
             outcome.map_err(|refusal| refused(format!("cannot reassign {partition}"), refusal))
         })

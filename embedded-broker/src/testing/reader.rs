@@ -12,7 +12,7 @@ use ottla_storage::MAX_DECOMPRESSED_BYTES;
 
 use crate::{
     error::Refusal,
-    node::{ReadLimit, Replica},
+    replication::{ReadLimit, Replica},
 };
 
 /// The records at these offsets, or the first `limit` of them and the rest of their read. With `committed`, those of

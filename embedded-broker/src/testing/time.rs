@@ -26,10 +26,10 @@ impl Broker {
             ));
         }
         self.call(async move |shared| {
-            let nodes = shared.controller()?.running_nodes();
+            let nodes = shared.cluster()?.nodes();
             shared.config.environment.clock.advance(by);
             for node in &nodes {
-                node.update_isr().await.map_err(Error::storage)?;
+                node.replicas.update_isr().await.map_err(Error::storage)?;
             }
             // A shard that cannot answer has moved, and its successor meets the deadlines when it has loaded.
             for node in &nodes {
@@ -37,8 +37,7 @@ impl Broker {
                     let _ = shard.ask(|_, _| ()).await;
                 }
                 for shard in node.transactions.shards() {
-                    let owner = node.clone();
-                    node.environment.tasks.call(async move { shard.meet_deadlines(&owner).await }).await;
+                    shard.finish_operations().await;
                 }
             }
             Ok(())
@@ -50,7 +49,7 @@ impl Broker {
     /// segments go.
     pub async fn run_retention(&self) -> Result<(), Error> {
         self.call(async |shared| {
-            for replica in shared.controller()?.running_nodes().iter().flat_map(|node| node.used_replicas()) {
+            for replica in shared.cluster()?.nodes().iter().flat_map(|node| node.replicas.used()) {
                 let applied = replica.apply_retention().await;
                 applied
                     .map_err(|refusal| refused(format!("cannot apply retention to {}", replica.partition), refusal))?;
@@ -67,7 +66,7 @@ impl Broker {
     /// that found it.
     pub async fn run_compaction(&self) -> Result<(), Error> {
         self.call(async |shared| {
-            for replica in shared.controller()?.running_nodes().iter().flat_map(|node| node.used_replicas()) {
+            for replica in shared.cluster()?.nodes().iter().flat_map(|node| node.replicas.used()) {
                 let compacted = replica.compact_everything().await;
                 compacted.map_err(|refusal| refused(format!("cannot compact {}", replica.partition), refusal))?;
             }

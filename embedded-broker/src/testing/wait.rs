@@ -13,9 +13,9 @@ use super::{
 use crate::{
     Broker, Error, ErrorKind,
     broker::BrokerState,
-    controller::Controller,
+    cluster::Cluster,
     error::Refusal,
-    groups::{Context, GroupShard},
+    groups::{Group, GroupContext, GroupShard},
 };
 
 /// Longer than the default session timeout, which a group may have to sit out.
@@ -90,8 +90,10 @@ struct Waiter {
 }
 
 impl Waiter {
-    fn controller(&self) -> Result<Arc<Controller>, NotYet> {
-        self.shared.controller().map_err(|error| NotYet(error.to_string()))
+    fn cluster(&self) -> Result<Arc<Cluster>, NotYet> {
+        let cluster = self.shared.cluster().map_err(|error| NotYet(error.to_string()))?;
+        // Otherwise a test could see a decision here, and then meet a node that has not applied it.
+        if cluster.is_up_to_date() { Ok(cluster) } else { Err(NotYet("the nodes are applying a decision".into())) }
     }
 
     /// Gives what was found, or waits until it is worth looking again.
@@ -114,9 +116,9 @@ impl Waiter {
     }
 }
 
-/// Makes a [`Wait`] that evaluates `$look` with the controller until it gives `Ok`.
+/// Makes a [`Wait`] that evaluates `$look` with the cluster until it gives `Ok`.
 macro_rules! wait {
-    ($broker:expr, $goal:expr, |$controller:ident| $look:expr) => {
+    ($broker:expr, $goal:expr, |$cluster:ident| $look:expr) => {
         Wait {
             broker: $broker,
             goal: $goal,
@@ -124,8 +126,8 @@ macro_rules! wait {
             run: Box::new(move |mut waiter: Waiter| {
                 Box::pin(async move {
                     loop {
-                        let found = match waiter.controller() {
-                            Ok($controller) => $look,
+                        let found = match waiter.cluster() {
+                            Ok($cluster) => $look,
                             Err(is_down) => Err(is_down),
                         };
                         if let Some(found) = waiter.check_or_wait(found).await? {
@@ -145,14 +147,14 @@ impl Broker {
     /// A member finds its starting offsets after that. So one that starts at `latest` can still miss the next record.
     pub fn wait_for_stable_group(&self, group: &str, members: usize) -> Wait<'_, ()> {
         let (goal, group) = (format!("the group {group} to be stable with {members} member(s)"), group.to_owned());
-        wait!(self, goal, |controller| stable_group(&controller, &group, members).await)
+        wait!(self, goal, |cluster| stable_group(&cluster, &group, members).await)
     }
 
     /// Waits until a group has committed past every record of a topic that a `read_committed` consumer can read.
     pub fn wait_for_zero_lag(&self, group: &str, topic: &str) -> Wait<'_, ()> {
         let goal = format!("the group {group} to have no lag on {topic}");
         let (group, topic) = (group.to_owned(), topic.to_owned());
-        wait!(self, goal, |controller| zero_lag(&controller, &group, &topic).await)
+        wait!(self, goal, |cluster| zero_lag(&cluster, &group, &topic).await)
     }
 
     /// Waits until a group has committed past the record at `offset`. Whatever a service does before it commits has
@@ -160,14 +162,14 @@ impl Broker {
     pub fn wait_for_commit(&self, group: &str, partition: impl Into<TopicPartition>, offset: i64) -> Wait<'_, ()> {
         let (group, partition) = (group.to_owned(), partition.into());
         let goal = format!("the group {group} to commit past offset {offset} of {partition}");
-        wait!(self, goal, |controller| commit(&controller, &group, &partition, offset).await)
+        wait!(self, goal, |cluster| commit(&cluster, &group, &partition, offset).await)
     }
 
     /// Waits until a topic has at least `count` committed records, and gives them as [`records`](Self::records) does.
     pub fn wait_for_records(&self, topic: &str, count: usize) -> Wait<'_, Vec<OwnedRecord>> {
         let (goal, topic) = (format!("{count} record(s) in {topic}"), topic.to_owned());
         let mut counter = RecordCounter::default();
-        wait!(self, goal, |controller| counter.reaches(&controller, &topic, count).await)
+        wait!(self, goal, |cluster| counter.reaches(&cluster, &topic, count).await)
     }
 
     /// Waits until exactly these nodes are a partition's in-sync replicas.
@@ -179,28 +181,27 @@ impl Broker {
         let (partition, mut node_ids) = (partition.into(), Vec::from_iter(node_ids));
         node_ids.sort_unstable();
         let goal = format!("the in-sync replicas of {partition} to be {node_ids:?}");
-        wait!(self, goal, |controller| in_sync(&controller, &partition, &node_ids))
+        wait!(self, goal, |cluster| in_sync(&cluster, &partition, &node_ids))
     }
 
     /// Waits until every partition has a leader, and every replica on a running node is in sync and level with it.
     pub fn wait_for_replication(&self) -> Wait<'_, ()> {
-        wait!(self, "every replica to catch up".into(), |controller| replication(&controller))
+        wait!(self, "every replica to catch up".into(), |cluster| replication(&cluster))
     }
 }
 
-async fn stable_group(controller: &Arc<Controller>, group: &str, wanted: usize) -> Result<(), NotYet> {
-    let owner = controller.clone();
-    let describe = move |shard: &GroupShard, context: &Context, id: &str| match shard.consumer_groups().get(id) {
-        Some(group) => {
-            let group = group.described(id, context, &owner.image());
+async fn stable_group(cluster: &Cluster, group: &str, wanted: usize) -> Result<(), NotYet> {
+    let describe = |shard: &GroupShard, context: &GroupContext, id: &str| match shard.group(id)? {
+        Group::Consumer(group) => {
+            let group = group.described(id, context);
             Some((group.group_state, Vec::from_iter(group.members.into_iter().map(|member| member.client_id))))
         }
-        None => {
-            let group = shard.groups().get(id)?.described();
+        Group::Classic(group) => {
+            let group = group.described();
             Some((group.group_state, Vec::from_iter(group.members.into_iter().map(|member| member.client_id))))
         }
     };
-    match ask_group(controller, group, describe).await? {
+    match ask_group(cluster, group, describe).await? {
         None if wanted == 0 => Ok(()),
         None => Err(NotYet("no client has joined it".into())),
         Some((state, clients)) if clients.len() == wanted && (wanted == 0 || state == "Stable") => Ok(()),
@@ -210,9 +211,9 @@ async fn stable_group(controller: &Arc<Controller>, group: &str, wanted: usize) 
     }
 }
 
-async fn zero_lag(controller: &Controller, group: &str, topic: &str) -> Result<(), NotYet> {
-    let (committed, mut lagging) = (offsets(controller, group).await?, Vec::new());
-    for replica in leaders(controller, topic)? {
+async fn zero_lag(cluster: &Cluster, group: &str, topic: &str) -> Result<(), NotYet> {
+    let (committed, mut lagging) = (offsets(cluster, group).await?, Vec::new());
+    for replica in leaders(cluster, topic)? {
         let (name, position) = (&replica.partition, replica.position());
         let offset = committed.get(name).copied();
         // Markers and aborted records at the end are no lag, since no consumer commits past them.
@@ -227,25 +228,25 @@ async fn zero_lag(controller: &Controller, group: &str, topic: &str) -> Result<(
     if lagging.is_empty() { Ok(()) } else { Err(NotYet(lagging.join(", and "))) }
 }
 
-async fn commit(controller: &Controller, group: &str, partition: &TopicPartition, offset: i64) -> Result<(), NotYet> {
-    match offsets(controller, group).await?.get(partition) {
+async fn commit(cluster: &Cluster, group: &str, partition: &TopicPartition, offset: i64) -> Result<(), NotYet> {
+    match offsets(cluster, group).await?.get(partition) {
         Some(&committed) if committed > offset => Ok(()),
         Some(committed) => Err(NotYet(format!("its offset there is {committed}"))),
         None => Err(NotYet("it has committed nothing there".into())),
     }
 }
 
-fn in_sync(controller: &Controller, partition: &TopicPartition, wanted: &[i32]) -> Result<(), NotYet> {
-    let in_sync = PartitionState::of(controller, partition)?.in_sync_replicas();
+fn in_sync(cluster: &Cluster, partition: &TopicPartition, wanted: &[i32]) -> Result<(), NotYet> {
+    let in_sync = PartitionState::of(cluster, partition)?.in_sync_replicas();
     if in_sync == wanted { Ok(()) } else { Err(NotYet(format!("they are {in_sync:?}"))) }
 }
 
-fn replication(controller: &Controller) -> Result<(), NotYet> {
-    let topics: Vec<_> = controller.image().topics().cloned().collect();
+fn replication(cluster: &Cluster) -> Result<(), NotYet> {
+    let topics: Vec<_> = cluster.controller.image().topics().cloned().collect();
     for topic in topics {
         for index in 0..topic.partitions.len() as i32 {
             let name = TopicPartition::new(topic.name.as_str(), index);
-            let state = PartitionState::of(controller, &name)?;
+            let state = PartitionState::of(cluster, &name)?;
             if !state.is_replicated() {
                 let ends: BTreeMap<_, _> =
                     state.replicas().iter().filter_map(|&id| Some((id, state.log_end(id)?))).collect();
@@ -273,13 +274,8 @@ struct Counted {
 }
 
 impl RecordCounter {
-    async fn reaches(
-        &mut self,
-        controller: &Controller,
-        topic: &str,
-        count: usize,
-    ) -> Result<Vec<OwnedRecord>, NotYet> {
-        let (leaders, mut unstable) = (leaders(controller, topic)?, 0);
+    async fn reaches(&mut self, cluster: &Cluster, topic: &str, count: usize) -> Result<Vec<OwnedRecord>, NotYet> {
+        let (leaders, mut unstable) = (leaders(cluster, topic)?, 0);
         self.0.split_off(&(leaders.len() as i32));
         for replica in leaders {
             let (position, counted) = (replica.position(), self.0.entry(replica.partition.partition()).or_default());

@@ -8,8 +8,11 @@ use ottla_protocol::{
     wire::{DecodeError, EncodeError, encode_versioned},
 };
 
-use super::{ProducerIdAndEpoch, Transaction, TransactionStatus, TransactionVersion};
-use crate::coordination;
+use super::{Transaction, TransactionStatus};
+use crate::{
+    keyed_records,
+    producers::{ProducerIdAndEpoch, TransactionVersion},
+};
 
 const KEY_TYPE: i16 = 0;
 /// The one that Kafka 4 writes, and the first that is flexible.
@@ -59,14 +62,14 @@ pub(super) fn encode(id: &str, state: Option<&Transaction>) -> Result<(Bytes, Op
 
 /// `None` is a type of record from a later Kafka.
 pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<(String, Option<Transaction>)>, DecodeError> {
-    if coordination::record_type(key)? != KEY_TYPE {
+    if keyed_records::record_type(key)? != KEY_TYPE {
         return Ok(None);
     }
-    Ok(Some((coordination::decode(key, None)?, value.map(decode_value).transpose()?)))
+    Ok(Some((keyed_records::decode(key, None)?, value.map(decode_value).transpose()?)))
 }
 
 fn decode_value(bytes: &[u8]) -> Result<Transaction, DecodeError> {
-    let value: TransactionLogValue = coordination::decode(bytes, Some(VALUE_VERSION))?;
+    let value: TransactionLogValue = keyed_records::decode(bytes, Some(VALUE_VERSION))?;
     let status = TransactionStatus::ALL.into_iter().find(|&status| status as i8 == value.status);
     let partitions = value.partitions.into_iter().flatten().flat_map(|entry| {
         let topic: Arc<str> = entry.topic.into();

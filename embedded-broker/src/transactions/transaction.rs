@@ -4,22 +4,10 @@ use std::collections::BTreeSet;
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 
+use crate::producers::{ProducerIdAndEpoch, TransactionVersion};
+
 /// No producer is given a later epoch, so that one is always left for the markers that fence it.
 const LAST_EPOCH: i16 = i16::MAX - 1;
-
-/// The two transaction protocols. The second bumps the epoch whenever a transaction ends (KIP-890).
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum TransactionVersion {
-    V1 = 1,
-    V2 = 2,
-}
-
-/// A producer id with one of its epochs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct ProducerIdAndEpoch {
-    pub(crate) id: i64,
-    pub(crate) epoch: i16,
-}
 
 /// The numbers are those of Kafka's records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -250,6 +238,11 @@ impl Transaction {
             updated_ms: now_ms,
             ..*self
         }
+    }
+
+    /// Drops a partition that has its marker.
+    pub(super) fn remove_partition(&mut self, partition: &TopicPartition) {
+        self.partitions.remove(partition);
     }
 
     /// The partitions, by topic.

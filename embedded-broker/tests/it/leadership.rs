@@ -1,7 +1,11 @@
 //! Leaders, replicas and coordinators that move.
 
 use ottla_broker::{Broker, ErrorCode, Topic, TopicPartition};
-use ottla_protocol::messages::{join_group::JoinGroupRequest, list_partition_reassignments::*};
+use ottla_protocol::messages::{
+    join_group::JoinGroupRequest, list_partition_reassignments::*, offset_commit::OffsetCommitRequest,
+    sync_group::SyncGroupRequest,
+};
+use tokio::time::{Instant, timeout};
 
 use crate::{MINUTE, SECOND, T0, cluster, endpoint_of, node, pass, raw::*, texts};
 
@@ -213,4 +217,72 @@ async fn a_sole_replica_that_was_never_used_is_listed_and_leaves_nothing_behind_
         let expected = if is_moved { [vec![2], vec![0, 1, 3]] } else { [vec![0, 2], vec![1, 3]] };
         assert_eq!([listed(&mut first).await, listed(&mut second).await], expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn commits_that_wait_for_a_held_follower_expel_no_member() {
+    let (broker, _) = coordinated(2).await;
+    let mut member = Member::new(endpoint_of(&broker, 2), "g", "alive").await;
+    member.join.session_timeout_ms = 10_000;
+    member.settle_alone().await;
+    broker.hold_follower(3).unwrap();
+    let began = Instant::now();
+    let mut committers = Vec::new();
+    for index in 0..12 {
+        let mut raw = node(&broker, 2).await;
+        raw.send(&commit_request(&format!("other-{index}"), "t", 1)).await;
+        committers.push(raw);
+    }
+
+    for second in 1..=20 {
+        pass(SECOND).await;
+        assert_eq!(member.heartbeat().await, ErrorCode::NONE, "after {:?}", began.elapsed());
+        assert_eq!(began.elapsed().as_secs(), second, "a heartbeat waited behind the commits");
+    }
+    for mut raw in committers {
+        let response = raw.receive::<OffsetCommitRequest>().await;
+        assert_eq!(response.topics[0].partitions[0].error_code, ErrorCode::COORDINATOR_NOT_AVAILABLE);
+    }
+    assert_eq!(began.elapsed().as_secs(), 20, "the commits timed out one after another");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_assignment_is_given_to_no_member_until_it_is_replicated() {
+    let (broker, _) = coordinated(2).await;
+    let mut leader = Member::new(endpoint_of(&broker, 2), "g", "leader").await;
+    leader.settle_alone().await;
+    let mut other = Member::new(endpoint_of(&broker, 2), "g", "other").await;
+    other.begin_join().await;
+    leader.await_rebalance().await;
+    leader.join().await;
+    other.end_join().await;
+
+    broker.hold_follower(3).unwrap();
+    leader.raw.send(&leader.sync_request(&[(other.id(), "all")])).await;
+    pass(SECOND).await;
+    other.raw.send(&other.sync_request(&[])).await;
+    assert!(timeout(SECOND, other.raw.next_frame()).await.is_err());
+    broker.release_follower(3).unwrap();
+    assert_eq!(other.raw.receive::<SyncGroupRequest>().await.assignment, "all");
+    assert_eq!(leader.raw.receive::<SyncGroupRequest>().await.error_code, ErrorCode::NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_marker_that_waits_for_a_held_follower_delays_no_other_transactional_id() {
+    // Only "t" has followers, so the coordinator's own records need none.
+    let builder = Broker::builder().set("transaction.state.log.num.partitions", 1);
+    let (broker, _) = cluster(builder.set("transaction.state.log.replication.factor", 1), &[]).await;
+    Transactor::new(broker.endpoint(), "tx", 2).await;
+    let coordinator = broker.partition(transactions(&broker)).unwrap().leader().unwrap();
+    let mut slow = Transactor::ready(endpoint_of(&broker, coordinator), "tx", 2).await;
+    assert_eq!(slow.add("t").await, ErrorCode::NONE);
+    broker.hold_follower(3).unwrap();
+    slow.raw.send(&slow.end_request(COMMIT)).await;
+    pass(SECOND).await;
+
+    let began = Instant::now();
+    let mut other = Transactor::new(endpoint_of(&broker, coordinator), "other", 2).await;
+    assert_eq!(other.init().await, ErrorCode::NONE);
+    assert_eq!(began.elapsed().as_secs(), 0);
+    assert_eq!(other.raw.transaction("tx").await.transaction_state, "PrepareCommit");
 }

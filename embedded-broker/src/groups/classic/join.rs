@@ -8,7 +8,7 @@ use ottla_protocol::{
 };
 
 use super::{ClassicGroup, GroupState, member::ClassicMember};
-use crate::groups::context::{Context, Reply, Waiting};
+use crate::{coordinator::Reply, groups::GroupContext};
 
 /// From this version a new member is given an id, and must join again with it (KIP-394).
 const MEMBER_ID_REQUIRED_FROM: i16 = 4;
@@ -31,14 +31,14 @@ pub(crate) fn join_error(member_id: &str, error_code: ErrorCode) -> JoinGroupRes
 impl ClassicGroup {
     pub(in crate::groups) fn join(
         &mut self,
-        context: &mut Context,
+        context: &mut GroupContext,
         attempt: JoinAttempt,
         reply: Reply<JoinGroupResponse>,
     ) {
         let request = &attempt.request;
         let member_id = request.member_id.clone();
         let holder = request.group_instance_id.as_deref().and_then(|instance| self.holder_of(instance)).cloned();
-        if !self.has_room_for(holder.as_ref().unwrap_or(&member_id), context.settings.max_size) {
+        if !self.has_room_for(holder.as_ref().unwrap_or(&member_id), context.settings.groups.max_size) {
             return reply.send(join_error("", ErrorCode::GROUP_MAX_SIZE_REACHED));
         }
         if !self.shares_a_protocol_with(request) {
@@ -87,13 +87,13 @@ impl ClassicGroup {
 
     fn join_without_id(
         &mut self,
-        context: &mut Context,
+        context: &mut GroupContext,
         holder: Option<String>,
         attempt: JoinAttempt,
         reply: Reply<JoinGroupResponse>,
     ) {
         let instance_id = attempt.request.group_instance_id.as_ref();
-        let member_id = new_member_id(instance_id.unwrap_or(&attempt.client_id), context.random);
+        let member_id = new_member_id(instance_id.unwrap_or(&attempt.client_id), context.random());
         if let Some(old_member_id) = holder {
             self.take_over(context, old_member_id, member_id, attempt, reply);
         } else if instance_id.is_none() && attempt.version >= MEMBER_ID_REQUIRED_FROM {
@@ -107,7 +107,7 @@ impl ClassicGroup {
     /// Adds or updates a member, and parks it until the rebalance ends.
     fn admit(
         &mut self,
-        context: &mut Context,
+        context: &mut GroupContext,
         member_id: String,
         attempt: JoinAttempt,
         reply: Reply<JoinGroupResponse>,
@@ -126,7 +126,7 @@ impl ClassicGroup {
         self.rebalance(context);
     }
 
-    fn record_member(&mut self, context: &Context, member_id: &str, attempt: JoinAttempt) -> &mut ClassicMember {
+    fn record_member(&mut self, context: &GroupContext, member_id: &str, attempt: JoinAttempt) -> &mut ClassicMember {
         let JoinAttempt { request, version, client_id, client_host } = attempt;
         let member = self
             .members
@@ -145,7 +145,7 @@ impl ClassicGroup {
     /// A static member came back. It fences its old self and, in a stable group, keeps its assignment.
     fn take_over(
         &mut self,
-        context: &mut Context,
+        context: &mut GroupContext,
         old_member_id: String,
         member_id: String,
         attempt: JoinAttempt,
@@ -172,10 +172,18 @@ impl ClassicGroup {
             }
         }
         let record = self.record(|_, member| member.assignment.clone());
-        context.write(vec![record], Waiting::Takeover { group_id: self.id.clone(), old_member_id, response, reply });
+        let group_id = self.id.clone();
+        context.append_then(vec![record], move |shard, _, outcome| match outcome {
+            Ok(()) => reply.send(response),
+            Err(error) => {
+                // The log may still have the old id, and a restart would fence a member that we gave the new one.
+                shard.with_classic(&group_id, |group| group.rename_member(&member_id, &old_member_id));
+                reply.send(join_error("", error));
+            }
+        });
     }
 
-    pub(in crate::groups) fn rename_member(&mut self, old_member_id: &str, member_id: &str) {
+    fn rename_member(&mut self, old_member_id: &str, member_id: &str) {
         let Some(mut member) = self.members.remove(old_member_id) else { return };
         member.fail_parked(old_member_id, ErrorCode::FENCED_INSTANCE_ID);
         self.members.insert(member_id.to_owned(), member);

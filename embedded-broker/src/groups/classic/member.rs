@@ -10,7 +10,7 @@ use ottla_protocol::{
 };
 
 use super::{join_error, sync_error};
-use crate::groups::context::Reply;
+use crate::coordinator::Reply;
 
 #[derive(Debug, Default)]
 pub(super) struct ClassicMember {

@@ -25,6 +25,8 @@ pub(crate) use join::{JoinAttempt, join_error};
 use member::ClassicMember;
 pub(crate) use sync::sync_error;
 
+use super::group::OffsetExpiry;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum GroupState {
     Empty,
@@ -50,6 +52,8 @@ pub(crate) struct ClassicGroup {
     promised_ids: BTreeMap<String, i64>,
     /// When the join phase, or the wait for every member's SyncGroup, ends.
     phase_deadline_ms: Option<i64>,
+    /// The leader's assignment is in the log, and is not yet replicated.
+    is_storing_assignment: bool,
     initial_delay: Option<rebalance::InitialDelay>,
 }
 
@@ -66,6 +70,7 @@ impl ClassicGroup {
             members: BTreeMap::new(),
             promised_ids: BTreeMap::new(),
             phase_deadline_ms: None,
+            is_storing_assignment: false,
             initial_delay: None,
         }
     }
@@ -168,15 +173,4 @@ impl ClassicGroup {
             ..Default::default()
         }
     }
-}
-
-#[derive(Debug)]
-pub(super) enum OffsetExpiry {
-    None,
-    /// Age counts from `since_ms`, or else from each commit.
-    All {
-        since_ms: Option<i64>,
-    },
-    /// All but those of the topics that members subscribe to. Age counts from each commit.
-    Except(BTreeSet<String>),
 }

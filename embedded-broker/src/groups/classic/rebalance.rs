@@ -3,7 +3,7 @@
 use ottla_protocol::ErrorCode;
 
 use super::{ClassicGroup, GroupState};
-use crate::groups::context::{Context, Waiting};
+use crate::groups::GroupContext;
 
 /// `group.initial.rebalance.delay.ms`: a group's first rebalance waits for more members (KIP-134).
 #[derive(Debug)]
@@ -16,7 +16,7 @@ pub(super) struct InitialDelay {
 
 impl ClassicGroup {
     /// Starts a rebalance, or ends the one under way if it waits for nobody any more.
-    pub(super) fn rebalance(&mut self, context: &mut Context) {
+    pub(super) fn rebalance(&mut self, context: &mut GroupContext) {
         if self.state != GroupState::PreparingRebalance {
             self.prepare_rebalance(context);
         }
@@ -26,13 +26,14 @@ impl ClassicGroup {
         }
     }
 
-    fn prepare_rebalance(&mut self, context: &mut Context) {
+    fn prepare_rebalance(&mut self, context: &mut GroupContext) {
+        self.is_storing_assignment = false;
         self.answer_parked_syncs(context, Err(ErrorCode::REBALANCE_IN_PROGRESS));
         let limit_ms = context.after(self.rebalance_timeout_ms());
         self.phase_deadline_ms = Some(limit_ms);
-        if self.state == GroupState::Empty && context.settings.initial_rebalance_delay_ms > 0 {
+        if self.state == GroupState::Empty && context.settings.groups.initial_rebalance_delay_ms > 0 {
             self.initial_delay = Some(InitialDelay { newcomer: false, limit_ms });
-            self.phase_deadline_ms = Some(context.after(context.settings.initial_rebalance_delay_ms));
+            self.phase_deadline_ms = Some(context.after(context.settings.groups.initial_rebalance_delay_ms));
         }
         self.enter(GroupState::PreparingRebalance, context.now_ms);
     }
@@ -41,17 +42,18 @@ impl ClassicGroup {
         self.members.values().map(|member| member.rebalance_timeout_ms).max().unwrap_or(0)
     }
 
-    pub(super) fn join_deadline_passed(&mut self, context: &mut Context) {
+    pub(super) fn join_deadline_passed(&mut self, context: &mut GroupContext) {
         match self.initial_delay.take() {
             Some(InitialDelay { newcomer: true, limit_ms }) if context.now_ms < limit_ms => {
                 self.initial_delay = Some(InitialDelay { newcomer: false, limit_ms });
-                self.phase_deadline_ms = Some(context.after(context.settings.initial_rebalance_delay_ms).min(limit_ms));
+                self.phase_deadline_ms =
+                    Some(context.after(context.settings.groups.initial_rebalance_delay_ms).min(limit_ms));
             }
             _ => self.end_join_phase(context),
         }
     }
 
-    fn end_join_phase(&mut self, context: &mut Context) {
+    fn end_join_phase(&mut self, context: &mut GroupContext) {
         // A static member keeps its place until its session ends, whether or not it rejoined.
         self.members.retain(|_, member| member.parked_join.is_some() || member.instance_id.is_some());
         if self.members.is_empty() {
@@ -82,11 +84,11 @@ impl ClassicGroup {
         tracing::debug!(group = self.id, self.generation, members = self.members.len(), "a generation began");
     }
 
-    fn become_empty(&mut self, context: &mut Context) {
+    fn become_empty(&mut self, context: &mut GroupContext) {
         self.generation = self.generation.wrapping_add(1);
         (self.protocol, self.leader, self.phase_deadline_ms) = (None, None, None);
         self.enter(GroupState::Empty, context.now_ms);
-        context.write(vec![self.record(|_, _| Default::default())], Waiting::Nobody);
+        context.append(vec![self.record(|_, _| Default::default())]);
     }
 
     pub(super) fn all_support(&self, protocol: &str) -> bool {

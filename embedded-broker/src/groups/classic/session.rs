@@ -6,10 +6,10 @@ use ottla_protocol::{
 };
 
 use super::{ClassicGroup, GroupState, member::ClassicMember};
-use crate::groups::context::Context;
+use crate::groups::GroupContext;
 
 impl ClassicGroup {
-    fn heard_from(&mut self, context: &Context, member_id: &str) {
+    fn heard_from(&mut self, context: &GroupContext, member_id: &str) {
         if let Some(member) = self.members.get_mut(member_id) {
             member.last_heard_ms = context.now_ms;
         }
@@ -17,7 +17,7 @@ impl ClassicGroup {
 
     pub(in crate::groups) fn heartbeat(
         &mut self,
-        context: &Context,
+        context: &GroupContext,
         request: &HeartbeatRequest,
     ) -> Result<(), ErrorCode> {
         self.check_generation(&request.member_id, request.group_instance_id.as_deref(), request.generation_id)?;
@@ -28,7 +28,7 @@ impl ClassicGroup {
     /// Decides whether the sender may commit. A member's commit counts as a heartbeat.
     pub(in crate::groups) fn admit_commit(
         &mut self,
-        context: &Context,
+        context: &GroupContext,
         request: &OffsetCommitRequest,
     ) -> Result<(), ErrorCode> {
         let generation = request.generation_id_or_member_epoch;
@@ -55,7 +55,11 @@ impl ClassicGroup {
     }
 
     /// Returns one code for each of `leavers`.
-    pub(in crate::groups) fn leave(&mut self, context: &mut Context, leavers: &[MemberIdentity]) -> Vec<ErrorCode> {
+    pub(in crate::groups) fn leave(
+        &mut self,
+        context: &mut GroupContext,
+        leavers: &[MemberIdentity],
+    ) -> Vec<ErrorCode> {
         let members_before = self.members.len();
         let codes = leavers.iter().map(|leaver| self.remove(leaver).err().unwrap_or_default()).collect();
         self.after_departures(context, members_before);
@@ -81,7 +85,7 @@ impl ClassicGroup {
         Ok(())
     }
 
-    fn after_departures(&mut self, context: &mut Context, members_before: usize) {
+    fn after_departures(&mut self, context: &mut GroupContext, members_before: usize) {
         // A rebalance may also have been waiting for a promised id that has now lapsed.
         if self.members.len() < members_before || self.state == GroupState::PreparingRebalance {
             self.rebalance(context);
@@ -94,7 +98,7 @@ impl ClassicGroup {
     }
 
     /// Acts on every deadline that has come.
-    pub(in crate::groups) fn expire(&mut self, context: &mut Context) {
+    pub(in crate::groups) fn expire(&mut self, context: &mut GroupContext) {
         let (now_ms, members_before) = (context.now_ms, self.members.len());
         let syncs_are_due = self.state != GroupState::PreparingRebalance
             && self.phase_deadline_ms.take_if(|deadline| *deadline <= now_ms).is_some();

@@ -54,7 +54,11 @@ impl ClassicGroup {
                 if entry.rebalance_timeout == -1 { entry.session_timeout } else { entry.rebalance_timeout };
             member.assignment = entry.assignment;
         }
-        self.state = if self.members.is_empty() { GroupState::Empty } else { GroupState::Stable };
+        // A live group turns stable only once the record is replicated, or a member could get an assignment that a
+        // failover takes back.
+        if !self.is_storing_assignment {
+            self.state = if self.members.is_empty() { GroupState::Empty } else { GroupState::Stable };
+        }
         self.state_since_ms = Some(stored.current_state_timestamp).filter(|&since| since != -1);
         self.generation = stored.generation;
         self.protocol_type = Some(stored.protocol_type).filter(|kind| !kind.is_empty());

@@ -8,7 +8,7 @@ use ottla_protocol::{
 };
 
 use super::{ClassicGroup, GroupState};
-use crate::groups::context::{Context, Reply, Waiting};
+use crate::{coordinator::Reply, groups::GroupContext};
 
 pub(crate) fn sync_error(error_code: ErrorCode) -> SyncGroupResponse {
     SyncGroupResponse { error_code, ..Default::default() }
@@ -17,7 +17,7 @@ pub(crate) fn sync_error(error_code: ErrorCode) -> SyncGroupResponse {
 impl ClassicGroup {
     pub(in crate::groups) fn sync(
         &mut self,
-        context: &mut Context,
+        context: &mut GroupContext,
         request: SyncGroupRequest,
         reply: Reply<SyncGroupResponse>,
     ) {
@@ -32,11 +32,16 @@ impl ClassicGroup {
         }
         if self.state == GroupState::Stable {
             self.answer_parked_syncs(context, Ok(()));
-        } else if self.is_leader(&request.member_id) {
+        } else if self.is_leader(&request.member_id) && !self.is_storing_assignment {
             let assignments: BTreeMap<_, _> =
                 request.assignments.into_iter().map(|entry| (entry.member_id, entry.assignment)).collect();
             let record = self.record(|id, _| assignments.get(id).cloned().unwrap_or_default());
-            context.write(vec![record], Waiting::Assignment { group_id: self.id.clone() });
+            self.is_storing_assignment = true;
+            let group_id = self.id.clone();
+            let generation = self.generation;
+            context.append_then(vec![record], move |shard, context, outcome| {
+                shard.with_classic(&group_id, |group| group.on_assignment_stored(context, generation, outcome));
+            });
         }
     }
 
@@ -49,8 +54,13 @@ impl ClassicGroup {
         if self.state == GroupState::PreparingRebalance { Err(ErrorCode::REBALANCE_IN_PROGRESS) } else { Ok(()) }
     }
 
-    /// The assignment was stored and replayed, or could not be stored.
-    pub(in crate::groups) fn assignment_written(&mut self, context: &mut Context, outcome: Result<(), ErrorCode>) {
+    /// Hands out the assignment of `generation` now that it is replicated, or starts over because it could not be.
+    fn on_assignment_stored(&mut self, context: &mut GroupContext, generation: i32, outcome: Result<(), ErrorCode>) {
+        // A rebalance that began meanwhile has answered whoever waited.
+        if generation != self.generation || !self.is_storing_assignment {
+            return;
+        }
+        self.is_storing_assignment = false;
         self.answer_parked_syncs(context, outcome);
         match outcome {
             Ok(()) => self.enter(GroupState::Stable, context.now_ms),
@@ -58,7 +68,7 @@ impl ClassicGroup {
         }
     }
 
-    pub(super) fn answer_parked_syncs(&mut self, context: &Context, outcome: Result<(), ErrorCode>) {
+    pub(super) fn answer_parked_syncs(&mut self, context: &GroupContext, outcome: Result<(), ErrorCode>) {
         for member in self.members.values_mut() {
             let Some(reply) = member.parked_sync.take() else { continue };
             member.last_heard_ms = context.now_ms;

@@ -16,7 +16,7 @@ use super::{
     records::{ConsumerGroupRecord, GroupValue, TargetEpochValue, TargetValue},
     target::{Subscriptions, preferred_assignor},
 };
-use crate::{controller::MetadataImage, error::Refusal, groups::Context, settings::GroupSettings};
+use crate::{error::Refusal, groups::GroupContext, settings::GroupSettings};
 
 /// A heartbeat, and who sent it.
 #[derive(Debug)]
@@ -92,18 +92,17 @@ impl ConsumerGroup {
     /// Decides on a heartbeat. Nothing that is stored changes until the verdict is replayed.
     pub(in crate::groups) fn heartbeat(
         &mut self,
-        context: &mut Context,
-        image: &MetadataImage,
+        context: &mut GroupContext,
         mut heartbeat: Heartbeat,
     ) -> Result<HeartbeatResult, Refusal> {
         let request = &mut heartbeat.request;
         if request.member_id.is_empty() {
-            request.member_id = Uuid(context.random.u128(1 << 64..1 << 127)).to_string();
+            request.member_id = Uuid(context.random().u128(1 << 64..1 << 127)).to_string();
         }
         let owned = request.topic_partitions.as_ref().map(|topics| {
             topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.topic_id, *index))).collect()
         });
-        let known_as = self.identify(request, owned.as_ref(), context.settings)?;
+        let known_as = self.identify(request, owned.as_ref(), &context.settings.groups)?;
         let (id, epoch) = (request.member_id.clone(), request.member_epoch);
         let mut response = ConsumerGroupHeartbeatResponse { member_id: Some(id.clone()), ..Default::default() };
         if epoch < JOIN_EPOCH {
@@ -133,7 +132,7 @@ impl ConsumerGroup {
 
         let others = self.members.iter().filter(|(other, _)| Some(*other) != known_as.as_ref());
         let everyone = || others.clone().chain([(&id, &member)]);
-        let subscriptions = Subscriptions::of(everyone(), image);
+        let subscriptions = Subscriptions::of(everyone(), context.image);
         let subscription = |member: &ConsumerMember| {
             let profile = member.profile.clone();
             (profile.subscribed_topic_names, profile.subscribed_topic_regex, profile.server_assignor)
@@ -144,7 +143,7 @@ impl ConsumerGroup {
             changes.push(ConsumerGroupRecord::Group(Some(GroupValue { epoch: group_epoch, metadata_hash })));
         }
         if group_epoch > self.target_epoch {
-            let assignor = preferred_assignor(everyone().map(|(_, member)| member), &context.settings.assignors);
+            let assignor = preferred_assignor(everyone().map(|(_, member)| member), &context.settings.groups.assignors);
             targets = Some(subscriptions.assign(assignor, targets.as_ref().unwrap_or(&self.targets)));
         }
         if let Some(targets) = &targets {
@@ -158,7 +157,7 @@ impl ConsumerGroup {
             changes.push(ConsumerGroupRecord::CurrentAssignment(id.clone(), Some(current.to_stored())));
         }
         response.member_epoch = current.epoch;
-        response.heartbeat_interval_ms = context.settings.consumer_heartbeat_interval_ms;
+        response.heartbeat_interval_ms = context.settings.groups.consumer_heartbeat_interval_ms;
         if is_full || !current.assigned.keys().eq(before.current.assigned.keys()) {
             response.assignment = Some(to_wire(&current.assigned));
         }

@@ -24,8 +24,8 @@ use ottla_protocol::{
 pub(crate) use records::ConsumerGroupRecord;
 use records::GroupValue;
 
-use super::{Committer, Context, offsets::TOPIC_IDS_FROM};
-use crate::{controller::MetadataImage, settings::GroupSettings};
+use super::{Committer, GroupContext, shard::TOPIC_IDS_FROM};
+use crate::{metadata::MetadataImage, settings::GroupSettings};
 
 /// The first version of OffsetCommit that carries a member's epoch.
 const MEMBER_EPOCH_FROM: i16 = 9;
@@ -52,8 +52,9 @@ impl Default for ConsumerGroup {
 }
 
 impl ConsumerGroup {
-    /// A member gets a full session, counted from now.
-    pub(super) fn replay(&mut self, change: ConsumerGroupRecord, now_ms: i64) {
+    /// Applies a record. A new member gets a full session, counted from now. Returns the deadline of the member that the
+    /// record adds or changes.
+    pub(super) fn replay(&mut self, change: ConsumerGroupRecord, now_ms: i64, session_timeout_ms: i64) -> Option<i64> {
         let new_member = || ConsumerMember { last_heard_ms: now_ms, ..ConsumerMember::default() };
         match change {
             ConsumerGroupRecord::Group(Some(value)) => {
@@ -65,6 +66,7 @@ impl ConsumerGroup {
                 let pattern = profile.subscribed_topic_regex.as_deref().filter(|pattern| !pattern.is_empty());
                 member.regex = pattern.and_then(|pattern| member::compile(pattern).ok());
                 member.profile = profile;
+                return Some(member.deadline_ms(session_timeout_ms));
             }
             ConsumerGroupRecord::MemberProfile(id, None) => drop(self.members.remove(&id)),
             ConsumerGroupRecord::Target(id, Some(value)) => {
@@ -75,11 +77,13 @@ impl ConsumerGroup {
                 let member = self.members.entry(id).or_insert_with(new_member);
                 member.current = CurrentAssignment::from_stored(value);
                 member.revoking_since_ms = (member.current.state == MemberState::Revoking).then_some(now_ms);
+                return Some(member.deadline_ms(session_timeout_ms));
             }
             ConsumerGroupRecord::Group(None)
             | ConsumerGroupRecord::TargetEpoch(None)
             | ConsumerGroupRecord::CurrentAssignment(_, None) => {}
         }
+        None
     }
 
     pub(crate) fn has_members(&self) -> bool {
@@ -105,10 +109,10 @@ impl ConsumerGroup {
     }
 
     /// What removes the members that have been silent, or have not let go of partitions, for too long.
-    pub(super) fn expire(&mut self, group_id: &str, context: &Context) -> Vec<ConsumerGroupRecord> {
+    pub(super) fn expire(&mut self, group_id: &str, context: &GroupContext) -> Vec<ConsumerGroupRecord> {
         let mut expired = Vec::new();
         for (id, member) in &mut self.members {
-            if member.deadline_ms(context.settings.consumer_session_timeout_ms) <= context.now_ms {
+            if member.deadline_ms(context.settings.groups.consumer_session_timeout_ms) <= context.now_ms {
                 tracing::info!(group = group_id, member = id, "removed a member that did not report in time");
                 // Should its removal not be stored, the next attempt is a session away.
                 (member.last_heard_ms, member.revoking_since_ms) = (context.now_ms, None);
@@ -185,7 +189,8 @@ impl ConsumerGroup {
         ListedGroup { group_id, protocol_type: "consumer".into(), group_state, group_type: "consumer".into() }
     }
 
-    pub(crate) fn described(&self, id: &str, context: &Context, image: &MetadataImage) -> DescribedGroup {
+    pub(crate) fn described(&self, id: &str, context: &GroupContext) -> DescribedGroup {
+        let image = context.image;
         let named = |topics: BTreeMap<_, _>| {
             let topics = topics.into_iter().filter_map(|(topic_id, partitions)| {
                 let topic_name = image.find("", Some(topic_id)).ok()?.name.clone();
@@ -212,7 +217,8 @@ impl ConsumerGroup {
             group_state: self.state().to_owned(),
             group_epoch: self.epoch,
             assignment_epoch: self.target_epoch,
-            assignor_name: target::preferred_assignor(self.members.values(), &context.settings.assignors).to_owned(),
+            assignor_name: target::preferred_assignor(self.members.values(), &context.settings.groups.assignors)
+                .to_owned(),
             members: members.collect(),
             ..Default::default()
         }

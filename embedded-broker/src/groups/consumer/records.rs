@@ -6,7 +6,7 @@ use ottla_protocol::{
     wire::{DecodeError, EncodeError, Wire, encode_versioned},
 };
 
-use crate::coordination::decode as read;
+use crate::keyed_records;
 
 const GROUP_TYPE: i16 = 3;
 const PROFILE_TYPE: i16 = 5;
@@ -75,7 +75,7 @@ fn encode_value(value: &Option<impl Wire>) -> Result<Option<Bytes>, EncodeError>
 }
 
 fn decode_value<T: Wire>(value: Option<&[u8]>) -> Result<Option<T>, DecodeError> {
-    value.map(|value| read(value, Some(0))).transpose()
+    value.map(|value| keyed_records::decode(value, Some(0))).transpose()
 }
 
 impl ConsumerGroupRecord {
@@ -99,10 +99,10 @@ impl ConsumerGroupRecord {
         value: Option<&[u8]>,
     ) -> Result<Option<(String, Self)>, DecodeError> {
         Ok(Some(match kind {
-            GROUP_TYPE => (read(key, None)?, Self::Group(decode_value(value)?)),
-            TARGET_EPOCH_TYPE => (read(key, None)?, Self::TargetEpoch(decode_value(value)?)),
+            GROUP_TYPE => (keyed_records::decode(key, None)?, Self::Group(decode_value(value)?)),
+            TARGET_EPOCH_TYPE => (keyed_records::decode(key, None)?, Self::TargetEpoch(decode_value(value)?)),
             PROFILE_TYPE | TARGET_TYPE | CURRENT_TYPE => {
-                let MemberKey { group, member_id } = read(key, None)?;
+                let MemberKey { group, member_id } = keyed_records::decode(key, None)?;
                 match kind {
                     PROFILE_TYPE => (group, Self::MemberProfile(member_id, decode_value(value)?)),
                     TARGET_TYPE => (group, Self::Target(member_id, decode_value(value)?)),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::member::{ConsumerMember, PartitionSet};
-use crate::controller::{MetadataImage, TopicImage};
+use crate::metadata::{MetadataImage, TopicImage};
 
 /// The topics that exist and that some member reads.
 pub(super) struct Subscriptions<'a> {

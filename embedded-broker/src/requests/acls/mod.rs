@@ -23,7 +23,7 @@ pub(super) async fn serve<R: Authorize>(request: R, call: &mut Call<'_>) -> R::R
     let Call { node, security, peer, .. } = *call;
     match &security.authorizer {
         Some(authorizer) => {
-            let access = authorizer.access(&node.controller, call.session.principal(), peer.host);
+            let access = authorizer.access(node, call.session.principal(), peer.host);
             request.authorize(call, &access).await
         }
         None => request.serve(call).await,

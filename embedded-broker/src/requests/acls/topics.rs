@@ -84,8 +84,7 @@ impl Authorize for MetadataRequest {
         let creates = self.allow_auto_topic_creation && call.node.settings().auto_create_topics;
         let is_allowed = |topic: &MetadataRequestTopic| {
             let name = topic.name.as_deref().unwrap_or_default();
-            let would_create =
-                creates && topic.topic_id.is_zero() && call.node.controller.image().topic(name).is_none();
+            let would_create = creates && topic.topic_id.is_zero() && call.node.image().topic(name).is_none();
             access.topic(Describe, name, topic.topic_id) && (!would_create || access.may_create(name))
         };
         let denied = self.topics.as_mut().map(|topics| split_off(topics, is_allowed)).unwrap_or_default();

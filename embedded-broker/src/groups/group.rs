@@ -1,0 +1,82 @@
+//! A group of either kind, and what offsets, deadlines and deletion need to know of both.
+
+use std::collections::BTreeSet;
+
+use ottla_protocol::{ErrorCode, messages::list_groups::ListedGroup};
+
+use super::{classic::ClassicGroup, consumer::ConsumerGroup, records::GroupRecord};
+use crate::settings::GroupSettings;
+
+/// A group changes its kind only while it has no members.
+#[derive(Debug)]
+pub(crate) enum Group {
+    Classic(ClassicGroup),
+    /// KIP-848.
+    Consumer(ConsumerGroup),
+}
+
+/// Which of a group's offsets may expire.
+#[derive(Debug)]
+pub(super) enum OffsetExpiry {
+    None,
+    /// Age counts from `since_ms`, or else from each commit.
+    All {
+        since_ms: Option<i64>,
+    },
+    /// All but those of the topics that members subscribe to. Age counts from each commit.
+    Except(BTreeSet<String>),
+}
+
+impl Group {
+    pub(super) fn has_members(&self) -> bool {
+        match self {
+            Self::Classic(group) => group.has_members(),
+            Self::Consumer(group) => group.has_members(),
+        }
+    }
+
+    /// Whether nobody is in the group or about to be.
+    pub(super) fn is_vacant(&self) -> bool {
+        match self {
+            Self::Classic(group) => group.is_vacant(),
+            Self::Consumer(group) => !group.has_members(),
+        }
+    }
+
+    /// The topics whose offsets must not be deleted. `None` is every topic.
+    pub(super) fn topics_in_use(&self) -> Result<Option<BTreeSet<String>>, ErrorCode> {
+        match self {
+            Self::Classic(group) => group.topics_in_use(),
+            Self::Consumer(group) => Ok(group.topics_in_use()),
+        }
+    }
+
+    pub(super) fn offset_expiry(&self) -> OffsetExpiry {
+        match self {
+            Self::Classic(group) => group.offset_expiry(),
+            Self::Consumer(group) => group.topics_in_use().map_or(OffsetExpiry::None, OffsetExpiry::Except),
+        }
+    }
+
+    pub(super) fn next_deadline_ms(&self, settings: &GroupSettings) -> Option<i64> {
+        match self {
+            Self::Classic(group) => group.next_deadline_ms(),
+            Self::Consumer(group) => group.next_deadline_ms(settings),
+        }
+    }
+
+    /// The records that delete a group that has no members, apart from its offsets.
+    pub(super) fn tombstones(&self, id: &str) -> Vec<GroupRecord> {
+        match self {
+            Self::Classic(_) => vec![GroupRecord::Group(id.to_owned(), None)],
+            Self::Consumer(_) => GroupRecord::of_consumer_group(id, ConsumerGroup::deletion()),
+        }
+    }
+
+    pub(super) fn listed(&self, id: &str) -> ListedGroup {
+        match self {
+            Self::Classic(group) => group.listed(),
+            Self::Consumer(group) => group.listed(id),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! ACLs and SCRAM credentials: their records, and what those add up to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use ottla_protocol::{messages, messages::create_acls::AclCreation};
+use ottla_security::{
+    acl::{Acl, wire},
+    scram::{Credential, Hash},
+};
+
+messages! {
+    pub(crate) struct AclsRecord {
+        added: Vec<AclCreation>,
+        removed: Vec<AclCreation>,
+    }
+
+    /// One user's credential for one mechanism. No iterations remove it.
+    pub(crate) struct CredentialRecord {
+        user: String,
+        mechanism: i8,
+        iterations: i32,
+        salt: Bytes,
+        stored_key: Bytes,
+        server_key: Bytes,
+    }
+}
+
+impl AclsRecord {
+    /// Skipping a rule that this release does not know could drop a denial.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.added.iter().chain(&self.removed).try_for_each(|rule| wire::from_creation(rule.clone()).map(drop))
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct AccessImage {
+    acls: BTreeSet<Acl>,
+    credentials: BTreeMap<String, BTreeMap<Hash, Credential>>,
+}
+
+impl AccessImage {
+    /// Sorted by resource.
+    pub(crate) fn acls(&self) -> impl Iterator<Item = &Acl> {
+        self.acls.iter()
+    }
+
+    pub(crate) fn has_acl(&self, acl: &Acl) -> bool {
+        self.acls.contains(acl)
+    }
+
+    /// By user. A user has at least one.
+    pub(crate) fn credentials(&self) -> &BTreeMap<String, BTreeMap<Hash, Credential>> {
+        &self.credentials
+    }
+
+    pub(crate) fn credential(&self, user: &str, hash: Hash) -> Option<&Credential> {
+        self.credentials.get(user)?.get(&hash)
+    }
+
+    pub(crate) fn replay_acls(&mut self, record: AclsRecord) {
+        self.acls.extend(record.added.into_iter().flat_map(wire::from_creation));
+        for acl in record.removed.into_iter().flat_map(wire::from_creation) {
+            self.acls.remove(&acl);
+        }
+    }
+
+    pub(crate) fn replay_credential(&mut self, record: CredentialRecord) {
+        let CredentialRecord { user, mechanism, iterations, salt, stored_key, server_key } = record;
+        let Some(hash) = Hash::from_code(mechanism) else { return };
+        let of_user = self.credentials.entry(user.clone()).or_default();
+        of_user.remove(&hash);
+        if let Ok(iterations @ 1..) = u32::try_from(iterations) {
+            let (salt, stored_key, server_key) = (salt.into(), stored_key.into(), server_key.into());
+            of_user.insert(hash, Credential { salt, iterations, stored_key, server_key });
+        } else if of_user.is_empty() {
+            self.credentials.remove(&user);
+        }
+    }
+}

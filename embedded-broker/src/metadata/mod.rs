@@ -1,0 +1,18 @@
+//! The state of the cluster as plain data: the controller's records, and the immutable snapshots that they add up to.
+//!
+//! Only the controller makes a new snapshot. Each node keeps the last one that it has applied in a [`MetadataCache`].
+
+mod access;
+mod cache;
+mod elections;
+mod image;
+mod records;
+
+pub(crate) use access::{AclsRecord, CredentialRecord};
+pub(crate) use cache::MetadataCache;
+pub(crate) use elections::{LogEnd, NO_LEADER, Shutdown};
+pub(crate) use image::{EVERY_NODE, MetadataDelta, MetadataImage, NodeRun, PartitionId, RunningNode, TopicImage};
+pub(crate) use records::{
+    BrokerSettingsRecord, ClusterRecord, MetadataRecord, NodeStartedRecord, Partition, PartitionChange,
+    PartitionsRecord, ProducerIdsRecord, RemoveTopicRecord, to_records,
+};

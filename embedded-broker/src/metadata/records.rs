@@ -1,0 +1,188 @@
+//! The records of the controller's log. A key is the record's type, and a value starts with its version.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ottla_protocol::{
+    Uuid, messages,
+    wire::{EncodeError, Wire, decode_versioned, encode_versioned},
+};
+
+use super::access::{AclsRecord, CredentialRecord};
+use crate::settings::{Scope, Values};
+
+/// Every record has this version so far. It has tagged fields, so most additions will not need another.
+const VERSION: i16 = 0;
+
+messages! {
+    /// The first record of every log.
+    pub(crate) struct ClusterRecord {
+        id: Uuid,
+    }
+
+    /// The whole state of a topic, which replaces any earlier one.
+    pub(crate) struct TopicRecord {
+        id: Uuid,
+        name: String,
+        settings: Vec<SettingRecord>,
+        partitions: Vec<Arc<Partition>>,
+    }
+
+    pub(crate) struct Partition {
+        replicas: Vec<i32>,
+        in_sync: Vec<i32>,
+        /// -1 while it has none.
+        leader: i32,
+        leader_epoch: i32,
+        /// Out of sync since the high watermark last moved, and so still safe to elect (KIP-966).
+        eligible: Vec<i32> [0.., tag 0],
+        /// Who led last, while nobody does.
+        last_leader: i32 [0.., tag 1] = -1,
+        /// The replicas that a reassignment in progress brings, and those that it will take away.
+        adding: Vec<i32> [0.., tag 2],
+        removing: Vec<i32> [0.., tag 3],
+    }
+
+    /// New states for some partitions, which take effect together.
+    pub(crate) struct PartitionsRecord {
+        changes: Vec<PartitionChange>,
+    }
+
+    pub(crate) struct PartitionChange {
+        topic_id: Uuid,
+        index: i32,
+        partition: Partition,
+    }
+
+    pub(crate) struct SettingRecord {
+        name: String,
+        value: String,
+    }
+
+    pub(crate) struct RemoveTopicRecord {
+        id: Uuid,
+    }
+
+    /// All the dynamic settings of one node, or with -1 of the cluster.
+    pub(crate) struct BrokerSettingsRecord {
+        node_id: i32,
+        settings: Vec<SettingRecord>,
+    }
+
+    /// The producer ids below `end` may have been handed out.
+    pub(crate) struct ProducerIdsRecord {
+        end: i64,
+    }
+
+    /// The node's partitions get a new leader epoch, since a crash may have cost it the end of a log.
+    pub(crate) struct NodeStartedRecord {
+        node_id: i32,
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum MetadataRecord {
+    Cluster(ClusterRecord),
+    Topic(TopicRecord),
+    RemoveTopic(RemoveTopicRecord),
+    BrokerSettings(BrokerSettingsRecord),
+    ProducerIds(ProducerIdsRecord),
+    NodeStarted(NodeStartedRecord),
+    Partitions(PartitionsRecord),
+    Acls(AclsRecord),
+    Credential(CredentialRecord),
+}
+
+impl MetadataRecord {
+    pub(crate) fn encode(&self) -> Result<(Bytes, Option<Bytes>), EncodeError> {
+        fn with_type(record_type: i16, value: &impl Wire) -> Result<(Bytes, Option<Bytes>), EncodeError> {
+            Ok((Bytes::copy_from_slice(&record_type.to_be_bytes()), Some(encode_versioned(value, VERSION, true)?)))
+        }
+        match self {
+            Self::Cluster(value) => with_type(0, value),
+            Self::Topic(value) => with_type(1, value),
+            Self::RemoveTopic(value) => with_type(2, value),
+            Self::BrokerSettings(value) => with_type(3, value),
+            Self::ProducerIds(value) => with_type(4, value),
+            Self::NodeStarted(value) => with_type(5, value),
+            Self::Partitions(value) => with_type(6, value),
+            Self::Acls(value) => with_type(7, value),
+            Self::Credential(value) => with_type(8, value),
+        }
+    }
+
+    /// A type or version that we do not know is an error: skipping it could bring back what it removed.
+    pub(crate) fn decode(key: &[u8], value: &[u8]) -> Result<Self, String> {
+        fn read<T: Wire>(value: &[u8]) -> Result<T, String> {
+            if !value.starts_with(&VERSION.to_be_bytes()) {
+                return Err("its version is from a newer release of Ottla".to_owned());
+            }
+            let decoded = decode_versioned(Bytes::copy_from_slice(value), Some(VERSION));
+            decoded.map(|(_, record)| record).map_err(|error| error.to_string())
+        }
+        let record = match key.try_into().map(i16::from_be_bytes) {
+            Ok(0) => read(value).map(Self::Cluster),
+            Ok(1) => read(value).map(Self::Topic),
+            Ok(2) => read(value).map(Self::RemoveTopic),
+            Ok(3) => read(value).map(Self::BrokerSettings),
+            Ok(4) => read(value).map(Self::ProducerIds),
+            Ok(5) => read(value).map(Self::NodeStarted),
+            Ok(6) => read(value).map(Self::Partitions),
+            Ok(7) => read(value).map(Self::Acls),
+            Ok(8) => read(value).map(Self::Credential),
+            _ => Err("its type is from a newer release of Ottla".to_owned()),
+        }?;
+        record.check().map(|()| record)
+    }
+
+    /// The rest of the broker takes these for granted, since no request can break them.
+    fn check(&self) -> Result<(), String> {
+        let (scope, settings) = match self {
+            Self::Topic(topic) if topic.partitions.is_empty() => {
+                return Err(format!("{} has no partitions", topic.name));
+            }
+            Self::Topic(topic) if topic.partitions.iter().any(|partition| partition.replicas.is_empty()) => {
+                return Err(format!("a partition of {} has no replicas", topic.name));
+            }
+            Self::Partitions(record) if record.changes.iter().any(|change| change.partition.replicas.is_empty()) => {
+                return Err("a partition has no replicas".to_owned());
+            }
+            Self::Topic(topic) => (Scope::Topic, &topic.settings),
+            Self::BrokerSettings(broker) => (Scope::Broker, &broker.settings),
+            Self::Acls(record) => return record.check(),
+            _ => return Ok(()),
+        };
+        settings.iter().try_for_each(|SettingRecord { name, value }| {
+            let setting =
+                scope.find(name).ok_or_else(|| format!("the setting {name} is from a newer release of Ottla"))?;
+            match setting.check(value) {
+                Ok(normal) if normal == *value => Ok(()),
+                Ok(normal) => Err(format!("{name}={value}: expected {normal}")),
+                Err(reason) => Err(format!("{name}={value}: {reason}")),
+            }
+        })
+    }
+}
+
+pub(crate) fn to_records(values: Values) -> Vec<SettingRecord> {
+    values.into_iter().map(|(name, value)| SettingRecord { name, value }).collect()
+}
+
+pub(crate) fn to_values(records: Vec<SettingRecord>) -> Values {
+    records.into_iter().map(|record| (record.name, record.value)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_this_release_cannot_obey_is_an_error() {
+        let settings = vec![SettingRecord { name: "log.retention.ms".into(), value: "soon".into() }];
+        let (key, value) =
+            MetadataRecord::BrokerSettings(BrokerSettingsRecord { node_id: 1, settings }).encode().unwrap();
+        assert!(MetadataRecord::decode(&key, &value.unwrap()).unwrap_err().contains("log.retention.ms=soon"));
+        assert!(MetadataRecord::decode(&[0, 99], &[0, 0, 0]).unwrap_err().contains("type is from a newer release"));
+        assert!(MetadataRecord::decode(&key, &[0, 1, 0]).unwrap_err().contains("version is from a newer release"));
+    }
+}

@@ -1,0 +1,87 @@
+//! What every part of one node shares: its id, its view of the cluster, its settings, and its way to the others.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::{
+    environment::Environment,
+    faults::FaultInjector,
+    interconnect::Interconnect,
+    metadata::{EVERY_NODE, MetadataCache, MetadataImage, NodeRun},
+    producers::TransactionVersion,
+    settings::{Layers, NodeSettings},
+};
+
+#[derive(Debug)]
+pub(crate) struct NodeContext {
+    pub(crate) id: i32,
+    pub(crate) environment: Environment,
+    pub(crate) interconnect: Interconnect,
+    pub(crate) faults: Arc<FaultInjector>,
+    /// The version that clients are told to use. Each request is served by the one that its own version implies.
+    pub(crate) transaction_version: TransactionVersion,
+    broker_epoch: u64,
+    metadata: MetadataCache,
+    settings: watch::Sender<Arc<NodeSettings>>,
+}
+
+impl NodeContext {
+    /// Begins a run of a node, from the controller's current `image`.
+    pub(crate) fn new(
+        environment: Environment,
+        interconnect: &Interconnect,
+        faults: Arc<FaultInjector>,
+        transaction_version: TransactionVersion,
+        settings: Arc<NodeSettings>,
+        image: Arc<MetadataImage>,
+    ) -> Self {
+        // Fencing a node makes a new snapshot, so no two runs of it start from the same one.
+        let broker_epoch = image.version();
+        let metadata = MetadataCache::new(image);
+        Self {
+            id: settings.node_id,
+            environment,
+            interconnect: interconnect.for_node(settings.node_id, metadata.clone()),
+            faults,
+            transaction_version,
+            broker_epoch,
+            metadata,
+            settings: watch::Sender::new(settings),
+        }
+    }
+
+    pub(crate) fn run(&self) -> NodeRun {
+        NodeRun { node_id: self.id, broker_epoch: self.broker_epoch }
+    }
+
+    /// The last snapshot that this node has applied.
+    pub(crate) fn image(&self) -> Arc<MetadataImage> {
+        self.metadata.image()
+    }
+
+    /// Waits until this node has applied a later snapshot than `seen`.
+    pub(crate) async fn image_replaced(&self, seen: &MetadataImage) {
+        self.metadata.wait_for_version(seen.version() + 1).await;
+    }
+
+    pub(crate) fn settings(&self) -> Arc<NodeSettings> {
+        self.settings.borrow().clone()
+    }
+
+    pub(crate) fn watch_settings(&self) -> watch::Receiver<Arc<NodeSettings>> {
+        self.settings.subscribe()
+    }
+
+    /// Takes on a snapshot and the dynamic settings in it. `update_replicas` runs before any request can see it.
+    pub(crate) fn apply(&self, image: &Arc<MetadataImage>, update_replicas: impl FnOnce()) {
+        let present = self.settings();
+        let node = image.broker_settings(self.id);
+        let cluster = image.broker_settings(EVERY_NODE);
+        if node != present.layers.node || cluster != present.layers.cluster {
+            let layers = Layers { node, cluster, start: present.layers.start.clone() };
+            self.settings.send_replace(Arc::new(NodeSettings::new(layers, present.node_count)));
+        }
+        self.metadata.replace(image.clone(), update_replicas);
+    }
+}

@@ -1,0 +1,187 @@
+//! The replicas that the controller has placed on one node, and how they lead and follow.
+//!
+//! [`ReplicaManager`] owns the set of replicas, and only a new snapshot changes that set. A [`Replica`] owns one log.
+
+mod follower;
+mod leader;
+mod leadership;
+mod lookup;
+mod maintenance;
+mod metadata_updates;
+mod reading;
+mod replica;
+mod scheduler;
+mod validation;
+mod verification;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use ottla_protocol::{ErrorCode, Uuid};
+use ottla_storage::{DataDirectory, NodeDirectory};
+use parking_lot::RwLock;
+pub(crate) use reading::{PartitionRead, ReadBuffer, ReadLimit};
+pub(crate) use replica::{Position, Replica};
+use tokio::sync::{Mutex, Notify};
+pub(crate) use validation::{MAX_RECORD_ERRORS, Rejected, Validator, check_envelope};
+pub(crate) use verification::VerificationGuard;
+
+use crate::{
+    Error,
+    error::Refusal,
+    interconnect::{ReplicaFetch, ReplicaFetchReply},
+    metadata::{MetadataImage, PartitionId, Shutdown},
+    node_context::NodeContext,
+};
+
+#[derive(Debug)]
+pub(crate) struct ReplicaManager {
+    node: Arc<NodeContext>,
+    directory: NodeDirectory,
+    replicas: RwLock<BTreeMap<PartitionId, Arc<Replica>>>,
+    /// There are logs marked as deleted, whose files are yet to be removed.
+    has_deleted_logs: Notify,
+    /// A follower has caught up with a partition that this node leads.
+    isr_change_is_due: Notify,
+    /// Held while the controller is asked to change in-sync sets, so that each request builds on the last one's result.
+    isr_update: Mutex<()>,
+}
+
+impl ReplicaManager {
+    /// Opens the node's directory. The replicas come with the first snapshot.
+    pub(crate) async fn open(node: Arc<NodeContext>, data: DataDirectory) -> Result<Self, Error> {
+        let node_id = node.id;
+        let image = node.image();
+        let open = move || {
+            let directory = data.open_node(node_id, &image.cluster_id().to_string())?;
+            retire_leftovers(&directory, node_id, &image)?;
+            Ok::<_, ottla_storage::Error>(directory)
+        };
+        let directory = node.environment.run(open).await.map_err(Error::storage)?;
+        Ok(Self {
+            node,
+            directory,
+            replicas: RwLock::default(),
+            has_deleted_logs: Notify::new(),
+            isr_change_is_due: Notify::new(),
+            isr_update: Mutex::default(),
+        })
+    }
+
+    /// Opens and recovers every log. Damage stops the start, where someone is there to read of it.
+    pub(crate) async fn open_logs(&self) -> Result<(), Error> {
+        for replica in self.all() {
+            match replica.refresh().await {
+                Err(refusal) if !replica.is_retired() => return Err(Error::storage(refusal)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes every log that it can, and reports the first that it cannot. The node's tasks must have ended.
+    pub(crate) async fn close(&self, shutdown: Shutdown) -> Result<(), Error> {
+        let replicas = self.all();
+        let directory = self.directory.clone();
+        let close = move || {
+            let closed: Vec<_> = replicas.iter().map(|replica| replica.close(shutdown)).collect();
+            // What survives a crash is synced, and must survive the next one too.
+            let saved = if shutdown == Shutdown::Clean { directory.close() } else { directory.checkpoint() };
+            closed.into_iter().chain([saved]).collect::<Result<(), _>>()
+        };
+        self.node.environment.run(close).await.map_err(Error::storage)
+    }
+
+    /// The path of the node's directory, which is a relative one in memory.
+    pub(crate) fn log_dir(&self) -> String {
+        self.directory.path().display().to_string()
+    }
+
+    pub(crate) fn get(&self, id: PartitionId) -> Result<Arc<Replica>, ErrorCode> {
+        self.replicas.read().get(&id).cloned().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    }
+
+    /// A partition's replica on this node. `id` takes the place of `topic` where a request has one.
+    pub(crate) fn find(&self, topic: &str, id: Option<Uuid>, index: i32) -> Result<Arc<Replica>, ErrorCode> {
+        let image = self.node.image();
+        let topic = image.find(topic, id)?;
+        topic.partition(index)?;
+        self.get(PartitionId { topic_id: topic.id, index })
+    }
+
+    /// A partition's replica on this node, if it leads.
+    pub(crate) fn leader(&self, topic: &str, id: Option<Uuid>, index: i32) -> Result<Arc<Replica>, ErrorCode> {
+        let replica = self.find(topic, id, index)?;
+        replica.leading_epoch().map(|_| replica)
+    }
+
+    /// The leading replica and its epoch, for a client that knows the epoch `known`, or -1.
+    pub(crate) fn leader_at(&self, topic: &str, index: i32, known: i32) -> Result<(Arc<Replica>, i32), ErrorCode> {
+        let replica = self.find(topic, None, index)?;
+        replica.check_leader_epoch(known)?;
+        replica.leading_epoch().map(|epoch| (replica, epoch))
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Replica>> {
+        self.replicas.read().values().cloned().collect()
+    }
+
+    /// The replicas that ever had a record. The others need no maintenance.
+    pub(crate) fn used(&self) -> Vec<Arc<Replica>> {
+        self.replicas.read().values().filter(|replica| replica.position().log_end > 0).cloned().collect()
+    }
+
+    fn of_topic(&self, topic_id: Uuid) -> Vec<Arc<Replica>> {
+        let ids = PartitionId { topic_id, index: 0 }..=PartitionId { topic_id, index: i32::MAX };
+        self.replicas.read().range(ids).map(|(_, replica)| replica.clone()).collect()
+    }
+
+    /// Serves a follower's fetch, and has the controller told if the follower has caught up.
+    pub(crate) async fn serve_fetch(&self, fetch: ReplicaFetch) -> Result<ReplicaFetchReply, Refusal> {
+        let replica = self.get(fetch.partition)?;
+        // The watch begins before the report. Otherwise a follower that is dropped from the in-sync set in between
+        // would wait here, and not report again until the next record.
+        let changed = Arc::new(Notify::new());
+        replica.watch(&changed);
+        if self.node.image().is_running(fetch.follower) && replica.record_fetch(fetch).await? {
+            self.isr_change_is_due.notify_one();
+        }
+        let reply = replica.read_for_follower(fetch).await?;
+        if reply.has_news_for(&fetch) {
+            return Ok(reply);
+        }
+        changed.notified().await;
+        replica.read_for_follower(fetch).await
+    }
+
+    /// Has the controller add the followers that have caught up to the in-sync sets, and drop those that lag.
+    pub(crate) async fn update_isr(&self) -> Result<(), Refusal> {
+        let _one_at_a_time = self.isr_update.lock().await;
+        loop {
+            let image = self.node.image();
+            let max_lag_ms = self.node.settings().replication.max_lag_ms;
+            let behind_since_ms = self.node.environment.clock.now_ms().saturating_sub(max_lag_ms);
+            let changes: Vec<_> =
+                self.all().iter().filter_map(|replica| replica.isr_change(behind_since_ms, &image)).collect();
+            if changes.is_empty() {
+                return Ok(());
+            }
+            if self.node.interconnect.call_controller(|controller| controller.alter_isr(changes)).await? {
+                return Ok(());
+            }
+            // Another decision came first. Try again from the snapshot that has it.
+            self.node.image_replaced(&image).await;
+        }
+    }
+}
+
+/// Deals with the logs that do not belong here, since they may have been deleted or moved while the node was down.
+fn retire_leftovers(directory: &NodeDirectory, node_id: i32, image: &MetadataImage) -> ottla_storage::Result<()> {
+    for (partition, topic_id) in directory.partitions()? {
+        match image.topic_by_id(topic_id).and_then(|topic| topic.partition(partition.partition()).ok()) {
+            Some(placed) if placed.replicas.contains(&node_id) => {}
+            None if !image.was_removed(topic_id) => directory.set_aside(&partition)?,
+            _ => directory.delete_log(&partition)?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Reading batches: from one replica, or from all those of a fetch in one storage job and into one buffer.
+
+use std::{ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use ottla_protocol::messages::fetch::AbortedTransaction;
+use ottla_storage::Log;
+
+use super::{Replica, ReplicaManager};
+use crate::error::Refusal;
+
+/// Whole batches, as they are stored.
+#[derive(Debug)]
+pub(crate) struct Read<B = Bytes> {
+    pub(crate) batches: B,
+    pub(crate) next_offset: i64,
+    /// Empty unless it was asked for.
+    pub(crate) aborted: Vec<AbortedTransaction>,
+}
+
+impl Read<Range<usize>> {
+    fn within(self, buffer: &Bytes) -> Read {
+        Read { batches: buffer.slice(self.batches), next_offset: self.next_offset, aborted: self.aborted }
+    }
+}
+
+/// How much to read.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ReadLimit {
+    pub(crate) max_bytes: usize,
+    /// Return a first batch even if it is larger than that.
+    pub(crate) at_least_one: bool,
+    pub(crate) list_aborted: bool,
+}
+
+/// One replica's part of a fetch.
+#[derive(Debug)]
+pub(crate) struct PartitionRead {
+    pub(crate) replica: Arc<Replica>,
+    pub(crate) offsets: Range<i64>,
+    pub(crate) max_bytes: usize,
+}
+
+/// The memory of a connection's last fetch. Megabytes that are freed go back to the system, and getting them again
+/// costs more than filling them.
+#[derive(Debug, Default)]
+pub(crate) struct ReadBuffer(Bytes);
+
+impl ReadBuffer {
+    fn take(&mut self) -> Vec<u8> {
+        let mut buffer = std::mem::take(&mut self.0).try_into_mut().unwrap_or_default();
+        buffer.clear();
+        buffer.into()
+    }
+}
+
+fn read_onto(
+    log: &Log,
+    offsets: Range<i64>,
+    limit: ReadLimit,
+    out: &mut Vec<u8>,
+) -> ottla_storage::Result<Read<Range<usize>>> {
+    let (kept, first_offset) = (out.len(), offsets.start);
+    let next_offset = log.read_onto(offsets, limit.max_bytes, limit.at_least_one, out)?;
+    let aborted = match limit.list_aborted {
+        true => log.aborted_transactions(first_offset, next_offset).inspect_err(|_| out.truncate(kept))?,
+        false => Vec::new(),
+    };
+    let aborted = aborted.into_iter().map(|transaction| AbortedTransaction {
+        producer_id: transaction.producer_id,
+        first_offset: transaction.first_offset,
+    });
+    Ok(Read { batches: kept..out.len(), next_offset, aborted: aborted.collect() })
+}
+
+impl Replica {
+    pub(crate) async fn read(self: &Arc<Self>, offsets: Range<i64>, limit: ReadLimit) -> Result<Read, Refusal> {
+        let read = move |log: &mut Log, _| {
+            let mut buffer = Vec::new();
+            Ok(read_onto(log, offsets, limit, &mut buffer)?.within(&buffer.into()))
+        };
+        self.with_log(read).await
+    }
+}
+
+impl ReplicaManager {
+    /// Reads each of `portions` in turn, within a `limit` for them all. `kept` keeps their memory only if one has more
+    /// to give, so that a consumer that has caught up holds none.
+    pub(crate) async fn read_all(
+        &self,
+        portions: Vec<PartitionRead>,
+        limit: ReadLimit,
+        kept: &mut ReadBuffer,
+    ) -> Vec<Result<Read, Refusal>> {
+        let mut buffer = kept.take();
+        if portions.is_empty() {
+            return Vec::new();
+        }
+        let now_ms = self.node.environment.clock.time_of_day_ms();
+        let job = move || {
+            let mut has_more = false;
+            let reads = portions.into_iter().map(|PartitionRead { replica, offsets, max_bytes }| {
+                let max_bytes = max_bytes.min(limit.max_bytes.saturating_sub(buffer.len()));
+                let at_least_one = limit.at_least_one && buffer.is_empty();
+                let (limit, end_offset) = (ReadLimit { max_bytes, at_least_one, ..limit }, offsets.end);
+                let read = replica.within_job(None, now_ms, |log, _| read_onto(log, offsets, limit, &mut buffer));
+                read.inspect(|read| has_more |= read.next_offset < end_offset)
+            });
+            (reads.collect::<Vec<_>>(), Bytes::from(buffer), has_more)
+        };
+        let (reads, buffer, has_more) = self.node.environment.run(job).await;
+        let reads = reads.into_iter().map(|read| Ok(read?.within(&buffer))).collect();
+        if has_more {
+            kept.0 = buffer;
+        }
+        reads
+    }
+}

@@ -1,0 +1,157 @@
+//! One connection. Its requests are answered one at a time and in order, as Kafka answers them.
+//!
+//! Whatever is wrong with a connection closes that connection alone.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use bytes::Bytes;
+use ottla_protocol::{
+    frame::RequestHeader,
+    wire::{Wire, Writer},
+};
+use ottla_transport::{ByteStream, FrameError, FrameReader, write_all};
+
+use super::Server;
+use crate::{
+    clock::Clock,
+    listeners::Peer,
+    requests::{self, Answer, Buffers, Call},
+    security::Session,
+};
+
+/// How much we read behind a parked request, in the hope of noticing that its client has gone.
+const READ_AHEAD_BYTES: usize = 1 << 20;
+const TOO_SLOW: &str = "it did not finish its handshake in time";
+
+pub(super) async fn serve(stream: Box<dyn ByteStream>, peer: Peer, server: Server) {
+    if let Err(reason) = open(stream, &peer, &server).await {
+        tracing::warn!("closing the connection from {}: {reason}", peer.host);
+    }
+}
+
+/// An error is the peer's fault. A peer that merely goes away is not an error.
+async fn open(stream: Box<dyn ByteStream>, peer: &Peer, server: &Server) -> Result<(), String> {
+    let (node, listener) = (&server.node, server.security.listener(peer.route.listener()));
+    let is_full = |_| format!("node {} has {} connections (max.connections)", node.id, node.settings().max_connections);
+    let _place = server.room.try_acquire().map_err(is_full)?;
+    let deadline_ms = Session::handshake_deadline_ms(node);
+    let (stream, certified) = tokio::select! {
+        biased;
+        opened = listener.open(stream) => opened?,
+        () = node.environment.clock.sleep_until(deadline_ms) => return Err(TOO_SLOW.to_owned()),
+    };
+    let max_request_bytes = node.settings().max_request_bytes;
+    let frames = Frames { reader: FrameReader::new(stream, max_request_bytes), ahead: VecDeque::new(), ahead_bytes: 0 };
+    let (session, buffers) = (Session::new(listener.clone(), certified, deadline_ms), Buffers::new(max_request_bytes));
+    Connection { frames, peer, server, session, buffers, client_id: None }.answer_all(max_request_bytes).await
+}
+
+struct Connection<'a> {
+    frames: Frames<Box<dyn ByteStream>>,
+    peer: &'a Peer,
+    server: &'a Server,
+    session: Session,
+    buffers: Buffers,
+    /// That of the last request.
+    client_id: Option<Arc<str>>,
+}
+
+impl Connection<'_> {
+    async fn answer_all(&mut self, max_request_bytes: usize) -> Result<(), String> {
+        let clock = &self.server.node.environment.clock;
+        let max_idle_ms = self.server.node.settings().max_idle_ms;
+        loop {
+            let limits = self.session.limits();
+            self.frames.reader.set_limit(limits.map_or(max_request_bytes, |(bytes, _)| bytes));
+            let deadline_ms = limits.map_or(i64::MAX, |(_, at_ms)| at_ms);
+            // A peer that never stops sending would never let the timer be looked at.
+            if limits.is_some() && deadline_ms <= clock.now_ms() {
+                return Err(TOO_SLOW.to_owned());
+            }
+            let frame = tokio::select! {
+                biased;
+                frame = self.frames.next() => frame,
+                closed = time_out(clock, max_idle_ms, deadline_ms) => return closed,
+            };
+            let frame = match frame {
+                Ok(Some(frame)) => frame,
+                Ok(None) | Err(FrameError::Io(_)) => return Ok(()),
+                Err(error) if limits.is_some() => return Err(format!("{error} (sasl.server.max.receive.size)")),
+                Err(error) => return Err(format!("{error} (socket.request.max.bytes)")),
+            };
+            match self.answer(frame).await? {
+                Answer::Nothing => {}
+                Answer::Close => return Ok(()),
+                Answer::Frame(mut frame) => {
+                    let written = tokio::select! {
+                        biased;
+                        written = write_all(self.frames.reader.get_mut(), &mut frame) => written,
+                        closed = time_out(clock, max_idle_ms, deadline_ms) => return closed,
+                    };
+                    if written.is_err() {
+                        return Ok(());
+                    }
+                }
+            }
+            self.session.check()?;
+        }
+    }
+
+    async fn answer(&mut self, frame: Bytes) -> Result<Answer, String> {
+        let Self { frames, peer, server: Server { node, security, .. }, session, buffers, client_id } = self;
+        if session.expects_bare_message() {
+            let (answer, _) = session.step(&frame, node).await.map_err(|refusal| refusal.to_string())?;
+            // Bytes are written with their length first, which makes them a frame.
+            let mut writer = Writer::new(0, false);
+            Bytes::from(answer).encode(&mut writer);
+            return writer.finish().map(Answer::Frame).map_err(|error| error.to_string());
+        }
+        let (header, body) = RequestHeader::decode_after(frame, client_id.take()).map_err(|error| error.to_string())?;
+        client_id.clone_from(&header.client_id);
+        session.admit(header.api_key, node)?;
+        let call = Call { node, peer, header: &header, buffers, security, session };
+        tokio::select! {
+            biased;
+            answer = requests::answer(call, body) => answer,
+            // Any other request runs to its end, so that a write is never left half done.
+            () = frames.ended(), if requests::may_park(header.api_key) => Ok(Answer::Close),
+        }
+    }
+}
+
+/// Waits for a silent peer until `connections.max.idle.ms`, which is not the peer's fault, or until the deadline of its
+/// handshake, which is.
+async fn time_out(clock: &Clock, max_idle_ms: i64, handshake_deadline_ms: i64) -> Result<(), String> {
+    let idle_at_ms = clock.after(max_idle_ms);
+    clock.sleep_until(idle_at_ms.min(handshake_deadline_ms)).await;
+    if handshake_deadline_ms < idle_at_ms { Err(TOO_SLOW.to_owned()) } else { Ok(()) }
+}
+
+struct Frames<S> {
+    reader: FrameReader<S>,
+    /// Frames that arrived behind a parked request, and what they cost.
+    ahead: VecDeque<Bytes>,
+    ahead_bytes: usize,
+}
+
+fn cost(frame: &Bytes) -> usize {
+    frame.len() + size_of::<Bytes>()
+}
+
+impl<S: ByteStream> Frames<S> {
+    async fn next(&mut self) -> Result<Option<Bytes>, FrameError> {
+        let Some(frame) = self.ahead.pop_front() else { return self.reader.next().await };
+        self.ahead_bytes -= cost(&frame);
+        Ok(Some(frame))
+    }
+
+    /// Reads ahead, and returns once the peer has closed the stream or ruined it. It is cancel-safe.
+    async fn ended(&mut self) {
+        while self.ahead_bytes < READ_AHEAD_BYTES {
+            let Ok(Some(frame)) = self.reader.next().await else { return };
+            self.ahead_bytes += cost(&frame);
+            self.ahead.push_back(frame);
+        }
+        std::future::pending().await
+    }
+}

@@ -22,7 +22,9 @@ pub(crate) fn read<T>(
     parse: impl Fn(&[&str]) -> Option<T>,
 ) -> Result<Option<Vec<T>>> {
     let Some(content) = fs.read(path).unless_missing()?.filter(|content| !content.is_empty()) else { return Ok(None) };
-    let (mut position, mut count, mut entries) = (0, None, Vec::new());
+    let mut position = 0;
+    let mut count = None;
+    let mut entries = Vec::new();
     for (number, line) in content.split_inclusive(|&byte| byte == b'\n').enumerate() {
         // Without its newline, a number may have lost digits.
         let text = std::str::from_utf8(line).ok().and_then(|line| line.strip_suffix('\n'));

@@ -15,9 +15,15 @@ pub struct EpochEnd {
     pub end_offset: i64,
 }
 
+#[derive(Debug, Clone, Copy)]
+struct EpochStart {
+    epoch: i32,
+    offset: i64,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Epochs {
-    starts: Vec<(i32, i64)>,
+    starts: Vec<EpochStart>,
     /// The file is behind.
     unsaved: bool,
 }
@@ -26,12 +32,12 @@ impl Epochs {
     /// `None` if the file is missing or torn, which a power loss can cause.
     pub(crate) fn load(folder: &LogDirectory) -> Result<Option<Self>> {
         let parse = |words: &[&str]| match words {
-            [epoch, offset] => Some((epoch.parse::<i32>().ok()?, offset.parse::<i64>().ok()?)),
+            [epoch, offset] => Some(EpochStart { epoch: epoch.parse().ok()?, offset: offset.parse().ok()? }),
             _ => None,
         };
         let starts =
             checkpoint_file::read(&*folder.fs, &folder.path(FileName::LeaderEpochs), parse).unless_damaged()?.flatten();
-        let starts = starts.filter(|starts| starts.is_sorted_by(|a, b| a.0 < b.0 && a.1 <= b.1));
+        let starts = starts.filter(|starts| starts.is_sorted_by(|a, b| a.epoch < b.epoch && a.offset <= b.offset));
         Ok(starts.map(|starts| Self { starts, unsaved: false }))
     }
 
@@ -42,7 +48,9 @@ impl Epochs {
 
     pub(crate) fn save(&mut self, folder: &mut LogDirectory) -> Result<()> {
         if self.unsaved {
-            let text = checkpoint_file::format(self.starts.iter().map(|(epoch, offset)| format!("{epoch} {offset}")));
+            let text = checkpoint_file::format(
+                self.starts.iter().map(|EpochStart { epoch, offset }| format!("{epoch} {offset}")),
+            );
             folder.replace(FileName::LeaderEpochs, text.as_bytes())?;
             self.unsaved = false;
         }
@@ -50,46 +58,46 @@ impl Epochs {
     }
 
     pub(crate) fn latest(&self) -> Option<i32> {
-        self.starts.last().map(|&(epoch, _)| epoch)
+        self.starts.last().map(|start| start.epoch)
     }
 
     /// Notes that `epoch` has `offset`. Entries that this contradicts, and epochs that wrote nothing, are dropped.
     pub(crate) fn assign(&mut self, epoch: i32, offset: i64) {
-        if epoch < 0 || self.starts.last().is_some_and(|&(last, start)| last == epoch && start <= offset) {
+        if epoch < 0 || self.starts.last().is_some_and(|last| last.epoch == epoch && last.offset <= offset) {
             return;
         }
-        self.starts.retain(|&(earlier, start)| earlier <= epoch && start < offset);
+        self.starts.retain(|start| start.epoch <= epoch && start.offset < offset);
         if self.latest() != Some(epoch) {
-            self.starts.push((epoch, offset));
+            self.starts.push(EpochStart { epoch, offset });
         }
         self.unsaved = true;
     }
 
     /// Drops the epochs that start at or after `offset`.
     pub(crate) fn truncate_from(&mut self, offset: i64) {
-        let kept = self.starts.partition_point(|&(_, start)| start < offset);
+        let kept = self.starts.partition_point(|start| start.offset < offset);
         self.unsaved |= kept < self.starts.len();
         self.starts.truncate(kept);
     }
 
     /// Makes the first entry start no earlier than `offset`.
     pub(crate) fn truncate_before(&mut self, offset: i64) {
-        if self.starts.first().is_some_and(|&(_, start)| start < offset) {
-            self.starts.drain(..self.starts.partition_point(|&(_, start)| start <= offset) - 1);
-            self.starts[0].1 = offset;
+        if self.starts.first().is_some_and(|start| start.offset < offset) {
+            self.starts.drain(..self.starts.partition_point(|start| start.offset <= offset) - 1);
+            self.starts[0].offset = offset;
             self.unsaved = true;
         }
     }
 
     pub(crate) fn at(&self, offset: i64) -> Option<i32> {
-        self.starts[..self.starts.partition_point(|&(_, start)| start <= offset)].last().map(|&(epoch, _)| epoch)
+        self.starts[..self.starts.partition_point(|start| start.offset <= offset)].last().map(|start| start.epoch)
     }
 
     pub(crate) fn end_of(&self, epoch: i32, log_end_offset: i64) -> Option<EpochEnd> {
-        let (through, later) = self.starts.split_at(self.starts.partition_point(|&(known, _)| known <= epoch));
-        let leader_epoch = through.last().map_or(epoch, |&(known, _)| known);
+        let (through, later) = self.starts.split_at(self.starts.partition_point(|start| start.epoch <= epoch));
+        let leader_epoch = through.last().map_or(epoch, |start| start.epoch);
         let end_offset = match later.first() {
-            Some(&(_, start)) if epoch >= 0 => start,
+            Some(start) if epoch >= 0 => start.offset,
             None if self.latest() == Some(epoch) => log_end_offset,
             _ => return None,
         };

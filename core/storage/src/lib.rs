@@ -37,7 +37,7 @@
 //! ```
 
 mod checkpoint_file;
-mod compaction;
+mod checkpoints;
 mod config;
 mod directory;
 mod epochs;

@@ -66,13 +66,22 @@ impl FileName {
     }
 }
 
-fn parse_numbered(name: &str) -> Option<(i64, FileKind, FileStage)> {
+/// A file that was found in the directory, and is named after an offset.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct NumberedFile {
+    pub(crate) offset: i64,
+    pub(crate) kind: FileKind,
+    pub(crate) stage: FileStage,
+}
+
+fn parse_numbered(name: &str) -> Option<NumberedFile> {
     let (digits, rest) = name.split_once('.')?;
     let offset = digits.parse().ok().filter(|_| digits.len() == 20 && digits.bytes().all(|b| b.is_ascii_digit()))?;
     let (kind, suffix) = (FileKind::SEGMENT.into_iter().chain([FileKind::Snapshot]))
         .find_map(|kind| Some((kind, rest.strip_prefix(kind.extension())?)))?;
     let stages = [FileStage::Live, FileStage::Cleaned, FileStage::Swap, FileStage::Deleted];
-    Some((offset, kind, stages.into_iter().find(|stage| stage.suffix() == suffix)?))
+    let stage = stages.into_iter().find(|stage| stage.suffix() == suffix)?;
+    Some(NumberedFile { offset, kind, stage })
 }
 
 /// Every change to a partition's files is noted here, so that a flush syncs those and no others.
@@ -85,14 +94,30 @@ pub(crate) struct LogDirectory {
     changes: u64,
     /// Once compaction may have left gaps, the batches no longer say where each leader epoch starts. From then on a
     /// power loss must not be able to tear the file that does.
-    pub(crate) may_have_gaps: bool,
+    may_have_gaps: bool,
     /// The controller's log, which may not lose even its last batch: what that granted would be granted again.
-    pub(crate) is_metadata_log: bool,
+    is_metadata_log: bool,
 }
 
 impl LogDirectory {
     pub(crate) fn new(fs: Arc<dyn FileSystem>, directory: PathBuf) -> Self {
         Self { fs, directory, unsynced: BTreeMap::new(), changes: 0, may_have_gaps: false, is_metadata_log: false }
+    }
+
+    pub(crate) fn of_metadata_log(self) -> Self {
+        Self { is_metadata_log: true, ..self }
+    }
+
+    pub(crate) fn is_metadata_log(&self) -> bool {
+        self.is_metadata_log
+    }
+
+    pub(crate) fn may_have_gaps(&self) -> bool {
+        self.may_have_gaps
+    }
+
+    pub(crate) fn allow_gaps(&mut self) {
+        self.may_have_gaps = true;
     }
 
     pub(crate) fn directory(&self) -> &Path {
@@ -112,7 +137,7 @@ impl LogDirectory {
     }
 
     /// The files that are named after an offset, in order. Any other file is left out, and so left alone.
-    pub(crate) fn list(&self) -> Result<Vec<(i64, FileKind, FileStage)>> {
+    pub(crate) fn list(&self) -> Result<Vec<NumberedFile>> {
         Ok(self.fs.list(&self.directory)?.iter().filter_map(|name| parse_numbered(name)).collect())
     }
 

@@ -1,6 +1,5 @@
 //! The data directory: a format file, a lock, the controller's log, and a directory for each node.
 
-mod checkpoints;
 mod node;
 
 use std::{
@@ -9,7 +8,6 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use checkpoints::{Checkpoints, LogOffsets};
 pub use node::NodeDirectory;
 
 use crate::{
@@ -29,13 +27,13 @@ const NODE_PREFIX: &str = "node-";
 pub struct DataDirectory {
     fs: Arc<dyn FileSystem>,
     path: PathBuf,
-    _lock: Option<Arc<dyn Debug + Send + Sync>>,
+    lock: Option<Arc<dyn Debug + Send + Sync>>,
 }
 
 impl DataDirectory {
     /// A new, empty directory in memory. A node that is dropped can be opened again while a clone of this lasts.
     pub fn in_memory() -> Self {
-        Self { fs: Arc::new(MemoryFileSystem::default()), path: PathBuf::new(), _lock: None }
+        Self { fs: Arc::new(MemoryFileSystem::default()), path: PathBuf::new(), lock: None }
     }
 
     /// Opens a directory on disk, or makes it.
@@ -71,7 +69,7 @@ impl DataDirectory {
             fs.replace(&format_path, format!("version={FORMAT_VERSION}\n").as_bytes(), true)?;
             fs.sync(&path)?;
         }
-        Ok(Self { fs, path, _lock: Some(lock.into()) })
+        Ok(Self { fs, path, lock: Some(lock.into()) })
     }
 
     /// Where it is.

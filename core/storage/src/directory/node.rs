@@ -3,14 +3,15 @@
 use std::{
     io::ErrorKind,
     path::{Path, PathBuf},
-    sync::{Arc, atomic::Ordering::SeqCst},
+    sync::Arc,
 };
 
 use ottla_protocol::{TopicPartition, Uuid, validate_topic_name};
 
-use super::{Checkpoints, DataDirectory, create_durably, property, read_properties};
+use super::{DataDirectory, create_durably, property, read_properties};
 use crate::{
     Error, Log, LogConfig, Result,
+    checkpoints::Checkpoints,
     error::Expected,
     fs::FileSystem,
     log_directory::{FileName, LogDirectory},
@@ -68,7 +69,7 @@ impl NodeDirectory {
         }
         let is_clean = names.iter().any(|name| name == CLEAN_SHUTDOWN_FILE);
         let stored = names.iter().filter_map(|name| parse_partition(name));
-        let checkpoints = Checkpoints::load(data, path.clone(), &names, stored, is_clean)?;
+        let checkpoints = Checkpoints::load(data.fs, data.lock, path.clone(), &names, stored, is_clean)?;
         if is_clean {
             fs.remove(&path.join(CLEAN_SHUTDOWN_FILE))?;
         }
@@ -78,12 +79,12 @@ impl NodeDirectory {
     }
 
     fn fs(&self) -> &dyn FileSystem {
-        &*self.checkpoints.data.fs
+        &**self.checkpoints.fs()
     }
 
     /// Where it is.
     pub fn path(&self) -> &Path {
-        &self.checkpoints.path
+        self.checkpoints.path()
     }
 
     fn folder(&self, partition: &TopicPartition) -> Result<LogDirectory> {
@@ -91,7 +92,7 @@ impl NodeDirectory {
         if partition.partition() < 0 {
             return Err(Error::PartitionNumber(partition.partition()));
         }
-        Ok(LogDirectory::new(self.checkpoints.data.fs.clone(), self.path().join(partition.to_string())))
+        Ok(LogDirectory::new(self.checkpoints.fs().clone(), self.path().join(partition.to_string())))
     }
 
     /// The id in `partition.metadata`. A power loss soon after the log was made can leave that missing or torn.
@@ -122,8 +123,7 @@ impl NodeDirectory {
 
     pub(super) fn open_controller_log(&self, config: LogConfig, now_ms: i64) -> Result<Log> {
         let partition = TopicPartition::new("controller", 0);
-        let mut folder = self.folder(&partition)?;
-        folder.is_metadata_log = true;
+        let folder = self.folder(&partition)?.of_metadata_log();
         let synced_offset = self.checkpoints.get(&partition).map_or(0, |offsets| offsets.recovery_point.get());
         let mut log = self.open_in(folder, &partition, Uuid(1), config, now_ms)?;
         // The controller is about to act on all of it, including what a killed process never synced.
@@ -195,7 +195,7 @@ impl NodeDirectory {
             id = id.wrapping_add(1);
         };
         self.fs().rename(folder.directory(), &retired)?;
-        offsets.is_retired.store(true, SeqCst);
+        offsets.retire();
         self.checkpoints.remove(partition);
         self.fs().sync(self.path())?;
         Ok(Some(retired))
@@ -222,7 +222,7 @@ impl NodeDirectory {
         self.checkpoints.write()?;
         for (partition, offsets) in self.checkpoints.all() {
             // Something else that is merely named like a partition has nothing to recover.
-            if !offsets.is_clean.load(SeqCst) && self.topic_id(&self.folder(&partition)?)?.is_some() {
+            if !offsets.is_clean() && self.topic_id(&self.folder(&partition)?)?.is_some() {
                 return Ok(());
             }
         }

@@ -54,7 +54,8 @@ impl Content {
     fn visit(&self, mut position: usize, length: usize, mut visit: impl FnMut(&[u8])) -> Option<()> {
         let end = position.checked_add(length)?;
         while position < end {
-            let (start, count) = (position % BLOCK_BYTES, (end - position).min(BLOCK_BYTES - position % BLOCK_BYTES));
+            let start = position % BLOCK_BYTES;
+            let count = (end - position).min(BLOCK_BYTES - position % BLOCK_BYTES);
             visit(self.blocks.get(position / BLOCK_BYTES)?.get(start..start + count)?);
             position += count;
         }
@@ -162,7 +163,9 @@ impl File for MemoryFile {
 
     fn append(&self, parts: [&[u8]; 2]) -> Result<()> {
         let mut content = self.content.lock();
-        parts.into_iter().for_each(|part| content.append(part));
+        for part in parts {
+            content.append(part);
+        }
         Ok(())
     }
 
@@ -186,7 +189,8 @@ impl FileSystem for MemoryFileSystem {
     }
 
     fn create_directory(&self, path: &Path) -> Result<bool> {
-        let (mut entries, mut is_new) = (self.root.clone(), false);
+        let mut entries = self.root.clone();
+        let mut is_new = false;
         for name in names(path) {
             let node = (entries.lock().entry(name.to_owned()))
                 .or_insert_with(|| {

@@ -1,10 +1,11 @@
-//! The one seam between the log and where its bytes live.
+//! The file system as the log sees it, on disk or in memory.
 //!
 //! The log asks three things of a file system. A rename is atomic. A sync makes a file's content, or a directory's
 //! names, survive a power loss. And the changes to one directory reach the disk in order, as a journal makes them.
 
 mod disk;
 mod memory;
+#[cfg(feature = "simulated-fs")]
 mod simulated;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 
 pub use disk::DiskFileSystem;
 pub use memory::MemoryFileSystem;
+#[cfg(feature = "simulated-fs")]
 pub use simulated::{PowerLoss, SimulatedFileSystem};
 
 use crate::Result;

@@ -63,7 +63,8 @@ impl Unsynced {
                         Undo::Truncate { dropped } => content.append(&dropped),
                         Undo::Append { size } if index > 0 => content.truncate(size),
                         Undo::Append { size } => {
-                            let (whole, torn) = (content.size(), size + up_to(content.size() - size));
+                            let whole = content.size();
+                            let torn = size + up_to(content.size() - size);
                             if up_to(1) == 0 {
                                 content.truncate(torn);
                             } else {
@@ -92,9 +93,10 @@ struct State {
 impl State {
     fn count(&mut self, action: &'static str, path: &Path) -> Result<()> {
         self.changes += 1;
-        match self.failing.contains(&(self.changes - 1)) {
-            true => Err(Error::io(action, path, io::Error::other("the simulated disk has failed"))),
-            false => Ok(()),
+        if self.failing.contains(&(self.changes - 1)) {
+            Err(Error::io(action, path, io::Error::other("the simulated disk has failed")))
+        } else {
+            Ok(())
         }
     }
 

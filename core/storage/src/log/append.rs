@@ -45,13 +45,14 @@ impl Log {
                 is_duplicate: true,
             });
         }
-        (parsed.header.base_offset, parsed.header.leader_epoch) = (self.end_offset(), leader_epoch);
+        parsed.header.base_offset = self.end_offset();
+        parsed.header.leader_epoch = leader_epoch;
         self.write(&parsed, now_ms).inspect_err(|error| {
             if origin == Origin::Client && matches!(error, Error::Io { .. }) {
                 self.contents.producers.expect_retry(&parsed.header, now_ms);
             }
         })?;
-        if self.folder.is_metadata_log {
+        if self.folder.is_metadata_log() {
             self.save_recovery_point();
         }
         let header = parsed.header;
@@ -71,7 +72,8 @@ impl Log {
         while !batches.is_empty() {
             let batch = Batch::parse(batches).map_err(Error::invalid_batch)?;
             batch.verify_crc().map_err(Error::invalid_batch)?;
-            let (base_offset, end_offset) = (batch.header.base_offset, self.end_offset());
+            let base_offset = batch.header.base_offset;
+            let end_offset = self.end_offset();
             if base_offset < end_offset {
                 // A leader's start offset can be in the middle of its first batch.
                 if self.size_bytes() > 0 || base_offset < 0 || batch.header.last_offset() < end_offset {
@@ -106,7 +108,7 @@ impl Log {
         let aborted = self.contents.producers.aborted_by(header, marker);
         let active = self.contents.active_mut();
         let savepoint = active.savepoint();
-        active.written_ms = now_ms;
+        active.set_written_ms(now_ms);
         active
             .append(&mut self.folder, header, [&head, batch.payload()], aborted, &self.config)
             .and_then(|()| if self.is_flush_due(now_ms) { self.flush(now_ms) } else { Ok(()) })

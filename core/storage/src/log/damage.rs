@@ -18,7 +18,7 @@ const MAX_FALSE_HEADERS: usize = 64;
 const COPY_BYTES: usize = 1 << 20;
 
 /// Adds what to do to the report of a bad batch that records follow.
-pub(super) fn refusal(damage: Error) -> Error {
+pub(super) fn with_advice(damage: Error) -> Error {
     let Error::Damaged { path, position, reason } = damage else { return damage };
     let advice = "later records follow, so nothing was cut. Restore the file from a copy, or give up those \
                   records: truncate it to that many bytes and move the later segments away";
@@ -33,13 +33,14 @@ pub(super) fn end_log_at(
     later: &[i64],
     synced_offset: i64,
 ) -> Result<()> {
-    let (file, position) = (segment.file(), segment.extent.size);
+    let file = segment.file();
+    let position = segment.extent.size;
     let was_synced = segment.extent.next_offset < synced_offset;
     let damage = match damage {
         Some(damage)
             if has_later_batch(segment)? || (!later.is_empty() && (was_synced || !is_unfinished(segment)?)) =>
         {
-            return Err(refusal(damage));
+            return Err(with_advice(damage));
         }
         damage => damage,
     };
@@ -59,7 +60,8 @@ pub(super) fn end_log_at(
         let mut scanner = tail(segment)?;
         while let bytes @ [_, ..] = scanner.bytes(COPY_BYTES)? {
             kept.append([bytes, &[]])?;
-            scanner.position += bytes.len() as u64;
+            let length = bytes.len() as u64;
+            scanner.move_to(scanner.position() + length);
         }
         folder.fs.sync(kept.path())?;
         folder.fs.sync(folder.directory())?;
@@ -89,18 +91,20 @@ fn tail(segment: &Segment) -> Result<Scanner<'_>> {
 
 /// Whether the bad batch is one that the file ends in the middle of, or one whose last sector was never written.
 fn is_unfinished(segment: &Segment) -> Result<bool> {
-    let (mut scanner, size) = (tail(segment)?, segment.file().size()?);
+    let mut scanner = tail(segment)?;
+    let size = segment.file().size()?;
     let declared = BatchHeader::parse(scanner.bytes(HEADER_BYTES)?).map_or(HEADER_BYTES, |header| header.size());
-    let last_byte = scanner.position + declared as u64 - 1;
+    let last_byte = scanner.position() + declared as u64 - 1;
     if last_byte >= size {
         return Ok(true);
     }
-    scanner.position = scanner.position.max(last_byte - last_byte % SECTOR_BYTES as u64);
+    scanner.move_to(scanner.position().max(last_byte - last_byte % SECTOR_BYTES as u64));
     while let bytes @ [_, ..] = scanner.bytes(COPY_BYTES)? {
         if bytes.iter().any(|&byte| byte != 0) {
             return Ok(false);
         }
-        scanner.position += bytes.len() as u64;
+        let length = bytes.len() as u64;
+        scanner.move_to(scanner.position() + length);
     }
     Ok(true)
 }
@@ -108,10 +112,11 @@ fn is_unfinished(segment: &Segment) -> Result<bool> {
 /// Whether a good batch with a later offset starts anywhere after the bad one does. The bad one's length is no guide,
 /// since that may be what is damaged.
 fn has_later_batch(segment: &Segment) -> Result<bool> {
-    let (mut scanner, size) = (tail(segment)?, segment.file().size()?);
+    let mut scanner = tail(segment)?;
+    let size = segment.file().size()?;
     let mut false_headers = 0;
     for position in segment.extent.size + 1..size {
-        scanner.position = position;
+        scanner.move_to(position);
         let Ok(header) = BatchHeader::parse(scanner.bytes(HEADER_BYTES)?) else { continue };
         let is_plausible = header.base_offset > segment.extent.next_offset
             && segment.can_address(&header)

@@ -1,9 +1,6 @@
 //! Syncing a log, which moves its recovery point.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, atomic::Ordering::SeqCst},
-};
+use std::{path::PathBuf, sync::Arc};
 
 use super::{Log, Status};
 use crate::{Result, config::millis, error::Expected, fs::FileSystem};
@@ -89,13 +86,14 @@ impl Log {
 
     /// Saves the producer state and syncs, so that the next open reads next to nothing. The log then refuses all work.
     pub fn close(&mut self, now_ms: i64) -> Result<()> {
-        if self.status == Status::Closed || self.offsets.is_retired.load(SeqCst) {
+        if self.status == Status::Closed || self.offsets.is_retired() {
             return Ok(());
         }
         self.prepare(now_ms)?;
         self.abandon_compaction()?;
         self.contents.active_mut().seal(&mut self.folder)?;
-        let (base_offset, end_offset) = (self.active().base_offset, self.end_offset());
+        let base_offset = self.active().base_offset;
+        let end_offset = self.end_offset();
         if end_offset > base_offset {
             if !self.contents.snapshots.contains(&end_offset) {
                 self.contents.snapshot(&mut self.folder, end_offset)?;
@@ -107,7 +105,7 @@ impl Log {
             self.flush(now_ms)?;
         }
         self.status = Status::Closed;
-        self.offsets.is_clean.store(true, SeqCst);
+        self.offsets.mark_closed();
         Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! how recovery notices one that lost its tail. And start offset ≤ high watermark ≤ end offset.
 
 mod append;
+mod compaction;
 mod damage;
 mod flush;
 mod read;
@@ -12,22 +13,17 @@ mod retention;
 mod synced;
 mod truncate;
 
-use std::{
-    collections::BTreeSet,
-    fmt,
-    path::Path,
-    sync::{Arc, atomic::Ordering::SeqCst},
-};
+use std::{collections::BTreeSet, fmt, path::Path, sync::Arc};
 
 pub use append::Appended;
+use compaction::Cleaner;
 pub use flush::{Flush, Flushed};
 pub use read::{Fetched, TimestampedOffset};
 
 use crate::{
     EpochEnd, Error, LogConfig, ProducerSummary, Result,
-    compaction::Cleaner,
+    checkpoints::{Checkpoints, LogOffsets},
     config::millis,
-    directory::{Checkpoints, LogOffsets},
     epochs::Epochs,
     log_directory::{FileKind, FileName, LogDirectory},
     producers::Producers,
@@ -44,9 +40,9 @@ enum Status {
 
 /// What a log's files hold, as far as it is kept in memory.
 #[derive(Debug)]
-pub(crate) struct Contents {
-    pub(crate) segments: Vec<Segment>,
-    pub(crate) producers: Producers,
+struct Contents {
+    segments: Vec<Segment>,
+    producers: Producers,
     epochs: Epochs,
     /// The offsets that have a snapshot: those where segments start, and where the log was last closed.
     snapshots: BTreeSet<i64>,
@@ -56,12 +52,12 @@ pub(crate) struct Contents {
 ///
 /// A call that fails leaves the log usable, and may be tried again. Dropping a log writes nothing.
 pub struct Log {
-    pub(crate) folder: LogDirectory,
-    pub(crate) checkpoints: Arc<Checkpoints>,
-    pub(crate) offsets: Arc<LogOffsets>,
-    pub(crate) config: LogConfig,
-    pub(crate) contents: Contents,
-    pub(crate) cleaner: Cleaner,
+    folder: LogDirectory,
+    checkpoints: Arc<Checkpoints>,
+    offsets: Arc<LogOffsets>,
+    config: LogConfig,
+    contents: Contents,
+    cleaner: Cleaner,
     status: Status,
     /// Counts the times that the log was loaded again, after which a flush in progress says nothing about it.
     generation: u64,
@@ -86,7 +82,8 @@ impl Log {
         now_ms: i64,
     ) -> Result<Self> {
         let contents = recovery::load(&mut folder, &checkpoints, &offsets, &config, now_ms)?;
-        let (cleaner, status) = (Cleaner::new(&contents.segments), Status::Open);
+        let cleaner = Cleaner::new(&contents.segments);
+        let status = Status::Open;
         Ok(Self {
             folder,
             checkpoints,
@@ -202,12 +199,12 @@ impl Log {
         self.contents.epochs.save(&mut self.folder)
     }
 
-    pub(crate) fn active(&self) -> &Segment {
+    fn active(&self) -> &Segment {
         &self.contents.segments[self.contents.segments.len() - 1]
     }
 
     /// The segments from the one that would hold `offset`.
-    pub(crate) fn segments_from(&self, offset: i64) -> &[Segment] {
+    fn segments_from(&self, offset: i64) -> &[Segment] {
         let segments = &self.contents.segments;
         &segments[segments.partition_point(|segment| segment.base_offset <= offset).saturating_sub(1)..]
     }
@@ -215,7 +212,7 @@ impl Log {
     /// Fails unless what is in memory describes the files.
     fn check_readable(&self) -> Result<()> {
         let state = match self.status {
-            _ if self.offsets.is_retired.load(SeqCst) => "deleted",
+            _ if self.offsets.is_retired() => "deleted",
             Status::Open => return Ok(()),
             Status::NeedsRecovery => "recovering from a failed change to its files",
             Status::Closed => "closed",
@@ -226,7 +223,7 @@ impl Log {
     /// Recovers from a change that failed halfway, if one has. Every change does this first. Reads cannot, and fail
     /// until it has succeeded.
     pub fn prepare(&mut self, now_ms: i64) -> Result<()> {
-        if self.status == Status::NeedsRecovery && !self.offsets.is_retired.load(SeqCst) {
+        if self.status == Status::NeedsRecovery && !self.offsets.is_retired() {
             self.generation += 1;
             // Loading removes the files of a round in progress, even if it then fails.
             self.cleaner = Cleaner::new(&[]);
@@ -240,7 +237,7 @@ impl Log {
     }
 
     /// Runs a change that leaves memory and files apart if it stops halfway, and recovers if it does.
-    pub(crate) fn change_files(&mut self, now_ms: i64, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    fn change_files(&mut self, now_ms: i64, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         change(self).inspect_err(|_| {
             self.status = Status::NeedsRecovery;
             if let Err(error) = self.prepare(now_ms) {
@@ -250,7 +247,7 @@ impl Log {
     }
 
     /// Removes the snapshots at these offsets.
-    pub(crate) fn remove_snapshots(&mut self, offsets: impl std::ops::RangeBounds<i64>) -> Result<()> {
+    fn remove_snapshots(&mut self, offsets: impl std::ops::RangeBounds<i64>) -> Result<()> {
         for offset in self.contents.snapshots.range(offsets).copied().collect::<Vec<_>>() {
             self.folder.remove(FileName::live(offset, FileKind::Snapshot))?;
             self.contents.snapshots.remove(&offset);

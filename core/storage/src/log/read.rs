@@ -74,18 +74,19 @@ impl Log {
     ) -> Result<i64> {
         self.check_readable()?;
         let Range { start: offset, end: end_offset } = offsets;
-        let (start, end) = (self.start_offset(), self.end_offset());
+        let start = self.start_offset();
+        let end = self.end_offset();
         if !(start..=end).contains(&offset) {
             return Err(Error::OffsetOutOfRange { offset, start, end });
         }
-        let (kept, mut next_offset) = (out.len(), offset);
+        let kept = out.len();
+        let mut next_offset = offset;
         for segment in self.segments_from(offset) {
             if next_offset >= end_offset {
                 break;
             }
             let is_first = out.len() == kept;
-            match segment.read((next_offset, end_offset), kept.saturating_add(max_bytes), at_least_one && is_first, out)
-            {
+            match segment.read(next_offset..end_offset, kept.saturating_add(max_bytes), at_least_one && is_first, out) {
                 Ok(read) => next_offset = read.unwrap_or(next_offset),
                 Err(error) if is_first => return Err(error),
                 // The next read starts at the trouble, and reports it.
@@ -114,7 +115,8 @@ impl Log {
     /// The first record whose timestamp is at least `timestamp`. It may be above the high watermark.
     pub fn offset_for_timestamp(&self, timestamp: i64) -> Result<Option<TimestampedOffset>> {
         self.check_readable()?;
-        let (start_offset, mut decompressor) = (self.start_offset(), Decompressor::new(MAX_DECOMPRESSED_BYTES));
+        let start_offset = self.start_offset();
+        let mut decompressor = Decompressor::new(MAX_DECOMPRESSED_BYTES);
         let mut found = None;
         for segment in self.segments_from(start_offset) {
             let Some(mut scanner) = segment.seek_time(timestamp, start_offset)? else { continue };
@@ -135,7 +137,8 @@ impl Log {
 
     /// The first record that has the largest timestamp (KIP-734). It may be above the high watermark.
     pub fn offset_of_max_timestamp(&self) -> Result<Option<TimestampedOffset>> {
-        let (start_offset, mut decompressor) = (self.start_offset(), Decompressor::new(MAX_DECOMPRESSED_BYTES));
+        let start_offset = self.start_offset();
+        let mut decompressor = Decompressor::new(MAX_DECOMPRESSED_BYTES);
         let segments = self.segments_from(start_offset);
         let largest = segments.iter().filter_map(|segment| Some(segment.extent.newest?.timestamp)).max();
         let Some(largest) = largest else { return Ok(None) };

@@ -3,18 +3,18 @@
 //! Segments below the recovery point are trusted after a look at their tails. From there on every batch is checked,
 //! and the indexes, producer state and leader epochs are made again from the batches.
 
-use std::{collections::BTreeSet, sync::atomic::Ordering::SeqCst};
+use std::collections::BTreeSet;
 
 use super::{
-    Contents, damage,
+    Contents, compaction, damage,
     synced::{SegmentEnd, SyncedOffsets},
 };
 use crate::{
-    Error, LogConfig, Result, compaction,
-    directory::{Checkpoints, LogOffsets},
+    Error, LogConfig, Result,
+    checkpoints::{Checkpoints, LogOffsets},
     epochs::Epochs,
     error::Expected,
-    log_directory::{FileKind, FileName, FileStage, LogDirectory},
+    log_directory::{FileKind, FileName, FileStage, LogDirectory, NumberedFile},
     producers::{Producers, marker_of},
     segment::{Scanner, Segment},
 };
@@ -35,21 +35,23 @@ pub(super) fn load(
     config: &LogConfig,
     now_ms: i64,
 ) -> Result<Contents> {
-    let is_clean = offsets.is_clean.swap(false, SeqCst);
-    folder.may_have_gaps |= config.compact || offsets.cleaned_offset.get() > 0;
+    let is_clean = offsets.mark_opened();
+    if config.compact || offsets.cleaned_offset.get() > 0 {
+        folder.allow_gaps();
+    }
     let (bases, snapshots) = remove_leftovers(folder)?;
     let contents =
         Contents { segments: Vec::new(), producers: Producers::default(), epochs: Epochs::rebuilt(), snapshots };
     let synced = SyncedOffsets::of(offsets);
-    if folder.is_metadata_log {
+    if folder.is_metadata_log() {
         synced.check_end(folder, &bases)?;
     }
     let mut loader = Loader { folder, offsets, config, now_ms, contents, synced };
     if !is_clean || synced.offset == 0 {
         // A killed process leaves changes that only the operating system has.
-        [FileName::PartitionMetadata, FileName::LeaderEpochs, FileName::Directory, FileName::Parent]
-            .into_iter()
-            .for_each(|name| loader.folder.changed(name));
+        for name in [FileName::PartitionMetadata, FileName::LeaderEpochs, FileName::Directory, FileName::Parent] {
+            loader.folder.changed(name);
+        }
     }
     if !bases.is_empty() {
         let trusted =
@@ -74,15 +76,15 @@ pub(super) fn load(
 /// Settles an interrupted compaction and removes leftovers. Returns the offsets of the segments and the snapshots.
 fn remove_leftovers(folder: &mut LogDirectory) -> Result<(Vec<i64>, BTreeSet<i64>)> {
     let mut files = folder.list()?;
-    if files.iter().any(|&(.., stage)| stage != FileStage::Live) {
+    if files.iter().any(|file| file.stage != FileStage::Live) {
         compaction::recover_swaps(folder, &files)?;
         files = folder.list()?;
     }
     let live = |wanted| {
-        files.iter().filter(move |&&(_, kind, stage)| (kind, stage) == (wanted, FileStage::Live)).map(|file| file.0)
+        files.iter().filter(move |file| file.kind == wanted && file.stage == FileStage::Live).map(|file| file.offset)
     };
     let bases: Vec<i64> = live(FileKind::Log).collect();
-    for &(offset, kind, stage) in &files {
+    for &NumberedFile { offset, kind, stage } in &files {
         if stage != FileStage::Live || (kind != FileKind::Snapshot && bases.binary_search(&offset).is_err()) {
             folder.remove(FileName::Numbered(offset, kind, stage))?;
         }
@@ -248,13 +250,15 @@ impl Loader<'_> {
             for segment in self.contents.segments.drain(..).rev() {
                 self.folder.remove_segment(segment.base_offset, FileStage::Live)?;
             }
-            (self.contents.producers, self.contents.epochs) = (Producers::default(), Epochs::rebuilt());
+            self.contents.producers = Producers::default();
+            self.contents.epochs = Epochs::rebuilt();
             self.contents.segments.push(Segment::create(self.folder, start_offset, FileStage::Live, self.now_ms)?);
         }
         start_offset = start_offset.max(self.contents.segments[0].base_offset);
         let end_offset = self.end_offset().unwrap_or(start_offset);
         if end_offset < offsets.recovery_point.get() {
-            let (path, synced_offset) = (self.folder.directory().display(), self.synced.offset);
+            let path = self.folder.directory().display();
+            let synced_offset = self.synced.offset;
             tracing::error!(%path, end_offset, synced_offset, "the log ends before the offset that was synced");
         }
         offsets.start_offset.set(start_offset);

@@ -68,7 +68,8 @@ impl Log {
     fn extend_removal(&self, count: usize, mut expired: impl FnMut(&Segment, i64) -> bool) -> usize {
         let segments = &self.contents.segments;
         let goes = |&index: &usize| {
-            let (segment, next) = (&segments[index], segments.get(index + 1));
+            let segment = &segments[index];
+            let next = segments.get(index + 1);
             let end_offset = next.map_or(self.end_offset(), |next| next.base_offset);
             (next.is_some() || segment.extent.size > 0)
                 && end_offset <= self.high_watermark()

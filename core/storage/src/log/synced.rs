@@ -6,7 +6,7 @@
 use super::damage;
 use crate::{
     Error, Result,
-    directory::LogOffsets,
+    checkpoints::LogOffsets,
     log_directory::{FileKind, FileName, LogDirectory},
     segment::Scanner,
 };
@@ -33,7 +33,8 @@ pub(super) struct SyncedOffsets {
 
 impl SyncedOffsets {
     pub(super) fn of(offsets: &LogOffsets) -> Self {
-        let (start_offset, cleaned_offset) = (offsets.start_offset.get(), offsets.cleaned_offset.get());
+        let start_offset = offsets.start_offset.get();
+        let cleaned_offset = offsets.cleaned_offset.get();
         Self { offset: offsets.recovery_point.get(), start_offset, cleaned_offset }
     }
 
@@ -51,12 +52,12 @@ impl SyncedOffsets {
             return Err(Error::damaged(&path(base_offset), 0, reason));
         }
         let is_explained = base_offset <= self.start_offset
-            || (folder.may_have_gaps && base_offset <= self.gaps_end_offset())
+            || (folder.may_have_gaps() && base_offset <= self.gaps_end_offset())
             || (size == 0 && base_offset - next_offset > FAR_SKIP);
         if next_offset < base_offset.min(self.offset) && !is_explained {
             let last = base_offset - 1;
             let reason = format_args!("offsets {next_offset} to {last} are missing, from its end or with a segment");
-            return Err(damage::refusal(Error::damaged(&path(before.base_offset), size, reason)));
+            return Err(damage::with_advice(Error::damaged(&path(before.base_offset), size, reason)));
         }
         Ok(())
     }
@@ -66,7 +67,7 @@ impl SyncedOffsets {
         for pair in bases.windows(2).take_while(|pair| pair[0] < self.offset) {
             match scan(folder, pair[0])? {
                 (end, None) => self.check_boundary(folder, end, pair[1])?,
-                (end, Some(damage)) if end.next_offset < self.offset => return Err(damage::refusal(damage)),
+                (end, Some(damage)) if end.next_offset < self.offset => return Err(damage::with_advice(damage)),
                 (_, Some(_)) => break,
             }
         }
@@ -99,7 +100,8 @@ fn scan(folder: &LogDirectory, base_offset: i64) -> Result<(SegmentEnd, Option<E
         while let Some(header) = scanner.header()? {
             scanner.inspect(&header, |_| Ok(()))?;
             scanner.skip(&header);
-            (end.next_offset, end.size) = (header.next_offset(), scanner.position);
+            end.next_offset = header.next_offset();
+            end.size = scanner.position();
         }
         Ok(())
     };

@@ -24,7 +24,8 @@ impl Log {
         if end_offset <= self.start_offset() {
             return self.reset(offset.min(self.start_offset()), now_ms);
         }
-        let (base_offset, size) = (segment.base_offset, scanner.position);
+        let base_offset = segment.base_offset;
+        let size = scanner.position();
         self.cut(base_offset, end_offset, now_ms, |log| {
             log.remove_segments_from(base_offset + 1)?;
             // If the later segments came back after a power loss, they would seem to follow a torn one.

@@ -51,7 +51,7 @@ pub(crate) struct StoredBatch {
 #[derive(Debug)]
 struct Producer {
     epoch: i16,
-    /// Of this epoch, oldest first.
+    /// The last batches of this epoch, oldest first.
     batches: VecDeque<StoredBatch>,
     last_timestamp: i64,
     /// Expiry counts from here and not from the timestamp, or a producer that copies old records would be forgotten
@@ -190,7 +190,8 @@ impl Producers {
             producer.epoch = header.producer_epoch;
             producer.batches.clear();
         }
-        (producer.last_timestamp, producer.last_seen_ms) = (header.max_timestamp, seen_ms);
+        producer.last_timestamp = header.max_timestamp;
+        producer.last_seen_ms = seen_ms;
         if let Some(marker) = marker {
             producer.coordinator_epoch = marker.coordinator_epoch;
             if let Some(first_offset) = producer.transaction_first_offset.take() {

@@ -61,7 +61,8 @@ impl Producers {
         }
         let mut producers = Self::default();
         for mut entry in entries.chunks_exact(ENTRY_BYTES) {
-            let (producer_id, epoch) = (entry.get_i64(), entry.get_i16());
+            let producer_id = entry.get_i64();
+            let epoch = entry.get_i16();
             let producer = producers.by_id.entry(producer_id).or_insert_with(|| Producer::new(epoch));
             let batch = StoredBatch {
                 last_sequence: entry.get_i32(),
@@ -72,7 +73,8 @@ impl Producers {
             if batch.last_offset >= 0 {
                 producer.remember(batch);
             }
-            (producer.last_timestamp, producer.last_seen_ms) = (batch.timestamp, batch.timestamp);
+            producer.last_timestamp = batch.timestamp;
+            producer.last_seen_ms = batch.timestamp;
             producer.coordinator_epoch = entry.get_i32();
             producer.transaction_first_offset = Some(entry.get_i64()).filter(|&offset| offset >= 0);
         }

@@ -126,6 +126,11 @@ impl<E: Entry> Index<E> {
         Ok(())
     }
 
+    /// Forgets the entries after `end`. They stay in the file until [`trim`](Self::trim).
+    pub(crate) fn rewind(&mut self, end: IndexEnd<E>) {
+        self.end = end;
+    }
+
     /// Drops from the file whatever follows the entries that count.
     pub(crate) fn trim(&self) -> Result<()> {
         self.file.truncate(self.size())
@@ -147,7 +152,8 @@ impl<E: Entry> Index<E> {
         if self.end.last.as_ref().is_none_or(&is_before) {
             return Ok(self.end);
         }
-        let (mut found, mut limit) = (IndexEnd { count: 0, last: None }, self.end.count);
+        let mut found = IndexEnd { count: 0, last: None };
+        let mut limit = self.end.count;
         while found.count < limit {
             let middle = found.count.midpoint(limit);
             let is_near = limit - found.count <= (PAGE_BYTES / E::BYTES) as u64;

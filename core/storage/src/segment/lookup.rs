@@ -1,5 +1,7 @@
 //! Finding and reading batches in one segment.
 
+use std::ops::Range;
+
 use ottla_protocol::batch::{Batch, BatchHeader};
 
 use super::{AbortedTransaction, Scanner, Segment, scanner::is_within};
@@ -23,10 +25,10 @@ impl Segment {
             && let Some(entry) = self.offsets.prefix(|entry| entry.offset <= offset)?.last
         {
             // An index has no checksum. One that leads astray costs a scan, and never a wrong answer.
-            scanner.position = entry.position;
+            scanner.move_to(entry.position);
             let found = scanner.header().unless_damaged()?.flatten();
             if found.is_none_or(|header| header.base_offset > entry.offset) {
-                scanner.position = 0;
+                scanner.move_to(0);
             }
         }
         scanner.find(|header| header.last_offset() >= offset)?;
@@ -48,23 +50,24 @@ impl Segment {
     /// Returns the offset after the last one. Damage after a good batch ends the read, so that the next one reports it.
     pub(crate) fn read(
         &self,
-        (offset, end_offset): (i64, i64),
+        Range { start: offset, end: end_offset }: Range<i64>,
         max_bytes: usize,
         at_least_one: bool,
         out: &mut Vec<u8>,
     ) -> Result<Option<i64>> {
         let mut scanner = self.seek(offset)?;
-        let (start, room) = (scanner.position, max_bytes.saturating_sub(out.len()) as u64);
+        let start = scanner.position();
+        let room = max_bytes.saturating_sub(out.len()) as u64;
         let Some(first) = scanner.header()?.filter(|first| first.next_offset() <= end_offset) else { return Ok(None) };
         if first.size() as u64 > room && !at_least_one {
             return Ok(None);
         }
-        let bound = self.seek(end_offset).unless_damaged()?.map_or(self.extent.size, |bound| bound.position);
+        let bound = self.seek(end_offset).unless_damaged()?.map_or(self.extent.size, |bound| bound.position());
         let mut end = bound.min(start.saturating_add(room)).max(start + first.size() as u64);
         let is_large = |header: &BatchHeader| header.size() >= LARGE_BATCH_BYTES;
         while let Some(header) = scanner.header().unless_damaged()?.flatten().filter(is_large) {
-            if scanner.position + header.size() as u64 > end {
-                end = scanner.position;
+            if scanner.position() + header.size() as u64 > end {
+                end = scanner.position();
                 break;
             }
             scanner.skip(&header);
@@ -79,7 +82,8 @@ impl Segment {
 
     /// How many of `bytes`, which were read at `position`, are good batches, and the offset after those.
     fn whole_batches(&self, bytes: &[u8], position: u64, end_offset: i64) -> Result<(usize, Option<i64>)> {
-        let (mut length, mut next_offset) = (0, None);
+        let mut length = 0;
+        let mut next_offset = None;
         while length < bytes.len() {
             let is_unchecked = position + (length as u64) < self.unchecked_bytes;
             let batch = Batch::parse(&bytes[length..])

@@ -51,7 +51,12 @@ impl Extent {
 
 /// A state that a segment can go back to.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Savepoint(Extent, IndexEnd<OffsetEntry>, IndexEnd<TimeEntry>, Option<IndexEnd<AbortedTransaction>>);
+pub(crate) struct Savepoint {
+    extent: Extent,
+    offsets: IndexEnd<OffsetEntry>,
+    times: IndexEnd<TimeEntry>,
+    aborts: IndexEnd<AbortedTransaction>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Segment {
@@ -145,14 +150,15 @@ impl Segment {
 
     fn measure(&self) -> Result<Extent> {
         let size = self.log.size()?;
-        let (last_offset, last_time) = (self.offsets.end.last, self.times.end.last);
+        let last_offset = self.offsets.end.last;
+        let last_time = self.times.end.last;
         let mut scanner = Scanner::new(&*self.log, 0..size, self.base_offset);
         let first = scanner.header()?.filter(|first| first.max_timestamp >= 0);
         let first_timestamp = first.map(|first| first.max_timestamp);
         let least_indexed = first_timestamp.filter(|_| first.is_some_and(|first| first.record_count > 0));
-        scanner.position = last_offset.map_or(0, |entry| entry.position);
+        scanner.move_to(last_offset.map_or(0, |entry| entry.position));
         let mut extent =
-            Extent { size: scanner.position, next_offset: self.base_offset, first_timestamp, newest: last_time };
+            Extent { size: scanner.position(), next_offset: self.base_offset, first_timestamp, newest: last_time };
         // Apache Kafka pads the indexes of an active segment with zeros, and the first batch never has an entry.
         let agrees = last_offset.is_none_or(|entry| entry.position > 0 && entry.position < size)
             && (last_time.is_some() || last_offset.is_none() || least_indexed.is_none())
@@ -197,6 +203,10 @@ impl Segment {
     /// The time that retention and compaction take as the segment's.
     pub(crate) fn largest_timestamp(&self) -> i64 {
         self.extent.newest.map(|newest| newest.timestamp).or(self.extent.first_timestamp).unwrap_or(self.written_ms)
+    }
+
+    pub(crate) fn set_written_ms(&mut self, written_ms: i64) {
+        self.written_ms = written_ms;
     }
 
     fn name(&self, kind: FileKind) -> FileName {
@@ -259,15 +269,17 @@ impl Segment {
     }
 
     pub(crate) fn savepoint(&self) -> Savepoint {
-        Savepoint(self.extent, self.offsets.end, self.times.end, self.aborts.as_ref().map(|aborts| aborts.end))
+        let aborts = self.aborts.as_ref().map_or(IndexEnd { count: 0, last: None }, |aborts| aborts.end);
+        Savepoint { extent: self.extent, offsets: self.offsets.end, times: self.times.end, aborts }
     }
 
     /// Forgets what was written since `savepoint`.
     pub(crate) fn rewind(&mut self, folder: &mut LogDirectory, savepoint: Savepoint) {
-        let aborted;
-        Savepoint(self.extent, self.offsets.end, self.times.end, aborted) = savepoint;
+        self.extent = savepoint.extent;
+        self.offsets.rewind(savepoint.offsets);
+        self.times.rewind(savepoint.times);
         if let Some(aborts) = &mut self.aborts {
-            aborts.end = aborted.unwrap_or(IndexEnd { count: 0, last: None });
+            aborts.rewind(savepoint.aborts);
         }
         self.needs_trim = true;
         if let Err(error) = self.trim(folder) {
@@ -278,7 +290,9 @@ impl Segment {
     /// Cuts off what a failed write left in the files.
     pub(crate) fn trim(&mut self, folder: &mut LogDirectory) -> Result<()> {
         if self.needs_trim {
-            FileKind::SEGMENT.into_iter().for_each(|kind| folder.changed(self.name(kind)));
+            for kind in FileKind::SEGMENT {
+                folder.changed(self.name(kind));
+            }
             self.log.truncate(self.extent.size)?;
             self.offsets.trim()?;
             self.times.trim()?;

@@ -17,7 +17,7 @@ pub(super) fn is_within(header: &BatchHeader, offsets: &Range<i64>) -> bool {
 #[derive(Debug)]
 pub(crate) struct Scanner<'a> {
     file: &'a dyn File,
-    pub(crate) position: u64,
+    position: u64,
     end: u64,
     /// The offsets that the next batch may have. Its CRC does not cover them, so this is their only check.
     offsets: Range<i64>,
@@ -51,6 +51,14 @@ impl<'a> Scanner<'a> {
         Self { read_ahead: 128 << 10, ..self }
     }
 
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub(crate) fn move_to(&mut self, position: u64) {
+        self.position = position;
+    }
+
     pub(crate) fn damaged(&self, reason: impl std::fmt::Display) -> Error {
         Error::damaged(self.file.path(), self.position, reason)
     }
@@ -79,7 +87,9 @@ impl<'a> Scanner<'a> {
         match BatchHeader::parse(self.bytes(HEADER_BYTES)?) {
             Ok(header) if self.position + header.size() as u64 > self.end => Err(self.damaged(BatchError::Truncated)),
             Ok(header) if !is_within(&header, &self.offsets) => {
-                let (first, last, next) = (header.base_offset, header.last_offset(), self.offsets.start);
+                let first = header.base_offset;
+                let last = header.last_offset();
+                let next = self.offsets.start;
                 Err(self.damaged(format_args!("the batch has offsets {first} to {last}, where {next} is next")))
             }
             Ok(header) => Ok(Some(header)),
@@ -87,7 +97,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Gives the batch that is here to `inspect`, once its CRC is checked. What that refuses is reported as damage.
+    /// Passes the batch that is here to `inspect`, once its CRC is checked. What that refuses is reported as damage.
     pub(crate) fn inspect<T>(
         &mut self,
         header: &BatchHeader,

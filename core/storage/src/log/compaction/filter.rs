@@ -69,6 +69,11 @@ impl Filter {
         Ok(true)
     }
 
+    /// Moves the end of the map over offsets that have no batch.
+    pub(super) fn skip_to(&mut self, offset: i64) {
+        self.mapped_offset = offset;
+    }
+
     /// Whether any batch remains of the transaction that this producer's next marker ends.
     pub(super) fn has_batches_of(&self, producer_id: i64) -> bool {
         self.in_transaction.contains(&producer_id)
@@ -99,7 +104,8 @@ impl Filter {
         let is_mapped = header.next_offset() <= self.mapped_offset;
         let expires = |record: &RawRecord<'_>| is_mapped && (is_marker || record.value.is_none());
 
-        let (mut kept, mut has_expiring) = (Vec::new(), false);
+        let mut kept = Vec::new();
+        let mut has_expiring = false;
         let records = batch.records(&mut self.decompressor)?;
         for record in records.clone() {
             let record = record?;

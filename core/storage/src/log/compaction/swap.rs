@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::{
     Log, Result,
     error::Expected,
-    log_directory::{FileKind, FileName, FileStage, LogDirectory},
+    log_directory::{FileKind, FileName, FileStage, LogDirectory, NumberedFile},
     segment::{Scanner, Segment},
 };
 
@@ -36,7 +36,7 @@ pub(super) fn commit(log: &mut Log, replaced: Range<i64>, now_ms: i64) -> Result
     let merged = segments[indexes.clone()].iter().skip(1).map(|segment| segment.base_offset);
     finish(&mut log.folder, replaced.start, merged)?;
     let mut copy = Segment::open(&log.folder, replaced.start, now_ms)?;
-    copy.written_ms = segments[indexes.end - 1].written_ms;
+    copy.set_written_ms(segments[indexes.end - 1].written_ms);
     segments.splice(indexes, [copy]);
     Ok(())
 }
@@ -58,11 +58,12 @@ fn finish(folder: &mut LogDirectory, base_offset: i64, mut merged: impl Iterator
 }
 
 /// Finishes or undoes the swaps that a crash interrupted, given the directory's `files`.
-pub(crate) fn recover_swaps(folder: &mut LogDirectory, files: &[(i64, FileKind, FileStage)]) -> Result<()> {
-    let mut swapping: Vec<i64> = files.iter().filter(|file| file.2 == FileStage::Swap).map(|file| file.0).collect();
+pub(in crate::log) fn recover_swaps(folder: &mut LogDirectory, files: &[NumberedFile]) -> Result<()> {
+    let mut swapping: Vec<i64> =
+        files.iter().filter(|file| file.stage == FileStage::Swap).map(|file| file.offset).collect();
     swapping.dedup();
     for base_offset in swapping {
-        if files.iter().any(|&(offset, _, stage)| (offset, stage) == (base_offset, FileStage::Cleaned)) {
+        if files.iter().any(|file| file.offset == base_offset && file.stage == FileStage::Cleaned) {
             // These go before the `.cleaned` files, which are the evidence that they are incomplete.
             folder.remove_segment(base_offset, FileStage::Swap)?;
             continue;
@@ -78,8 +79,8 @@ pub(crate) fn recover_swaps(folder: &mut LogDirectory, files: &[(i64, FileKind, 
         }
         let logs = files
             .iter()
-            .filter(|&&(_, kind, stage)| (kind, stage) == (FileKind::Log, FileStage::Live))
-            .map(|file| file.0);
+            .filter(|file| file.kind == FileKind::Log && file.stage == FileStage::Live)
+            .map(|file| file.offset);
         finish(folder, base_offset, logs.filter(|&offset| offset > base_offset && offset < end_offset))?;
     }
     Ok(())

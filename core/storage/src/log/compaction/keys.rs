@@ -29,7 +29,8 @@ impl KeyMap {
 
     /// Returns `false` if the key is new and there is no room for it.
     pub(super) fn insert(&mut self, key: &[u8], offset: i64) -> bool {
-        let (hash, has_room) = (self.hash(key), self.offsets.len() < self.max_keys);
+        let hash = self.hash(key);
+        let has_room = self.offsets.len() < self.max_keys;
         match self.offsets.get_mut(&hash) {
             Some(last) => *last = offset,
             None if has_room => drop(self.offsets.insert(hash, offset)),

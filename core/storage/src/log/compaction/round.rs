@@ -41,9 +41,10 @@ pub(super) struct Round {
 /// One step's worth of batches, from one segment.
 struct Chunk {
     bytes: Vec<u8>,
-    /// The segment's base offset, and where in its file the batches are.
-    place: (i64, u64),
-    /// Where the next stretch starts.
+    segment_base_offset: i64,
+    /// Where the batches start in the segment's file.
+    position: u64,
+    /// Where the next chunk starts.
     next_offset: i64,
     /// By producer, and then in order.
     aborted: Vec<AbortedTransaction>,
@@ -53,7 +54,8 @@ impl Chunk {
     fn read(log: &Log, offset: i64) -> Result<Self> {
         let segments = log.segments_from(offset);
         let mut scanner = segments[0].seek(offset)?.in_bulk();
-        let (place, mut bytes) = ((segments[0].base_offset, scanner.position), Vec::new());
+        let position = scanner.position();
+        let mut bytes = Vec::new();
         let mut next_offset = offset;
         while (bytes.len() as u64) < log.config.compaction_step_bytes.max(1)
             && let Some(header) = scanner.header()?
@@ -65,17 +67,17 @@ impl Chunk {
             scanner.skip(&header);
             next_offset = header.next_offset();
         }
-        if scanner.position >= segments[0].extent.size {
+        if scanner.position() >= segments[0].extent.size {
             next_offset = segments.get(1).map_or(log.end_offset(), |next| next.base_offset);
         }
         let mut aborted = log.aborted_transactions(offset, next_offset)?;
         aborted.sort_by_key(|aborted| aborted.producer_id);
-        Ok(Self { bytes, place, next_offset, aborted })
+        Ok(Self { bytes, segment_base_offset: segments[0].base_offset, position, next_offset, aborted })
     }
 
     /// Each batch with its position in the file. They were checked when they were read.
     fn batches(&self) -> impl Iterator<Item = (u64, Batch<'_>)> {
-        ottla_protocol::batch::Batches::new(&self.bytes).flatten().scan(self.place.1, |position, batch| {
+        ottla_protocol::batch::Batches::new(&self.bytes).flatten().scan(self.position, |position, batch| {
             Some((std::mem::replace(position, *position + batch.bytes().len() as u64), batch))
         })
     }
@@ -92,7 +94,7 @@ impl Chunk {
     }
 
     fn damaged(&self, folder: &LogDirectory, position: u64, cause: impl std::fmt::Display) -> Error {
-        Error::damaged(&folder.path(FileName::live(self.place.0, FileKind::Log)), position, cause)
+        Error::damaged(&folder.path(FileName::live(self.segment_base_offset, FileKind::Log)), position, cause)
     }
 }
 
@@ -129,7 +131,7 @@ impl Round {
         }
     }
 
-    /// Maps the next stretch. Returns `false` if the map is full.
+    /// Maps the next chunk. Returns `false` if the map is full.
     fn map(&mut self, log: &Log) -> Result<bool> {
         let chunk = Chunk::read(log, self.filter.mapped_offset)?;
         for (position, batch) in chunk.batches() {
@@ -138,11 +140,11 @@ impl Round {
                 return Ok(false);
             }
         }
-        self.filter.mapped_offset = chunk.next_offset;
+        self.filter.skip_to(chunk.next_offset);
         Ok(true)
     }
 
-    /// Copies the stretch at `offset`, and swaps the copy in if that completes it. Returns the offset after it.
+    /// Copies the chunk at `offset`, and swaps the copy in if that completes it. Returns the offset after it.
     fn copy_from(&mut self, log: &mut Log, offset: i64, now_ms: i64) -> Result<i64> {
         let copy = match &mut self.copy {
             Some(copy) => copy,
@@ -156,7 +158,8 @@ impl Round {
         };
         let chunk = Chunk::read(log, offset)?;
         for (position, batch) in chunk.batches() {
-            let (header, aborted) = (batch.header, chunk.aborted(&batch.header));
+            let header = batch.header;
+            let aborted = chunk.aborted(&batch.header);
             // Keeping the last header makes the copy end where the next segment starts. It also carries a consumer's
             // position past the records that are gone.
             let is_last = header.next_offset() >= copy.end_offset;
@@ -198,7 +201,8 @@ impl Round {
 /// Where the run of segments from `base_offset` ends that would fit in one even if nothing were dropped.
 fn group_end_offset(log: &Log, base_offset: i64, mapped_offset: i64) -> i64 {
     let segments = log.segments_from(base_offset);
-    let (mut bytes, mut index_bytes) = (0, 0);
+    let mut bytes = 0;
+    let mut index_bytes = 0;
     for (index, segment) in segments.iter().enumerate() {
         bytes += segment.extent.size;
         index_bytes += segment.index_bytes();

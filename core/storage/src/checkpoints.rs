@@ -2,7 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    fmt::Debug,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicI64, Ordering::SeqCst},
@@ -12,8 +13,7 @@ use std::{
 use ottla_protocol::TopicPartition;
 use parking_lot::Mutex;
 
-use super::DataDirectory;
-use crate::{Error, Result, checkpoint_file};
+use crate::{Error, Result, checkpoint_file, fs::FileSystem};
 
 const FILES: [&str; 4] = [
     "recovery-point-offset-checkpoint",
@@ -50,12 +50,33 @@ pub(crate) struct LogOffsets {
     /// Compaction has seen every key below it.
     pub(crate) cleaned_offset: CheckpointedOffset,
     /// The log was closed, and has not been opened since.
-    pub(crate) is_clean: AtomicBool,
+    is_clean: AtomicBool,
     /// The directory has another name, and its old one may soon be another log's.
-    pub(crate) is_retired: AtomicBool,
+    is_retired: AtomicBool,
 }
 
 impl LogOffsets {
+    pub(crate) fn is_clean(&self) -> bool {
+        self.is_clean.load(SeqCst)
+    }
+
+    pub(crate) fn mark_closed(&self) {
+        self.is_clean.store(true, SeqCst);
+    }
+
+    /// Returns whether the log had been closed cleanly.
+    pub(crate) fn mark_opened(&self) -> bool {
+        self.is_clean.swap(false, SeqCst)
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.is_retired.load(SeqCst)
+    }
+
+    pub(crate) fn retire(&self) {
+        self.is_retired.store(true, SeqCst);
+    }
+
     fn in_file_order(&self) -> [&CheckpointedOffset; 4] {
         [&self.recovery_point, &self.start_offset, &self.high_watermark, &self.cleaned_offset]
     }
@@ -72,15 +93,19 @@ struct CheckpointState {
 
 #[derive(Debug)]
 pub(crate) struct Checkpoints {
-    pub(super) data: DataDirectory,
-    pub(super) path: PathBuf,
+    fs: Arc<dyn FileSystem>,
+    /// The node's directory.
+    path: PathBuf,
+    /// Every open log shares this, so the data directory stays locked for as long as any of them could write.
+    _directory_lock: Option<Arc<dyn Debug + Send + Sync>>,
     state: Mutex<CheckpointState>,
 }
 
 impl Checkpoints {
     /// Reads the checkpoints of the logs that are `stored` in the directory at `path`.
-    pub(super) fn load(
-        data: DataDirectory,
+    pub(crate) fn load(
+        fs: Arc<dyn FileSystem>,
+        directory_lock: Option<Arc<dyn Debug + Send + Sync>>,
         path: PathBuf,
         names: &[String],
         stored: impl Iterator<Item = TopicPartition>,
@@ -97,7 +122,7 @@ impl Checkpoints {
             _ => None,
         };
         for (index, name) in FILES.into_iter().enumerate().filter(|(_, name)| names.iter().any(|found| found == name)) {
-            let entries = checkpoint_file::read(&*data.fs, &path.join(name), parse).map_err(|error| match error {
+            let entries = checkpoint_file::read(&*fs, &path.join(name), parse).map_err(|error| match error {
                 Error::Damaged { path, position, reason } => {
                     Error::damaged(&path, position, format_args!("{reason}; remove the file to start without it"))
                 }
@@ -113,28 +138,36 @@ impl Checkpoints {
                 offsets.is_clean.fetch_or(is_clean && index == 0, SeqCst);
             }
         }
-        Ok(Self { data, path, state: Mutex::new(state) })
+        Ok(Self { fs, path, _directory_lock: directory_lock, state: Mutex::new(state) })
     }
 
-    pub(super) fn get(&self, partition: &TopicPartition) -> Option<Arc<LogOffsets>> {
+    pub(crate) fn fs(&self) -> &Arc<dyn FileSystem> {
+        &self.fs
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn get(&self, partition: &TopicPartition) -> Option<Arc<LogOffsets>> {
         self.state.lock().logs.get(partition).cloned()
     }
 
-    pub(super) fn all(&self) -> Vec<(TopicPartition, Arc<LogOffsets>)> {
+    pub(crate) fn all(&self) -> Vec<(TopicPartition, Arc<LogOffsets>)> {
         self.state.lock().logs.iter().map(|(partition, offsets)| (partition.clone(), offsets.clone())).collect()
     }
 
     /// Makes sure that the files say nothing about a log that is about to be made.
-    pub(super) fn purge(&self, partition: &TopicPartition) -> Result<()> {
+    pub(crate) fn purge(&self, partition: &TopicPartition) -> Result<()> {
         let is_listed = self.state.lock().gone.contains(partition);
         if is_listed { self.write() } else { Ok(()) }
     }
 
-    pub(super) fn add(&self, partition: &TopicPartition) -> Arc<LogOffsets> {
+    pub(crate) fn add(&self, partition: &TopicPartition) -> Arc<LogOffsets> {
         self.state.lock().logs.entry(partition.clone()).or_default().clone()
     }
 
-    pub(super) fn remove(&self, partition: &TopicPartition) {
+    pub(crate) fn remove(&self, partition: &TopicPartition) {
         let mut state = self.state.lock();
         state.logs.remove(partition);
         state.gone.insert(partition.clone());
@@ -150,8 +183,8 @@ impl Checkpoints {
             let text = checkpoint_file::format(lines);
             if text != written[index] {
                 written[index].clear();
-                self.data.fs.replace(&self.path.join(name), text.as_bytes(), true)?;
-                self.data.fs.sync(&self.path)?;
+                self.fs.replace(&self.path.join(name), text.as_bytes(), true)?;
+                self.fs.sync(&self.path)?;
                 written[index] = text;
             }
         }

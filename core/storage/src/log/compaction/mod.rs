@@ -11,13 +11,13 @@ mod swap;
 use std::ops::Range;
 
 use round::Round;
-pub(crate) use swap::recover_swaps;
+pub(super) use swap::recover_swaps;
 
 use crate::{Log, Result, config::millis, segment::Segment};
 
 /// What a log keeps between steps of compaction.
 #[derive(Debug)]
-pub(crate) struct Cleaner {
+pub(super) struct Cleaner {
     round: Option<Box<Round>>,
     /// When the first tombstone or marker that the last round kept may go. That is worth a round with nothing dirty.
     next_horizon_ms: Option<i64>,
@@ -27,7 +27,7 @@ pub(crate) struct Cleaner {
 
 impl Cleaner {
     /// For a log that was just loaded with these segments.
-    pub(crate) fn new(segments: &[Segment]) -> Self {
+    pub(super) fn new(segments: &[Segment]) -> Self {
         let base_offset = |segment: Option<&Segment>| segment.map_or(0, |segment| segment.base_offset);
         Self {
             round: None,
@@ -90,7 +90,8 @@ impl Log {
     /// Looks for horizons in a step's worth of batch headers. Returns whether there are more to look at.
     fn scan_horizons(&mut self) -> Result<bool> {
         let Range { start: mut offset, end } = self.cleaner.unscanned;
-        let (mut horizon_ms, mut left_bytes) = (self.cleaner.next_horizon_ms, self.config.compaction_step_bytes.max(1));
+        let mut horizon_ms = self.cleaner.next_horizon_ms;
+        let mut left_bytes = self.config.compaction_step_bytes.max(1);
         while offset < end && left_bytes > 0 {
             let segments = self.segments_from(offset);
             let mut scanner = segments[0].seek(offset)?;
@@ -103,15 +104,17 @@ impl Log {
                     horizon_ms = horizon_ms.into_iter().chain([header.base_timestamp]).min();
                 }
                 scanner.skip(&header);
-                (offset, left_bytes) = (header.next_offset(), left_bytes.saturating_sub(header.size() as u64));
+                offset = header.next_offset();
+                left_bytes = left_bytes.saturating_sub(header.size() as u64);
             }
         }
-        (self.cleaner.unscanned.start, self.cleaner.next_horizon_ms) = (offset, horizon_ms);
+        self.cleaner.unscanned.start = offset;
+        self.cleaner.next_horizon_ms = horizon_ms;
         Ok(offset < end)
     }
 
     /// Ends the round in progress, before its segments change under it.
-    pub(crate) fn abandon_compaction(&mut self) -> Result<()> {
+    pub(super) fn abandon_compaction(&mut self) -> Result<()> {
         self.cleaner.round.take().map_or(Ok(()), |round| round.discard(&mut self.folder))
     }
 
@@ -121,7 +124,8 @@ impl Log {
 
     /// The base offset of the first segment that is active, not yet stable, or within `min.compaction.lag.ms`.
     fn cleanable_end_offset(&self, now_ms: i64) -> i64 {
-        let (stable_offset, lag_ms) = (self.last_stable_offset(), millis(self.config.min_compaction_lag));
+        let stable_offset = self.last_stable_offset();
+        let lag_ms = millis(self.config.min_compaction_lag);
         let must_wait = |pair: &&[Segment]| {
             pair[1].base_offset > stable_offset
                 || (lag_ms > 0 && now_ms.saturating_sub(pair[0].largest_timestamp()) < lag_ms)
@@ -140,7 +144,8 @@ impl Log {
         if is_overdue(self.active()) {
             self.roll(now_ms)?;
         }
-        let (dirty_offset, end_offset) = (self.first_dirty_offset(), self.cleanable_end_offset(now_ms));
+        let dirty_offset = self.first_dirty_offset();
+        let end_offset = self.cleanable_end_offset(now_ms);
         let cleanable = self.contents.segments.iter().take_while(|segment| segment.base_offset < end_offset);
         let dirty = cleanable.clone().filter(|segment| segment.extent.next_offset > dirty_offset);
         let total_bytes: u64 = cleanable.map(|segment| segment.extent.size).sum();
@@ -157,7 +162,7 @@ impl Log {
         // And recovery must start from a snapshot after the compacted part, which has lost producer state.
         self.flush(now_ms)?;
         self.checkpoints.write()?;
-        self.folder.may_have_gaps = true;
+        self.folder.allow_gaps();
         Ok(Some(Box::new(Round::new(dirty_offset.min(end_offset)..end_offset, &self.config, now_ms))))
     }
 }

@@ -138,7 +138,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_corrected_step_leaves_the_time_of_day_right_and_delays_no_timer() {
-        let (mut clock, year) = (Clock::new(), Duration::from_secs(365 * 86_400));
+        let mut clock = Clock::new();
+        let year = Duration::from_secs(365 * 86_400);
         let before_ms = clock.time_of_day_ms();
         clock.origin.0 -= year;
         tokio::time::advance(Duration::from_millis(1)).await;

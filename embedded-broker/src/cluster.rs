@@ -29,7 +29,7 @@ pub(crate) struct ClusterConfig {
     /// The handle's own. The controller and each node get a sibling of it.
     pub(crate) environment: Environment,
     pub(crate) faults: Arc<FaultInjector>,
-    /// Of each node, in the order of their ids.
+    /// Each node's settings, in the order of their ids.
     pub(crate) settings: Vec<Arc<NodeSettings>>,
     pub(crate) transaction_version: TransactionVersion,
     pub(crate) storage: Storage,

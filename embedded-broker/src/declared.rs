@@ -90,7 +90,10 @@ impl Topic {
 
     /// Notes what is wrong with it, and brings its settings into their stored form.
     pub(crate) fn check(&mut self, node: &NodeSettings, problems: &mut Problems) {
-        let (name, partitions, factor, nodes) = (&self.name, self.partitions, self.factor(node), node.node_count);
+        let name = &self.name;
+        let partitions = self.partitions;
+        let factor = self.factor(node);
+        let nodes = node.node_count;
         if let Err(reason) = validate_topic_name(name) {
             problems.push(reason.to_string());
         } else if is_internal(name) {
@@ -215,8 +218,11 @@ async fn declare_one(cluster: &Cluster, node: &NodeSettings, topic: Topic) -> Re
 
 /// Each record is checked as a producer's would be.
 async fn append_seeds(cluster: &Cluster, topic: &Arc<TopicImage>, seeds: Vec<Seed>) -> Result<(), Refusal> {
-    let (clock, count) = (&cluster.controller.environment.clock, topic.partitions.len() as u32);
-    let (mut validator, mut round_robin, mut written) = (None, (0..count).cycle(), BTreeMap::new());
+    let clock = &cluster.controller.environment.clock;
+    let count = topic.partitions.len() as u32;
+    let mut validator = None;
+    let mut round_robin = (0..count).cycle();
+    let mut written = BTreeMap::new();
     for seed in seeds {
         let by_key = seed.key.as_ref().map(|key| (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % count);
         let index =

@@ -46,7 +46,8 @@ impl Deref for Environment {
 impl Environment {
     /// On the runtime of the caller.
     pub(crate) fn new(clock: Clock, on_disk: bool, temporary: Option<TempDir>) -> Self {
-        let (runtime, random) = (Handle::current(), Mutex::default());
+        let runtime = Handle::current();
+        let random = Mutex::default();
         Self::of(clock, on_disk, Arc::new(Common { runtime, random, changed: Arc::default(), _temporary: temporary }))
     }
 

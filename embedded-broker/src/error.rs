@@ -31,7 +31,7 @@ pub enum ErrorKind {
     Refused,
     /// The state that was waited for did not come. The message says what it was instead.
     Timeout,
-    /// One of the broker's tasks panicked while it ran. Only its own connection or chore was lost.
+    /// One of the broker's tasks panicked while it ran. Only its own connection or background job was lost.
     Internal,
 }
 

@@ -13,7 +13,7 @@ use crate::{error::Refusal, producers::ProducerIdAndEpoch};
 /// We write these logs uncompressed, but Apache Kafka can be told to compress its own.
 const DECOMPRESSED_LIMIT_BYTES: usize = 100 << 20;
 
-/// One batch, so that a crash keeps all of the records or none.
+/// Builds one batch, so that a crash keeps all of the records or none.
 pub(crate) fn batch(
     records: impl IntoIterator<Item = Result<(Bytes, Option<Bytes>), EncodeError>>,
     now_ms: i64,
@@ -21,7 +21,7 @@ pub(crate) fn batch(
     batch_within(None, records, now_ms)
 }
 
-/// The same, as part of this producer's transaction if there is one.
+/// Builds one batch, as part of this producer's transaction if there is one.
 pub(crate) fn batch_within(
     transaction: Option<ProducerIdAndEpoch>,
     records: impl IntoIterator<Item = Result<(Bytes, Option<Bytes>), EncodeError>>,
@@ -65,7 +65,7 @@ pub(crate) fn for_each(
     })
 }
 
-/// The same for a log that has transactions.
+/// Visits each record and each transaction marker. An error says where it stopped.
 pub(crate) fn for_each_entry(
     batches: &[u8],
     mut visit: impl FnMut(Entry<'_>) -> Result<(), String>,

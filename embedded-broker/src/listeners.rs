@@ -64,20 +64,27 @@ pub(crate) struct Peer {
 #[derive(Debug)]
 pub(crate) struct Route {
     listeners: Arc<Listeners>,
-    /// The index of the TCP listener, and the address that was dialled.
-    tcp: Option<(usize, IpAddr)>,
+    /// `None` for the in-memory pipe.
+    tcp: Option<TcpRoute>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct TcpRoute {
+    /// The listener's place in the `listeners` setting.
+    index: usize,
+    dialled: IpAddr,
 }
 
 impl Route {
     /// The index of the TCP listener, unless the client came through a pipe.
     pub(crate) fn listener(&self) -> Option<usize> {
-        self.tcp.map(|(index, _)| index)
+        self.tcp.map(|tcp| tcp.index)
     }
 
     pub(crate) fn address_of(&self, node_id: i32) -> Option<Address> {
         let nodes = self.listeners.nodes.read();
         let addresses = nodes.get(&node_id)?;
-        let Some((index, dialled)) = self.tcp else { return Some(addresses.in_memory.clone()) };
+        let Some(TcpRoute { index, dialled }) = self.tcp else { return Some(addresses.in_memory.clone()) };
         let socket = &addresses.tcp[index];
         // The address that the client dialled works for it even when we are bound to every interface.
         Some(socket.advertised.clone().unwrap_or_else(|| SocketAddr::new(dialled, socket.bound.port()).into()))
@@ -193,7 +200,7 @@ impl Listeners {
         loop {
             match socket.accept().await {
                 Ok((stream, host, dialled)) => {
-                    let route = Route { listeners: self.clone(), tcp: Some((index, dialled)) };
+                    let route = Route { listeners: self.clone(), tcp: Some(TcpRoute { index, dialled }) };
                     accept(Box::new(stream), Peer { host, route });
                 }
                 Err(error) => {
@@ -223,7 +230,8 @@ impl Socket {
             Some(port) => Ok(Address::new(&address.host, port)),
             None => Err(Error::new(ErrorKind::Listen, format!("each node needs a port, and too few follow {address}"))),
         };
-        let (bind, mut advertised) = (shifted(bind)?, advertised.map(shifted).transpose()?);
+        let bind = shifted(bind)?;
+        let mut advertised = advertised.map(shifted).transpose()?;
         let failed = |cause| cannot_listen(&bind, cause);
         let listener = TcpListener::bind((&*bind.host, bind.port)).await.map_err(failed)?;
         let bound = listener.local_addr().map_err(failed)?;
@@ -236,7 +244,7 @@ impl Socket {
         Ok(Arc::new(Self { port: Mutex::new(Port::Listening(listener)), bound, advertised }))
     }
 
-    /// Gives the client's address too, and the one that it dialled.
+    /// Returns the client's address too, and the one that it dialled.
     async fn accept(&self) -> io::Result<(TcpStream, IpAddr, IpAddr)> {
         let accept = poll_fn(|cx| match &*self.port.lock() {
             Port::Listening(listener) => listener.poll_accept(cx),

@@ -45,7 +45,7 @@ impl Tasks {
         }))))
     }
 
-    /// Does nothing once the set has been stopped. Gives whether it and its runtime were still running.
+    /// Does nothing once the set has been stopped. Returns whether it and its runtime were still running.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> bool {
         let Some(running) = &mut *self.0.lock() else { return false };
         while let Some(outcome) = running.set.try_join_next() {

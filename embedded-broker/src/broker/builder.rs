@@ -144,7 +144,9 @@ impl BrokerBuilder {
             problems.push("the path of the data directory is empty");
         }
         let settings = self.node_settings(values, &mut problems);
-        self.topics.iter_mut().for_each(|topic| topic.check(&settings[0], &mut problems));
+        for topic in &mut self.topics {
+            topic.check(&settings[0], &mut problems);
+        }
         let transaction_version = self.checked_transaction_version(&mut problems);
         problems.into_result().map_err(|problems| Error::new(ErrorKind::Settings, problems))?;
 
@@ -155,7 +157,7 @@ impl BrokerBuilder {
         Broker::open(config, listeners, security.into(), self.topics).await
     }
 
-    /// Those of each node. They differ in the id and the rack.
+    /// Returns each node's settings, which differ only in the id and the rack.
     fn node_settings(&self, values: Values, problems: &mut Problems) -> Vec<Arc<NodeSettings>> {
         let count = self.nodes.unwrap_or(1);
         if !(1..=MAX_NODES).contains(&count) {
@@ -223,7 +225,7 @@ impl BrokerBuilder {
         self
     }
 
-    /// As [`tls`](Self::tls), and every client must show a certificate. Without SASL, its subject is the principal.
+    /// Serves [TLS](Self::tls), and makes every client show a certificate. Without SASL, its subject is the principal.
     pub fn mutual_tls(mut self) -> Self {
         self.security.require_client_certificates();
         self.tls()

@@ -15,12 +15,14 @@ impl Broker {
         security.client_settings(self.bootstrap_servers(), security.first_user())
     }
 
-    /// The same as one user. With mutual TLS and no SASL any name will do, and the principal is `User:CN=name`.
+    /// Settings for the first listener or the in-memory endpoint, as this user.
+    ///
+    /// With mutual TLS and no SASL any name will do, and the principal is `User:CN=name`.
     pub fn client_settings_for(&self, user: &str) -> Result<ClientSettings, Error> {
         self.0.security.client_settings(self.bootstrap_servers(), Some(user))
     }
 
-    /// Those of the [`local_addresses`](Self::local_addresses) at which a client needs no password, token or
+    /// The [`local_addresses`](Self::local_addresses) at which a client needs no password, token or
     /// certificate.
     pub fn open_addresses(&self) -> Vec<SocketAddr> {
         let with_security = self.local_addresses().into_iter().zip(self.0.security.listeners().iter().cycle());

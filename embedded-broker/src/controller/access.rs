@@ -21,7 +21,7 @@ impl Controller {
         if acls.is_empty() { Ok(()) } else { guard.commit(MetadataRecord::Acls(record)).await }
     }
 
-    /// Gives the rules that were deleted.
+    /// Returns the rules that were deleted.
     pub(crate) async fn delete_acls(&self, filter: AclFilter) -> Result<Vec<Acl>, Refusal> {
         let mut guard = self.lock().await;
         let acls: Vec<_> = self.image().access().acls().filter(|acl| filter.matches(acl)).cloned().collect();

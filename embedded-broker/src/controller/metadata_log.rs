@@ -54,7 +54,8 @@ impl MetadataLog {
 }
 
 fn replay(log: &Log) -> Result<MetadataImage, Error> {
-    let (mut image, mut offset) = (MetadataImage::default(), log.start_offset());
+    let mut image = MetadataImage::default();
+    let mut offset = log.start_offset();
     loop {
         let read = log.read(offset, log.end_offset(), LOAD_BYTES, true).map_err(Error::storage)?;
         if read.batches.is_empty() {

@@ -88,11 +88,14 @@ impl Controller {
         change: impl Fn(&mut Partition, T, &BTreeSet<i32>, ElectionRules) -> Result<(), Refusal>,
     ) -> Vec<Result<(), Refusal>> {
         let mut guard = self.lock().await;
-        let (running, mut changes, mut seen) = (self.image().running_ids(), Vec::new(), BTreeSet::new());
+        let running = self.image().running_ids();
+        let mut changes = Vec::new();
+        let mut seen = BTreeSet::new();
         let revise_one = |(name, detail): (TopicPartition, T)| {
             let unknown = |code| Refusal::new(code, format!("there is no partition {name}"));
             let topic = self.image().find(name.topic(), None).map_err(unknown)?.clone();
-            let (index, rules) = (name.partition(), self.rules(&self.image(), &topic));
+            let index = name.partition();
+            let rules = self.rules(&self.image(), &topic);
             let mut partition = Partition::clone(topic.partition(index).map_err(unknown)?);
             if !seen.insert(name.clone()) {
                 return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "the request names this partition twice"));

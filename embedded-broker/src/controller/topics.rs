@@ -54,7 +54,8 @@ impl Controller {
     ) -> Result<(), Refusal> {
         let mut guard = self.lock().await;
         let topic = TopicImage::clone(self.image().find(name, None)?);
-        let (present, replication_factor) = (topic.partitions.len(), topic.replication_factor());
+        let present = topic.partitions.len();
+        let replication_factor = topic.replication_factor();
         let added = count.saturating_sub(present as i32);
         if added <= 0 {
             let message = format!("the topic {name} has {present} partitions, so {count} would not be an increase");

@@ -188,7 +188,7 @@ impl<S: StateMachine> Runtime<'_, S> {
     async fn run(mut self, mut requests: mpsc::Receiver<Event<S>>) {
         let clock = &self.node.environment.clock;
         let log = self.log;
-        self.handle(Box::new(|state, context| state.on_loaded(context))).await;
+        self.handle(Box::new(S::on_loaded)).await;
         loop {
             let oldest = self.parked.front().map(|parked| log.replicated(parked.offset, parked.deadline_ms));
             // Requests come last, so that a steady stream of them cannot hold off a reply or a deadline.
@@ -198,7 +198,7 @@ impl<S: StateMachine> Runtime<'_, S> {
                     let Some(Parked { then, .. }) = self.parked.pop_front() else { continue };
                     Box::new(move |state, context| then(state, context, outcome))
                 }
-                () = clock.sleep_until(self.state.next_deadline_ms()) => Box::new(|state, context| state.on_deadline(context)),
+                () = clock.sleep_until(self.state.next_deadline_ms()) => Box::new(S::on_deadline),
                 Some(event) = self.calls.next() => event,
                 request = requests.recv() => match request {
                     Some(request) => request,

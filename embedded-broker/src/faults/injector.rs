@@ -124,7 +124,7 @@ impl FaultInjector {
         self.version_caps.lock().insert(api, max_version);
     }
 
-    /// Gives what is left of the versions at which an API could be served.
+    /// Returns what is left of the versions at which an API could be served.
     pub(crate) fn capped(&self, api: ApiKey, versions: RangeInclusive<i16>) -> RangeInclusive<i16> {
         *versions.start()..=*self.version_caps.lock().get(&api).unwrap_or(&i16::MAX).min(versions.end())
     }

@@ -38,7 +38,9 @@ impl PendingOffsets {
     /// Notes a commit from outside any transaction.
     pub(super) fn overtake(&mut self, key: &OffsetCommitKey) {
         let queue = self.0.get_mut(&key.group).and_then(|group| group.get_mut(&(key.topic.clone(), key.partition)));
-        queue.into_iter().flatten().for_each(|pending| pending.overtaken = true);
+        for pending in queue.into_iter().flatten() {
+            pending.overtaken = true;
+        }
     }
 
     pub(super) fn forget(&mut self, key: &OffsetCommitKey) {
@@ -73,7 +75,9 @@ impl PendingOffsets {
                 };
                 let ended = queue.remove(index);
                 if commit && !ended.overtaken {
-                    queue[..index].iter_mut().for_each(|earlier| earlier.overtaken = true);
+                    for earlier in queue[..index].iter_mut() {
+                        earlier.overtaken = true;
+                    }
                     let key = OffsetCommitKey { group: group.clone(), topic: topic.clone(), partition: *partition };
                     committed.push((key, ended.value));
                 }

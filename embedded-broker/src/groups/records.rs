@@ -14,7 +14,7 @@ use crate::keyed_records::{self, record_type};
 const LEGACY_OFFSET_TYPE: i16 = 0;
 const OFFSET_TYPE: i16 = 1;
 const GROUP_TYPE: i16 = 2;
-/// Of both values.
+/// The first flexible version, of an offset's value and of a group's.
 const FLEXIBLE_FROM: i16 = 4;
 
 messages! {

@@ -71,7 +71,9 @@ impl AccessImage {
         let of_user = self.credentials.entry(user.clone()).or_default();
         of_user.remove(&hash);
         if let Ok(iterations @ 1..) = u32::try_from(iterations) {
-            let (salt, stored_key, server_key) = (salt.into(), stored_key.into(), server_key.into());
+            let salt = salt.into();
+            let stored_key = stored_key.into();
+            let server_key = server_key.into();
             of_user.insert(hash, Credential { salt, iterations, stored_key, server_key });
         } else if of_user.is_empty() {
             self.credentials.remove(&user);

@@ -9,8 +9,9 @@ use ottla_protocol::{ErrorCode, Uuid};
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::{
+    Partition,
     access::AccessImage,
-    records::{MetadataRecord, Partition, PartitionChange, TopicRecord, to_records, to_values},
+    records::{MetadataRecord, PartitionChange, TopicRecord, to_records, to_values},
 };
 use crate::settings::Values;
 
@@ -282,7 +283,7 @@ impl MetadataImage {
     fn renew_leader_epochs(&mut self, leader: i32) {
         for mut topic in self.topics().map(|topic| TopicImage::clone(topic)).collect::<Vec<_>>() {
             for partition in topic.partitions.iter_mut().filter(|partition| partition.leader == leader) {
-                Arc::make_mut(partition).leader_epoch = partition.leader_epoch.saturating_add(1);
+                Arc::make_mut(partition).renew_leader_epoch();
             }
             self.put(topic);
         }

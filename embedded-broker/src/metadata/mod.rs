@@ -4,15 +4,15 @@
 
 mod access;
 mod cache;
-mod elections;
 mod image;
+mod partition;
 mod records;
 
 pub(crate) use access::{AclsRecord, CredentialRecord};
 pub(crate) use cache::MetadataCache;
-pub(crate) use elections::{LogEnd, NO_LEADER, Shutdown};
 pub(crate) use image::{EVERY_NODE, MetadataDelta, MetadataImage, NodeRun, PartitionId, RunningNode, TopicImage};
+pub(crate) use partition::{LogEnd, NO_LEADER, Partition, Shutdown};
 pub(crate) use records::{
-    BrokerSettingsRecord, ClusterRecord, MetadataRecord, NodeStartedRecord, Partition, PartitionChange,
-    PartitionsRecord, ProducerIdsRecord, RemoveTopicRecord, to_records,
+    BrokerSettingsRecord, ClusterRecord, MetadataRecord, NodeStartedRecord, PartitionChange, PartitionsRecord,
+    ProducerIdsRecord, RemoveTopicRecord, to_records,
 };

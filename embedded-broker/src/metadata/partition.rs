@@ -5,10 +5,29 @@
 
 use std::collections::BTreeSet;
 
-use super::Partition;
+use ottla_protocol::messages;
+
 use crate::settings::ElectionRules;
 
 pub(crate) const NO_LEADER: i32 = -1;
+
+messages! {
+    /// One partition, as the controller stores it.
+    pub(crate) struct Partition {
+        replicas: Vec<i32>,
+        in_sync: Vec<i32>,
+        /// -1 while it has none.
+        leader: i32,
+        leader_epoch: i32,
+        /// Out of sync since the high watermark last moved, and so still safe to elect (KIP-966).
+        eligible: Vec<i32> [0.., tag 0],
+        /// Who led last, while nobody does.
+        last_leader: i32 [0.., tag 1] = -1,
+        /// The replicas that a reassignment in progress brings, and those that it will take away.
+        adding: Vec<i32> [0.., tag 2],
+        removing: Vec<i32> [0.., tag 3],
+    }
+}
 
 /// Where a replica's log ends. Of two replicas, the greater has every replicated record that the other has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,17 +63,24 @@ impl Partition {
     pub(crate) fn set_in_sync(&mut self, in_sync: Vec<i32>, rules: ElectionRules) {
         let before = std::mem::replace(&mut self.in_sync, in_sync);
         let may_lead = |id: &i32| !self.in_sync.contains(id) && (before.contains(id) || self.eligible.contains(id));
-        self.eligible = match self.has_enough_in_sync(rules.min_in_sync) {
-            true => Vec::new(),
-            false => self.replicas.iter().copied().filter(may_lead).collect(),
+        self.eligible = if self.has_enough_in_sync(rules.min_in_sync) {
+            Vec::new()
+        } else {
+            self.replicas.iter().copied().filter(may_lead).collect()
         };
     }
 
     pub(crate) fn set_leader(&mut self, leader: i32) {
         if self.leader != leader {
             self.last_leader = if leader == NO_LEADER { self.leader } else { NO_LEADER };
-            (self.leader, self.leader_epoch) = (leader, self.leader_epoch.saturating_add(1));
+            self.leader = leader;
+            self.leader_epoch = self.leader_epoch.saturating_add(1);
         }
+    }
+
+    /// Begins a new epoch under the same leader.
+    pub(super) fn renew_leader_epoch(&mut self) {
+        self.leader_epoch = self.leader_epoch.saturating_add(1);
     }
 
     /// Takes a node that has gone down out of the in-sync set. [`review`](Self::review) must follow.
@@ -66,7 +92,9 @@ impl Partition {
     /// Finishes a reassignment that has caught up, and elects a leader if the present one cannot go on.
     pub(crate) fn review(&mut self, running: &BTreeSet<i32>, rules: ElectionRules) {
         if self.is_being_reassigned() && self.target().iter().all(|id| self.in_sync.contains(id)) {
-            (self.replicas, self.adding, self.removing) = (self.target(), Vec::new(), Vec::new());
+            self.replicas = self.target();
+            self.adding = Vec::new();
+            self.removing = Vec::new();
         }
         self.set_in_sync(self.in_sync.iter().copied().filter(|id| self.replicas.contains(id)).collect(), rules);
         if self.in_sync.contains(&self.leader) {
@@ -114,7 +142,8 @@ impl Partition {
         let is_safe = self.in_sync.iter().any(|id| !self.adding.contains(id));
         if is_safe {
             self.replicas.retain(|id| !self.adding.contains(id));
-            (self.adding, self.removing) = (Vec::new(), Vec::new());
+            self.adding = Vec::new();
+            self.removing = Vec::new();
         }
         is_safe
     }
@@ -131,7 +160,8 @@ mod tests {
     }
 
     fn after(exits: &[(i32, Shutdown)], rules: ElectionRules) -> Partition {
-        let (mut partition, mut running) = (healthy(), BTreeSet::from([1, 2, 3]));
+        let mut partition = healthy();
+        let mut running = BTreeSet::from([1, 2, 3]);
         for &(node_id, shutdown) in exits {
             running.remove(&node_id);
             partition.lose(node_id, shutdown, rules);
@@ -175,7 +205,8 @@ mod tests {
 
     #[test]
     fn a_reassignment_ends_when_its_target_is_in_sync() {
-        let (mut partition, running) = (healthy(), BTreeSet::from([1, 2, 3, 4]));
+        let mut partition = healthy();
+        let running = BTreeSet::from([1, 2, 3, 4]);
         partition.reassign(vec![4, 2]);
         partition.review(&running, TWO);
         assert_eq!((&partition.replicas, partition.leader), (&vec![4, 2, 1, 3], 1));

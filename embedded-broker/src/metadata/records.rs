@@ -8,7 +8,7 @@ use ottla_protocol::{
     wire::{EncodeError, Wire, decode_versioned, encode_versioned},
 };
 
-use super::access::{AclsRecord, CredentialRecord};
+use super::{AclsRecord, CredentialRecord, Partition};
 use crate::settings::{Scope, Values};
 
 /// Every record has this version so far. It has tagged fields, so most additions will not need another.
@@ -26,21 +26,6 @@ messages! {
         name: String,
         settings: Vec<SettingRecord>,
         partitions: Vec<Arc<Partition>>,
-    }
-
-    pub(crate) struct Partition {
-        replicas: Vec<i32>,
-        in_sync: Vec<i32>,
-        /// -1 while it has none.
-        leader: i32,
-        leader_epoch: i32,
-        /// Out of sync since the high watermark last moved, and so still safe to elect (KIP-966).
-        eligible: Vec<i32> [0.., tag 0],
-        /// Who led last, while nobody does.
-        last_leader: i32 [0.., tag 1] = -1,
-        /// The replicas that a reassignment in progress brings, and those that it will take away.
-        adding: Vec<i32> [0.., tag 2],
-        removing: Vec<i32> [0.., tag 3],
     }
 
     /// New states for some partitions, which take effect together.

@@ -40,8 +40,15 @@ struct CachedPartition {
     wanted: FetchPartition,
     /// Partitions are read in this order. One that gives records goes to the back, so that none starves.
     rank: u64,
-    /// The high watermark, last stable offset and log start that the fetcher has.
-    told: Option<[i64; 3]>,
+    /// What the fetcher was last sent.
+    told: Option<SentOffsets>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct SentOffsets {
+    high_watermark: i64,
+    last_stable: i64,
+    log_start: i64,
 }
 
 impl FetchSessions {
@@ -77,7 +84,8 @@ impl FetchSessions {
         if session.uses_topic_ids != uses_topic_ids {
             return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
         }
-        (session.next_epoch, session.used_ms) = (session.next_epoch.checked_add(1).unwrap_or(1), now_ms);
+        session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
+        session.used_ms = now_ms;
         self.bytes -= session.bytes;
         session.update(request);
         self.bytes += session.bytes;
@@ -141,7 +149,9 @@ impl FetchSession {
         }
         for topic in &request.forgotten_topics_data {
             if let Some(cached) = self.topics.get_mut(&(topic.topic.clone(), topic.topic_id)) {
-                topic.partitions.iter().for_each(|index| _ = cached.remove(index));
+                for index in &topic.partitions {
+                    cached.remove(index);
+                }
             }
         }
         self.topics.retain(|_, partitions| !partitions.is_empty());
@@ -153,7 +163,9 @@ impl FetchSession {
     fn wanted(&self) -> Vec<FetchTopic> {
         let mut queue = Vec::new();
         for (key, partitions) in &self.topics {
-            partitions.values().for_each(|cached| queue.push((key, cached)));
+            for cached in partitions.values() {
+                queue.push((key, cached));
+            }
         }
         queue.sort_unstable_by_key(|(_, cached)| cached.rank);
         let topics = queue.chunk_by(|a, b| std::ptr::eq(a.0, b.0)).map(|run| {
@@ -171,7 +183,11 @@ impl CachedPartition {
             *next_rank += 1;
             self.rank = *next_rank;
         }
-        let offsets = [data.high_watermark, data.last_stable_offset, data.log_start_offset];
+        let offsets = SentOffsets {
+            high_watermark: data.high_watermark,
+            last_stable: data.last_stable_offset,
+            log_start: data.log_start_offset,
+        };
         let told = std::mem::replace(&mut self.told, data.error_code.is_ok().then_some(offsets));
         has_records || told != Some(offsets) || data.preferred_read_replica >= 0 || data.diverging_epoch.epoch >= 0
     }

@@ -1,6 +1,6 @@
 //! One node: its replicas, its two coordinators and its fetch sessions, put together.
 //!
-//! A node holds no other node and no controller. It reaches them through its [`Interconnect`](crate::interconnect::Interconnect), and [`api`] serves
+//! A node holds no other node and no controller. It reaches them through its interconnect, and [`api`] serves
 //! their calls.
 
 mod api;

@@ -65,7 +65,8 @@ impl Replica {
 
     /// Waits until the high watermark has reached `offset`.
     pub(crate) async fn replicated(&self, epoch: i32, offset: i64, deadline_ms: i64) -> Result<(), ErrorCode> {
-        let (mut position, mut changed) = (self.position(), None::<Arc<Notify>>);
+        let mut position = self.position();
+        let mut changed = None::<Arc<Notify>>;
         loop {
             if position.leader_epoch != Some(epoch) {
                 return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);

@@ -141,7 +141,8 @@ impl Leadership {
 
     /// The change to ask for, if any. A follower that has been behind since `behind_since_ms` or before is dropped.
     ///
-    /// When a joining follower has stopped, the set is asked for unchanged. Its publication moves the high watermark on.
+    /// When a joining follower has stopped, the set is asked for unchanged. Its publication moves the high watermark
+    /// on.
     pub(super) fn isr_change(
         &mut self,
         partition: PartitionId,

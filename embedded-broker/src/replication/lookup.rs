@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ottla_protocol::ErrorCode;
-use ottla_storage::{Log, ProducerSummary, TimestampedOffset};
+use ottla_storage::{EpochEnd, Log, ProducerSummary, TimestampedOffset};
 
 use super::Replica;
 use crate::error::Refusal;
@@ -37,8 +37,7 @@ impl Replica {
     }
 
     /// The largest epoch up to `leader_epoch` that this log has, and the offset at which it ended.
-    pub(crate) async fn end_of_epoch(self: &Arc<Self>, leader_epoch: i32) -> Result<Option<(i32, i64)>, ErrorCode> {
-        let end = self.with_log(move |log, _| Ok(log.end_offset_for_epoch(leader_epoch))).await?;
-        Ok(end.map(|end| (end.leader_epoch, end.end_offset)))
+    pub(crate) async fn end_of_epoch(self: &Arc<Self>, leader_epoch: i32) -> Result<Option<EpochEnd>, ErrorCode> {
+        Ok(self.with_log(move |log, _| Ok(log.end_offset_for_epoch(leader_epoch))).await?)
     }
 }

@@ -60,11 +60,13 @@ fn read_onto(
     limit: ReadLimit,
     out: &mut Vec<u8>,
 ) -> ottla_storage::Result<Read<Range<usize>>> {
-    let (kept, first_offset) = (out.len(), offsets.start);
+    let kept = out.len();
+    let first_offset = offsets.start;
     let next_offset = log.read_onto(offsets, limit.max_bytes, limit.at_least_one, out)?;
-    let aborted = match limit.list_aborted {
-        true => log.aborted_transactions(first_offset, next_offset).inspect_err(|_| out.truncate(kept))?,
-        false => Vec::new(),
+    let aborted = if limit.list_aborted {
+        log.aborted_transactions(first_offset, next_offset).inspect_err(|_| out.truncate(kept))?
+    } else {
+        Vec::new()
     };
     let aborted = aborted.into_iter().map(|transaction| AbortedTransaction {
         producer_id: transaction.producer_id,
@@ -84,25 +86,26 @@ impl Replica {
 }
 
 impl ReplicaManager {
-    /// Reads each of `portions` in turn, within a `limit` for them all. `kept` keeps their memory only if one has more
-    /// to give, so that a consumer that has caught up holds none.
+    /// Reads each of these partitions in order, within a `limit` for them all. `kept` keeps their memory only if one
+    /// has more to give, so that a consumer that has caught up holds none.
     pub(crate) async fn read_all(
         &self,
-        portions: Vec<PartitionRead>,
+        wanted_reads: Vec<PartitionRead>,
         limit: ReadLimit,
         kept: &mut ReadBuffer,
     ) -> Vec<Result<Read, Refusal>> {
         let mut buffer = kept.take();
-        if portions.is_empty() {
+        if wanted_reads.is_empty() {
             return Vec::new();
         }
         let now_ms = self.node.environment.clock.time_of_day_ms();
         let job = move || {
             let mut has_more = false;
-            let reads = portions.into_iter().map(|PartitionRead { replica, offsets, max_bytes }| {
+            let reads = wanted_reads.into_iter().map(|PartitionRead { replica, offsets, max_bytes }| {
                 let max_bytes = max_bytes.min(limit.max_bytes.saturating_sub(buffer.len()));
                 let at_least_one = limit.at_least_one && buffer.is_empty();
-                let (limit, end_offset) = (ReadLimit { max_bytes, at_least_one, ..limit }, offsets.end);
+                let limit = ReadLimit { max_bytes, at_least_one, ..limit };
+                let end_offset = offsets.end;
                 let read = replica.within_job(None, now_ms, |log, _| read_onto(log, offsets, limit, &mut buffer));
                 read.inspect(|read| has_more |= read.next_offset < end_offset)
             });

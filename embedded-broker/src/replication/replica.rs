@@ -74,7 +74,9 @@ impl Position {
 
 impl ReplicaState {
     fn wake_watchers(&mut self) {
-        self.watchers.drain(..).filter_map(|watcher| watcher.upgrade()).for_each(|watcher| watcher.notify_one());
+        for watcher in self.watchers.drain(..).filter_map(|watcher| watcher.upgrade()) {
+            watcher.notify_one();
+        }
     }
 }
 
@@ -124,7 +126,8 @@ impl Replica {
         }
     }
 
-    /// Takes on what the controller says, and returns whether that is a new epoch. The log learns of it in its next job.
+    /// Takes on what the controller says, and returns whether that is a new epoch. The log learns of it in its next
+    /// job.
     pub(super) fn assign(&self, node_id: i32, partition: &Arc<Partition>) -> bool {
         let state = &mut *self.state.lock();
         let is_new_epoch = state.position.leader_epoch.replace(partition.leader_epoch) != Some(partition.leader_epoch);
@@ -159,7 +162,9 @@ impl Replica {
     /// Refuses all further work, and wakes whoever waits for it.
     pub(super) fn retire(&self) {
         let mut state = self.state.lock();
-        (state.is_retired, state.leadership, state.position.leader_epoch) = (true, None, None);
+        state.is_retired = true;
+        state.leadership = None;
+        state.position.leader_epoch = None;
         state.wake_watchers();
         self.epoch_changed.notify_waiters();
     }
@@ -189,7 +194,8 @@ impl Replica {
 
     /// The position, and a notification when it next changes.
     pub(crate) fn watch(&self, watcher: &Arc<Notify>) -> Position {
-        let (mut state, watcher) = (self.state.lock(), Arc::downgrade(watcher));
+        let mut state = self.state.lock();
+        let watcher = Arc::downgrade(watcher);
         // Fetches that time out on an idle partition would otherwise pile up here.
         state.watchers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&watcher));
         state.watchers.push(watcher);
@@ -248,7 +254,7 @@ impl Replica {
         self.run(None, job).await
     }
 
-    /// The same, unless `epoch` has ended by the time that the job has the log.
+    /// Runs a storage job on the log, unless `epoch` has ended by the time that the job has the lock.
     pub(super) async fn in_epoch<T: Send + 'static>(
         self: &Arc<Self>,
         epoch: i32,
@@ -262,11 +268,12 @@ impl Replica {
         epoch: Option<i32>,
         job: impl FnOnce(&mut Log, i64) -> ottla_storage::Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (replica, now_ms) = (self.clone(), self.environment.clock.time_of_day_ms());
+        let replica = self.clone();
+        let now_ms = self.environment.clock.time_of_day_ms();
         self.environment.run(move || replica.within_job(epoch, now_ms, job)).await
     }
 
-    /// It blocks on the disk, so it belongs in a storage job.
+    /// Runs `work` under the log's lock. That blocks on the disk, so this belongs in a storage job.
     pub(super) fn within_job<T>(
         &self,
         epoch: Option<i32>,

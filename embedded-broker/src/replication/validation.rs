@@ -183,7 +183,9 @@ impl RecordRules {
 
     /// Returns the largest timestamp.
     fn check_all(&self, mut records: RawRecords) -> Result<i64, Rejected> {
-        let (mut max_timestamp, mut index, mut left_bytes) = (NO_TIMESTAMP, 0, records.remainder().len());
+        let mut max_timestamp = NO_TIMESTAMP;
+        let mut index = 0;
+        let mut left_bytes = records.remainder().len();
         let mut rejected: Option<Rejected> = None;
         while let Some(record) = records.next() {
             let record = record?;
@@ -192,7 +194,9 @@ impl RecordRules {
             if let Some(refusal) = self.fault_of(&record, index, timestamp, size) {
                 blame(&mut rejected, index, refusal);
             }
-            (max_timestamp, index, left_bytes) = (max_timestamp.max(timestamp), index + 1, left_bytes - size);
+            max_timestamp = max_timestamp.max(timestamp);
+            index = index + 1;
+            left_bytes = left_bytes - size;
         }
         rejected.map_or(Ok(max_timestamp), Err)
     }

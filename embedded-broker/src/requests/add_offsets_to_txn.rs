@@ -16,7 +16,8 @@ const PRODUCER_FENCED_FROM: i16 = 2;
 
 impl Serve for AddOffsetsToTxnRequest {
     async fn serve(self, call: &mut Call<'_>) -> AddOffsetsToTxnResponse {
-        let (node, id) = (call.node, &self.transactional_id);
+        let node = call.node;
+        let id = &self.transactional_id;
         let producer = ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch };
         let added = async {
             let shard = node.transaction_shard(id)?;

@@ -55,7 +55,8 @@ fn as_batch(request: AddPartitionsToTxnRequest, call: &Call<'_>) -> Vec<AddParti
 
 /// One code for each partition, in the order of the request.
 async fn add(call: &Call<'_>, transaction: &AddPartitionsToTxnTransaction) -> Vec<ErrorCode> {
-    let (node, id) = (call.node, transaction.transactional_id.as_str());
+    let node = call.node;
+    let id = transaction.transactional_id.as_str();
     let producer = ProducerIdAndEpoch { id: transaction.producer_id, epoch: transaction.producer_epoch };
     let partitions = match existing_partitions(call, transaction) {
         Ok(partitions) => partitions,
@@ -84,9 +85,11 @@ fn existing_partitions(
     transaction: &AddPartitionsToTxnTransaction,
 ) -> Result<Vec<TopicPartition>, Vec<ErrorCode>> {
     let image = call.node.image();
-    let (mut partitions, mut codes) = (Vec::new(), Vec::new());
+    let mut partitions = Vec::new();
+    let mut codes = Vec::new();
     for topic in &transaction.topics {
-        let (found, name) = (image.find(&topic.name, None), std::sync::Arc::<str>::from(topic.name.as_str()));
+        let found = image.find(&topic.name, None);
+        let name = std::sync::Arc::<str>::from(topic.name.as_str());
         for &index in &topic.partitions {
             let missing = found.and_then(|topic| topic.partition(index)).err();
             codes.push(missing.unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED));

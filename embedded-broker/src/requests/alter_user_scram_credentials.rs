@@ -12,38 +12,53 @@ use ottla_security::scram::{Credential, Hash, ITERATIONS};
 use super::{Call, Serve, keep_distinct, repeated};
 use crate::error::Refusal;
 
-/// A user, a mechanism, and the new password unless it is a deletion.
-type CredentialChange = (String, i8, Option<ScramCredentialUpsertion>);
+struct CredentialChange {
+    user: String,
+    mechanism: i8,
+    /// `None` deletes the password.
+    new: Option<ScramCredentialUpsertion>,
+}
 
 impl Serve for Request {
     async fn serve(self, call: &mut Call<'_>) -> Response {
         let mut changes = changes(self);
-        let repeated = repeated(changes.iter().map(|(user, ..)| user.clone()));
-        keep_distinct(&mut changes, |(user, ..)| user.clone());
+        let repeated = repeated(changes.iter().map(|change| change.user.clone()));
+        keep_distinct(&mut changes, |change| change.user.clone());
         let mut response = Response::default();
         for change in changes {
-            let outcome = match repeated.contains(&change.0) {
-                true => Err(Refusal::new(ErrorCode::DUPLICATE_RESOURCE, "a request can change a user only once")),
-                false => apply(call, &change).await,
+            let outcome = if repeated.contains(&change.user) {
+                Err(Refusal::new(ErrorCode::DUPLICATE_RESOURCE, "a request can change a user only once"))
+            } else {
+                apply(call, &change).await
             };
             let (error_code, error_message) = Refusal::fields(outcome);
-            response.results.push(Entry { user: change.0, error_code, error_message });
+            response.results.push(Entry { user: change.user, error_code, error_message });
         }
         response
     }
 
     fn refuse(self, _: &Call<'_>, error_code: ErrorCode) -> Response {
-        let results = changes(self).into_iter().map(|(user, ..)| Entry { user, error_code, error_message: None });
+        let results = changes(self).into_iter().map(|CredentialChange { user, .. }| Entry {
+            user,
+            error_code,
+            error_message: None,
+        });
         Response { results: results.collect(), ..Default::default() }
     }
 }
 
 fn changes(request: Request) -> Vec<CredentialChange> {
-    let deletions = request.deletions.into_iter().map(|it| (it.name, it.mechanism, None));
-    deletions.chain(request.upsertions.into_iter().map(|it| (it.name.clone(), it.mechanism, Some(it)))).collect()
+    let deletions =
+        request.deletions.into_iter().map(|it| CredentialChange { user: it.name, mechanism: it.mechanism, new: None });
+    let upsertions = request.upsertions.into_iter().map(|it| CredentialChange {
+        user: it.name.clone(),
+        mechanism: it.mechanism,
+        new: Some(it),
+    });
+    deletions.chain(upsertions).collect()
 }
 
-async fn apply(call: &Call<'_>, (user, mechanism, new): &CredentialChange) -> Result<(), Refusal> {
+async fn apply(call: &Call<'_>, CredentialChange { user, mechanism, new }: &CredentialChange) -> Result<(), Refusal> {
     let unacceptable = |reason: String| Refusal::new(ErrorCode::UNACCEPTABLE_CREDENTIAL, reason);
     if user.is_empty() {
         return Err(unacceptable("the user's name is empty".to_owned()));

@@ -45,8 +45,10 @@ impl Serve for ApiVersionsRequest {
         if call.version() >= 3 && !labelled {
             return self.refuse(call, ErrorCode::INVALID_REQUEST);
         }
-        let (name, level) = (TRANSACTION_VERSION.to_owned(), call.node.transaction_version as i16);
-        let (min_version, max_version) = (TransactionVersion::V1 as i16, TransactionVersion::V2 as i16);
+        let name = TRANSACTION_VERSION.to_owned();
+        let level = call.node.transaction_version as i16;
+        let min_version = TransactionVersion::V1 as i16;
+        let max_version = TransactionVersion::V2 as i16;
         ApiVersionsResponse {
             api_keys: advertised(call),
             supported_features: vec![SupportedFeatureKey { name: name.clone(), min_version, max_version }],

@@ -101,7 +101,8 @@ fn placement(topic: &CreatableTopic, defaults: &NodeSettings) -> Result<Placemen
 }
 
 fn failed(name: &str, refusal: Refusal) -> CreatableTopicResult {
-    let (error_code, error_message) = (refusal.code, refusal.message);
+    let error_code = refusal.code;
+    let error_message = refusal.message;
     // Java's admin client cannot cope with null settings.
     CreatableTopicResult {
         name: name.to_owned(),

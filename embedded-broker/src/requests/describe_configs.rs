@@ -55,7 +55,9 @@ impl Serve for DescribeConfigsRequest {
                     entries.retain(|entry| names.contains(&entry.name));
                 }
                 if !self.include_synonyms {
-                    entries.iter_mut().for_each(|entry| entry.synonyms.clear());
+                    for entry in entries.iter_mut() {
+                        entry.synonyms.clear();
+                    }
                 }
             }
             result(resource, entries)

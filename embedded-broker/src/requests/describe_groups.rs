@@ -10,7 +10,7 @@ use crate::groups::Group;
 
 /// Earlier versions describe a group that does not exist as a dead one (KIP-1043).
 const GROUP_ID_NOT_FOUND_FROM: i16 = 6;
-/// All that can be done, which the guard narrows to what the client may do. One bit stands for each ACL operation.
+/// All that can be done, which the ACL check narrows to what the client may do. One bit stands for each ACL operation.
 pub(super) const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 impl Serve for DescribeGroupsRequest {

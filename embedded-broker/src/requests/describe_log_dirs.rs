@@ -19,7 +19,8 @@ impl Serve for DescribeLogDirsRequest {
             named.flat_map(|named| named.partitions.iter().map(|&index| (&*named.topic, index))).collect();
         let mut topics: BTreeMap<String, Vec<_>> = BTreeMap::new();
         for replica in call.node.replicas.all() {
-            let (topic, partition_index) = (replica.partition.topic(), replica.partition.partition());
+            let topic = replica.partition.topic();
+            let partition_index = replica.partition.partition();
             if self.topics.is_some() && !wanted.contains(&(topic, partition_index)) {
                 continue;
             }

@@ -19,7 +19,8 @@ impl Serve for DescribeQuorumRequest {
             return unknown(self);
         }
         let image = call.node.image();
-        let (log_end_offset, now_ms) = (image.record_count(), call.node.environment.clock.time_of_day_ms());
+        let log_end_offset = image.record_count();
+        let now_ms = call.node.environment.clock.time_of_day_ms();
         let leader_id = image.node_ids().first().copied().unwrap_or(call.node.id);
         let state = |replica_id| ReplicaState {
             replica_id,

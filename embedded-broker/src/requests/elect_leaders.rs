@@ -50,8 +50,16 @@ fn wanted(request: &ElectLeadersRequest, call: &Call<'_>) -> Vec<TopicPartition>
         partitions.extend(indexes.map(|index| TopicPartition::new(name.clone(), index)));
     };
     match &request.topic_partitions {
-        Some(topics) => topics.iter().for_each(|topic| add(&topic.topic, &mut topic.partitions.iter().copied())),
-        None => call.node.image().topics().for_each(|it| add(&it.name, &mut (0..it.partitions.len() as i32))),
+        Some(topics) => {
+            for topic in topics.iter() {
+                add(&topic.topic, &mut topic.partitions.iter().copied());
+            }
+        }
+        None => {
+            for it in call.node.image().topics() {
+                add(&it.name, &mut (0..it.partitions.len() as i32));
+            }
+        }
     }
     keep_distinct(&mut partitions, TopicPartition::clone);
     partitions

@@ -16,7 +16,8 @@ const BUMPS_EPOCH_FROM: i16 = 5;
 
 impl Serve for EndTxnRequest {
     async fn serve(self, call: &mut Call<'_>) -> EndTxnResponse {
-        let (node, id) = (call.node, &self.transactional_id);
+        let node = call.node;
+        let id = &self.transactional_id;
         let producer = ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch };
         let version = if call.version() >= BUMPS_EPOCH_FROM { TransactionVersion::V2 } else { TransactionVersion::V1 };
         let end = Operation::End { producer, commit: self.committed, version };

@@ -12,6 +12,7 @@ use ottla_protocol::{
         NodeEndpoint, PartitionData,
     },
 };
+use ottla_storage::EpochEnd;
 use tokio::sync::Notify;
 
 use super::{Call, Serve};
@@ -32,8 +33,10 @@ impl Serve for FetchRequest {
     const MAY_PARK: bool = true;
 
     fn expand(&mut self, call: &Call<'_>) -> Result<(), ErrorCode> {
-        let (environment, slots) = (&call.node.environment, call.node.settings().fetch_session_slots);
-        let (by_id, now_ms) = (call.version() >= TOPIC_IDS_FROM, environment.clock.now_ms());
+        let environment = &call.node.environment;
+        let slots = call.node.settings().fetch_session_slots;
+        let by_id = call.version() >= TOPIC_IDS_FROM;
+        let now_ms = environment.clock.now_ms();
         call.node.fetch_sessions.lock().expand(self, by_id, slots, now_ms, || environment.new_session_id())
     }
 
@@ -104,6 +107,13 @@ struct FetchAttempt<'a> {
     drained: Vec<(Arc<Replica>, Position)>,
 }
 
+/// Where a partition's read goes in the response, and the offset at which it would be complete.
+struct Place {
+    topic: usize,
+    partition: usize,
+    end_offset: i64,
+}
+
 impl<'a> FetchAttempt<'a> {
     fn new(call: &'a Call<'a>, request: &'a FetchRequest) -> Self {
         let max_bytes = size(request.max_bytes).min(call.node.settings().fetch_max_bytes);
@@ -130,17 +140,20 @@ impl<'a> FetchAttempt<'a> {
     }
 
     async fn read_all(&mut self, buffer: &mut ReadBuffer) -> FetchResponse {
-        let (mut response, mut portions, mut places) = (FetchResponse::default(), Vec::new(), Vec::new());
+        let mut response = FetchResponse::default();
+        let mut wanted_reads = Vec::new();
+        let mut places = Vec::new();
         for topic in &self.request.topics {
             let id = self.call.id_from(TOPIC_IDS_FROM, topic.topic_id);
             let mut partitions = Vec::with_capacity(topic.partitions.len());
             for wanted in &topic.partitions {
                 let examined = self.examine(&topic.topic, id, wanted).await;
                 self.urgent |= examined.is_err();
-                let (data, portion) = examined.unwrap_or_else(|error| (failed(wanted, error), None));
-                if let Some(portion) = portion {
-                    places.push((response.responses.len(), partitions.len(), portion.offsets.end));
-                    portions.push(portion);
+                let (data, wanted_read) = examined.unwrap_or_else(|error| (failed(wanted, error), None));
+                if let Some(wanted_read) = wanted_read {
+                    let end_offset = wanted_read.offsets.end;
+                    places.push(Place { topic: response.responses.len(), partition: partitions.len(), end_offset });
+                    wanted_reads.push(wanted_read);
                 }
                 partitions.push(data);
             }
@@ -153,8 +166,8 @@ impl<'a> FetchAttempt<'a> {
         let list_aborted = self.request.isolation_level == READ_COMMITTED;
         // The first batch of a response is sent whatever its size, or the consumer could never pass it (KIP-74).
         let limit = ReadLimit { max_bytes: self.max_bytes, at_least_one: true, list_aborted };
-        let reads = self.call.node.replicas.read_all(portions, limit, buffer).await;
-        for ((topic, partition, end_offset), read) in places.into_iter().zip(reads) {
+        let reads = self.call.node.replicas.read_all(wanted_reads, limit, buffer).await;
+        for (Place { topic, partition, end_offset }, read) in places.into_iter().zip(reads) {
             let data = &mut response.responses[topic].partitions[partition];
             self.urgent |= !read.as_ref().is_ok_and(|read| read.next_offset >= end_offset);
             match read {
@@ -191,7 +204,8 @@ impl<'a> FetchAttempt<'a> {
 
     /// The in-sync follower in the consumer's rack that has the most, unless the leader is there too (KIP-392).
     fn nearer_replica(&self, replica: &Replica, offset: i64) -> Option<i32> {
-        let (node, rack) = (self.call.node, Some(self.request.rack_id.as_str()).filter(|rack| !rack.is_empty())?);
+        let node = self.call.node;
+        let rack = Some(self.request.rack_id.as_str()).filter(|rack| !rack.is_empty())?;
         let settings = node.settings();
         if !settings.replication.is_rack_aware || settings.rack.as_deref() == Some(rack) {
             return None;
@@ -234,10 +248,11 @@ impl<'a> FetchAttempt<'a> {
         if !(position.log_start..=position.log_end).contains(&offset) {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
-        let (offsets, max_bytes) = (offset..position.visible_end(committed), size(wanted.partition_max_bytes));
-        let portion = (!offsets.is_empty()).then(|| PartitionRead { replica: replica.clone(), offsets, max_bytes });
+        let offsets = offset..position.visible_end(committed);
+        let max_bytes = size(wanted.partition_max_bytes);
+        let wanted_read = (!offsets.is_empty()).then(|| PartitionRead { replica: replica.clone(), offsets, max_bytes });
         self.drained.push((replica, position));
-        Ok((data, portion))
+        Ok((data, wanted_read))
     }
 }
 
@@ -246,7 +261,7 @@ async fn divergence(replica: &Arc<Replica>, wanted: &FetchPartition) -> Result<O
     if wanted.last_fetched_epoch < 0 {
         return Ok(None);
     }
-    let (epoch, end_offset) =
+    let EpochEnd { leader_epoch: epoch, end_offset } =
         replica.end_of_epoch(wanted.last_fetched_epoch).await?.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
     let diverges = epoch < wanted.last_fetched_epoch || end_offset < wanted.fetch_offset;
     Ok(diverges.then_some(EpochEndOffset { epoch, end_offset }))

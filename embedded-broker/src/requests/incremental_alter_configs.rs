@@ -51,9 +51,10 @@ pub(super) async fn alter_each(
     let repeated = repeated(request.resources.iter().map(|resource| (resource.resource_type, &resource.resource_name)));
     let mut responses = Vec::new();
     for resource in &request.resources {
-        let outcome = match repeated.contains(&(resource.resource_type, &resource.resource_name)) {
-            true => Err(invalid("the request names this resource twice".into())),
-            false => alter(call, resource, unmentioned, request.validate_only).await,
+        let outcome = if repeated.contains(&(resource.resource_type, &resource.resource_name)) {
+            Err(invalid("the request names this resource twice".into()))
+        } else {
+            alter(call, resource, unmentioned, request.validate_only).await
         };
         responses.push(entry(resource, outcome));
     }
@@ -90,6 +91,7 @@ async fn alter(
 
 fn entry(resource: &AlterConfigsResource, outcome: Result<(), Refusal>) -> AlterConfigsResourceResponse {
     let (error_code, error_message) = Refusal::fields(outcome);
-    let (resource_type, resource_name) = (resource.resource_type, resource.resource_name.clone());
+    let resource_type = resource.resource_type;
+    let resource_name = resource.resource_name.clone();
     AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
 }

@@ -26,7 +26,8 @@ impl Serve for InitProducerIdRequest {
 }
 
 async fn identify(request: &InitProducerIdRequest, call: &Call<'_>) -> Result<ProducerIdAndEpoch, ErrorCode> {
-    let (node, timeout_ms) = (call.node, request.transaction_timeout_ms);
+    let node = call.node;
+    let timeout_ms = request.transaction_timeout_ms;
     let claimed = match (request.producer_id, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => return Err(ErrorCode::INVALID_REQUEST),

@@ -12,9 +12,10 @@ const BATCHED_FROM: i16 = 3;
 impl Serve for LeaveGroupRequest {
     async fn serve(self, call: &mut Call<'_>) -> LeaveGroupResponse {
         let batched = call.version() >= BATCHED_FROM;
-        let leavers = match batched {
-            true => self.members.clone(),
-            false => vec![MemberIdentity { member_id: self.member_id.clone(), ..Default::default() }],
+        let leavers = if batched {
+            self.members.clone()
+        } else {
+            vec![MemberIdentity { member_id: self.member_id.clone(), ..Default::default() }]
         };
         let group_id = self.group_id.clone();
         let left = async {

@@ -28,9 +28,10 @@ impl Serve for ListOffsetsRequest {
         for topic in &self.topics {
             let mut partitions = Vec::with_capacity(topic.partitions.len());
             for wanted in &topic.partitions {
-                let found = match repeated.contains(&(&topic.name, wanted.partition_index)) {
-                    true => Err(ErrorCode::INVALID_REQUEST),
-                    false => find(call, &topic.name, wanted, self.isolation_level == 1).await,
+                let found = if repeated.contains(&(&topic.name, wanted.partition_index)) {
+                    Err(ErrorCode::INVALID_REQUEST)
+                } else {
+                    find(call, &topic.name, wanted, self.isolation_level == 1).await
                 };
                 partitions.push(entry(wanted, found));
             }

@@ -23,8 +23,8 @@ impl Serve for ListTransactionsRequest {
             Some(None) => return self.refuse(call, ErrorCode::INVALID_REGULAR_EXPRESSION),
             pattern => pattern.flatten(),
         };
-        let (states, producer_ids) =
-            (BTreeSet::from_iter(self.state_filters), BTreeSet::from_iter(self.producer_id_filters));
+        let states = BTreeSet::from_iter(self.state_filters);
+        let producer_ids = BTreeSet::from_iter(self.producer_id_filters);
         let now_ms = call.node.environment.clock.now_ms();
         let passes = |id: &str, state: &Transaction| {
             (states.is_empty() || states.contains(state.status.name()))

@@ -18,13 +18,14 @@ use crate::{
     settings::{MAX_NEW_PARTITIONS, is_internal},
 };
 
-/// All that can be done, which the guard narrows to what the client may do. One bit stands for each ACL operation.
+/// All that can be done, which the ACL check narrows to what the client may do. One bit stands for each ACL operation.
 const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
 const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 impl Serve for MetadataRequest {
     async fn serve(self, call: &mut Call<'_>) -> MetadataResponse {
-        let (mut topics, cluster) = (Vec::new(), cluster(call));
+        let mut topics = Vec::new();
+        let cluster = cluster(call);
         let running = &cluster.brokers;
         // Version 0 has no null, and says "all" with an empty list.
         match self.topics.filter(|topics| !topics.is_empty() || call.version() > 0) {
@@ -42,7 +43,9 @@ impl Serve for MetadataRequest {
             }
         }
         if self.include_topic_authorized_operations {
-            topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+            for topic in topics.iter_mut() {
+                topic.topic_authorized_operations = TOPIC_OPERATIONS;
+            }
         }
         let mut response = MetadataResponse { topics, ..cluster };
         if self.include_cluster_authorized_operations {
@@ -80,7 +83,8 @@ async fn find(
     entry: &MetadataRequestTopic,
     creatable: &mut usize,
 ) -> Result<Arc<TopicImage>, ErrorCode> {
-    let (node, name) = (call.node, entry.name.as_deref().unwrap_or_default());
+    let node = call.node;
+    let name = entry.name.as_deref().unwrap_or_default();
     let id = Some(entry.topic_id).filter(|id| !id.is_zero());
     let found = node.image().find(name, id).cloned();
     if found.is_ok() || id.is_some() {
@@ -88,9 +92,10 @@ async fn find(
     }
     validate_topic_name(name).map_err(|_| ErrorCode::INVALID_TOPIC_EXCEPTION)?;
     let settings = node.settings();
-    let new = match is_internal(name) {
-        true => settings.coordinator_topic(name),
-        false => Some(settings.new_topic(name, settings.num_partitions)),
+    let new = if is_internal(name) {
+        settings.coordinator_topic(name)
+    } else {
+        Some(settings.new_topic(name, settings.num_partitions))
     };
     let Some(new) = new.filter(|_| *creatable > 0 && settings.auto_create_topics) else { return found };
     *creatable = creatable.saturating_sub(settings.num_partitions as usize);

@@ -23,7 +23,8 @@ const TOPIC_IDS_FROM: i16 = 10;
 
 impl Serve for OffsetFetchRequest {
     async fn serve(self, call: &mut Call<'_>) -> OffsetFetchResponse {
-        let (version, mut groups) = (call.version(), Vec::new());
+        let version = call.version();
+        let mut groups = Vec::new();
         let require_stable = self.require_stable;
         let mut batch = as_batch(self, version);
         keep_distinct(&mut batch, |group| group.group_id.clone());
@@ -103,7 +104,8 @@ fn read(
     let offsets = shard.offsets_of(&group_id);
     let everything = || {
         let topics = offsets.into_iter().flatten().filter_map(|(name, partitions)| {
-            let (topic_id, partition_indexes) = (image.topic(name)?.id, partitions.keys().copied().collect());
+            let topic_id = image.topic(name)?.id;
+            let partition_indexes = partitions.keys().copied().collect();
             Some(OffsetFetchRequestTopics { name: name.clone(), topic_id, partition_indexes })
         });
         topics.collect()
@@ -116,11 +118,12 @@ fn read(
                 wanted.partition_indexes.retain(|&index| answered.insert((topic.id, index)));
                 let committed = offsets.and_then(|offsets| offsets.get(&topic.name));
                 entries(wanted, |index| {
-                    match require_stable && shard.has_pending_offset(&group_id, &topic.name, index) {
-                        true => Err(ErrorCode::UNSTABLE_OFFSET_COMMIT),
-                        false => Ok(committed
+                    if require_stable && shard.has_pending_offset(&group_id, &topic.name, index) {
+                        Err(ErrorCode::UNSTABLE_OFFSET_COMMIT)
+                    } else {
+                        Ok(committed
                             .and_then(|committed| committed.get(&index))
-                            .filter(|offset| offset.belongs_to(&topic.name, image))),
+                            .filter(|offset| offset.belongs_to(&topic.name, image)))
                     }
                 })
             }
@@ -138,7 +141,8 @@ fn entries<'a>(
 ) -> OffsetFetchResponseTopics {
     let partitions = wanted.partition_indexes.into_iter().map(|partition_index| {
         let found = offset_of(partition_index);
-        let (committed, error_code) = (found.unwrap_or_default(), found.err().unwrap_or_default());
+        let committed = found.unwrap_or_default();
+        let error_code = found.err().unwrap_or_default();
         OffsetFetchResponsePartitions {
             partition_index,
             committed_offset: committed.map_or(-1, |committed| committed.offset),

@@ -7,6 +7,7 @@ use ottla_protocol::{
         OffsetForLeaderTopicResult,
     },
 };
+use ottla_storage::EpochEnd;
 
 use super::{Call, Serve};
 
@@ -36,17 +37,14 @@ impl Serve for OffsetForLeaderEpochRequest {
     }
 }
 
-async fn find(
-    call: &Call<'_>,
-    topic: &str,
-    wanted: &OffsetForLeaderPartition,
-) -> Result<Option<(i32, i64)>, ErrorCode> {
+async fn find(call: &Call<'_>, topic: &str, wanted: &OffsetForLeaderPartition) -> Result<Option<EpochEnd>, ErrorCode> {
     let (replica, _) = call.node.replicas.leader_at(topic, wanted.partition, wanted.current_leader_epoch)?;
     replica.end_of_epoch(wanted.leader_epoch).await
 }
 
-fn entry(wanted: &OffsetForLeaderPartition, found: Result<Option<(i32, i64)>, ErrorCode>) -> EpochEndOffset {
-    let (leader_epoch, end_offset) = found.ok().flatten().unwrap_or((-1, -1));
+fn entry(wanted: &OffsetForLeaderPartition, found: Result<Option<EpochEnd>, ErrorCode>) -> EpochEndOffset {
+    let EpochEnd { leader_epoch, end_offset } =
+        found.ok().flatten().unwrap_or(EpochEnd { leader_epoch: -1, end_offset: -1 });
     EpochEndOffset {
         error_code: found.err().unwrap_or_default(),
         partition: wanted.partition,

@@ -47,13 +47,15 @@ impl Serve for ProduceRequest {
         let mut response = ProduceResponse::default();
         // Everything is appended before anything is waited for, so that partitions replicate side by side.
         let mut appended = Vec::new();
-        let (mut record_errors_left, mut was_compressed) = (MAX_RECORD_ERRORS, false);
+        let mut record_errors_left = MAX_RECORD_ERRORS;
+        let mut was_compressed = false;
         for topic in self.topic_data {
             let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
             for data in topic.partition_data {
                 let replica =
                     call.node.replicas.leader(&topic.name, call.id_from(TOPIC_IDS_FROM, topic.topic_id), data.index);
-                let (batch, id) = (data.records.unwrap_or_default(), self.transactional_id.as_deref());
+                let batch = data.records.unwrap_or_default();
+                let id = self.transactional_id.as_deref();
                 // A tiny compressed batch can take as long to check as the largest request.
                 if std::mem::replace(&mut was_compressed, is_compressed(&batch)) {
                     tokio::task::yield_now().await;

@@ -23,7 +23,8 @@ const ABORTABLE_FROM: i16 = 4;
 
 impl Serve for TxnOffsetCommitRequest {
     async fn serve(self, call: &mut Call<'_>) -> TxnOffsetCommitResponse {
-        let (node, check) = (call.node, PartitionCheck::at(call.version(), ABORTABLE_FROM));
+        let node = call.node;
+        let check = PartitionCheck::at(call.version(), ABORTABLE_FROM);
         let producer = ProducerIdAndEpoch { id: self.producer_id, epoch: self.producer_epoch };
         let committed = async {
             let replica = node.groups.replica_for(&self.group_id)?;

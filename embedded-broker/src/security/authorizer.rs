@@ -61,7 +61,8 @@ impl Access<'_> {
         }
         let image = self.node.image();
         let covers = |acl: &&Acl| acl.resource().resource_type() == kind && acl.resource().covers(name);
-        let (mut is_covered, mut is_allowed) = (false, false);
+        let mut is_covered = false;
+        let mut is_allowed = false;
         for acl in image.access().acls().filter(covers) {
             is_covered = true;
             match acl.permission() {

@@ -18,9 +18,15 @@ pub struct ClientSettings {
     protocol: SecurityProtocol,
     authority: Option<String>,
     identity: Option<(String, Secret)>,
-    /// The mechanism, the user and the password.
-    login: Option<(SaslMechanism, String, Secret)>,
+    login: Option<Login>,
     is_for_librdkafka: bool,
+}
+
+#[derive(Debug, Clone)]
+struct Login {
+    mechanism: SaslMechanism,
+    user: String,
+    password: Secret,
 }
 
 impl Security {
@@ -35,15 +41,19 @@ impl Security {
         bootstrap_servers: String,
         user: Option<&str>,
     ) -> Result<ClientSettings, Error> {
-        let (listener, internal) = (self.listener(None), |reason| Error::new(ErrorKind::Internal, reason));
+        let listener = self.listener(None);
+        let internal = |reason| Error::new(ErrorKind::Internal, reason);
         let login = listener.sasl.as_ref().zip(user).map(|(sasl, user)| {
             // A user of `sasl.jaas.config` has a password for PLAIN alone.
             let has_scram = self.options.users.iter().any(|(known, _)| known == user);
             let fits =
                 |it: &SaslMechanism| *it == SaslMechanism::Plain || (has_scram && *it != SaslMechanism::OAuthBearer);
             let mechanism = sasl.mechanisms.iter().map(|(mechanism, _)| *mechanism).find(fits);
-            let login =
-                mechanism.zip(sasl.passwords.get(user)).map(|(it, password)| (it, user.to_owned(), password.clone()));
+            let login = mechanism.zip(sasl.passwords.get(user)).map(|(mechanism, password)| Login {
+                mechanism,
+                user: user.to_owned(),
+                password: password.clone(),
+            });
             login.ok_or_else(|| {
                 Error::new(ErrorKind::Refused, format!("the broker started with no password for {user:?}"))
             })
@@ -71,7 +81,9 @@ impl ClientSettings {
     /// Presents the password by this mechanism, instead of the first that the listener offers.
     #[must_use]
     pub fn mechanism(mut self, mechanism: SaslMechanism) -> Self {
-        self.login.iter_mut().for_each(|login| login.0 = mechanism);
+        if let Some(login) = &mut self.login {
+            login.mechanism = mechanism;
+        }
         self
     }
 
@@ -96,7 +108,11 @@ impl ClientSettings {
                     '\n' => line += r"\n",
                     ' '..='~' if (index, c) != (0, ' ') => line.push(c),
                     // Java reads these files as Latin-1.
-                    _ => c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| line += &format!("\\u{unit:04x}")),
+                    _ => {
+                        for unit in c.encode_utf16(&mut [0; 2]).iter() {
+                            line += &format!("\\u{unit:04x}");
+                        }
+                    }
                 }
             }
             line + "\n"
@@ -126,7 +142,7 @@ impl IntoIterator for &ClientSettings {
             add("ssl.keystore.certificate.chain", "ssl.certificate.pem", certificate);
             add("ssl.keystore.key", "ssl.key.pem", key.expose());
         }
-        if let Some((mechanism, user, password)) = &self.login {
+        if let Some(Login { mechanism, user, password }) = &self.login {
             let module = if *mechanism == SaslMechanism::Plain { "plain.Plain" } else { "scram.Scram" };
             let options = format!("username={} password={}", jaas::quote(user), jaas::quote(password.expose()));
             add("sasl.mechanism", "sasl.mechanism", mechanism.name());

@@ -68,7 +68,7 @@ impl ListenerSecurity {
             || self.sasl.as_ref().is_some_and(|sasl| !believes_anyone(sasl))
     }
 
-    /// Does the TLS handshake, if there is one. Gives the user that the client's certificate names too.
+    /// Does the TLS handshake, if there is one. Returns the user that the client's certificate names too.
     pub(crate) async fn open(
         &self,
         stream: Box<dyn ByteStream>,
@@ -85,11 +85,13 @@ impl ListenerSecurity {
 impl SaslSettings {
     fn new(settings: &ListenerValues<'_, '_>, options: &SecurityOptions) -> Result<Self, String> {
         // OAUTHBEARER with no validator lets anyone in, so it is never on by default.
-        let usual = match options.has_tokens() {
-            true => "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN,OAUTHBEARER",
-            false => "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN",
+        let usual = if options.has_tokens() {
+            "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN,OAUTHBEARER"
+        } else {
+            "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN"
         };
-        let (mut mechanisms, mut passwords) = (Vec::new(), BTreeMap::new());
+        let mut mechanisms = Vec::new();
+        let mut passwords = BTreeMap::new();
         for name in list(settings.get("sasl.enabled.mechanisms").unwrap_or(usual)) {
             let mechanism =
                 parse_mechanism(name).map_err(|reason| format!("sasl.enabled.mechanisms={name}: {reason}"))?;

@@ -36,7 +36,7 @@ const NO_LISTENER: &str = "plaintext";
 
 #[derive(Debug)]
 pub(crate) struct Security {
-    /// Of each TCP listener. The in-memory endpoint has the first, which is there even if no listener is.
+    /// One for each TCP listener. The in-memory endpoint uses the first, which exists even without a listener.
     listeners: Vec<Arc<ListenerSecurity>>,
     pub(crate) authorizer: Option<Authorizer>,
     options: SecurityOptions,
@@ -60,7 +60,8 @@ impl Security {
         let addresses = listeners.iter().flat_map(|listener| listener.advertised.iter().chain([&listener.bind]));
         let authority = CertificateAuthority::new(addresses.map(|address| address.host.to_string()));
 
-        let (lookup, mut secured) = (SecurityValues::new(values), Vec::new());
+        let lookup = SecurityValues::new(values);
+        let mut secured = Vec::new();
         for (name, protocol) in named {
             let protocol = SecurityProtocol { tls: protocol.tls || adds_tls, sasl: protocol.sasl || adds_sasl };
             match ListenerSecurity::new(protocol, &lookup.of_listener(name), &options, &authority) {
@@ -81,7 +82,7 @@ impl Security {
         Self { listeners: secured, authorizer, options, authority }
     }
 
-    /// That of a TCP listener, or with `None` of the in-memory endpoint.
+    /// The security of a TCP listener, or with `None` of the in-memory endpoint.
     pub(crate) fn listener(&self, listener: Option<usize>) -> &Arc<ListenerSecurity> {
         &self.listeners[listener.unwrap_or(0)]
     }

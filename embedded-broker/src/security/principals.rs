@@ -17,7 +17,8 @@ impl PrincipalRules {
     pub(super) fn parse(mut text: &str) -> Result<Self, String> {
         let regex = |pattern: &str| Regex::new(pattern).map_err(|cause| cause.to_string());
         let syntax = regex(r"^\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)")?;
-        let (group, mut rules) = (regex(r"\$(\d+)")?, Vec::new());
+        let group = regex(r"\$(\d+)")?;
+        let mut rules = Vec::new();
         while !text.trim().is_empty() {
             let found = syntax.captures(text).ok_or("expected a list of RULE:pattern/replacement/[LU] and DEFAULT")?;
             let part = |index, default| found.get(index).map_or(default, |part| part.as_str()).replace(r"\/", "/");

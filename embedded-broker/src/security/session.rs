@@ -54,6 +54,13 @@ enum SaslStep {
     Acknowledgement,
 }
 
+/// What bounds a peer that has yet to authenticate.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct HandshakeLimits {
+    pub(crate) max_frame_bytes: usize,
+    pub(crate) deadline_ms: i64,
+}
+
 enum SaslProgress {
     Next(SaslStep, Vec<u8>),
     Done(TokenOwner, Vec<u8>),
@@ -78,10 +85,10 @@ impl Session {
         self.principal.clone().unwrap_or_else(|| ANONYMOUS.into())
     }
 
-    /// While the peer has yet to authenticate: the largest frame that it may send, and its deadline.
-    pub(crate) fn limits(&self) -> Option<(usize, i64)> {
+    /// `None` once the peer has authenticated.
+    pub(crate) fn limits(&self) -> Option<HandshakeLimits> {
         let sasl = self.listener.sasl.as_ref().filter(|_| !matches!(self.state, SaslState::Open { .. }))?;
-        Some((sasl.max_frame_bytes, self.deadline_ms))
+        Some(HandshakeLimits { max_frame_bytes: sasl.max_frame_bytes, deadline_ms: self.deadline_ms })
     }
 
     pub(crate) fn expects_bare_message(&self) -> bool {
@@ -124,12 +131,13 @@ impl Session {
         Ok(())
     }
 
-    /// Takes the client's next message. Gives the answer, and the session's lifetime once it has one.
+    /// Takes the client's next message. Returns the answer, and the session's lifetime once it has one.
     pub(crate) async fn step(&mut self, message: &[u8], node: &NodeContext) -> Result<(Vec<u8>, i64), Refusal> {
         let (SaslState::Exchanging(exchange), Some(sasl)) = (&mut self.state, &self.listener.sasl) else {
             return Err(Refusal::new(ErrorCode::ILLEGAL_SASL_STATE, "no SASL exchange is in progress"));
         };
-        let (step, mechanism) = (std::mem::replace(&mut exchange.step, SaslStep::First), exchange.mechanism);
+        let step = std::mem::replace(&mut exchange.step, SaslStep::First);
+        let mechanism = exchange.mechanism;
         let reason = match advance(step, mechanism, message, sasl, node).await {
             Ok(SaslProgress::Next(step, answer)) => {
                 exchange.step = step;

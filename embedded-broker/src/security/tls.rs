@@ -59,7 +59,8 @@ impl CertificateAuthority {
 
     /// A certificate for `CN=name` and these hosts, and its key.
     pub(super) fn issue(&self, name: &str, hosts: Vec<String>) -> Result<(String, Secret), String> {
-        let (issuer, key) = (self.issuer()?, KeyPair::generate().map_err(cannot_generate)?);
+        let issuer = self.issuer()?;
+        let key = KeyPair::generate().map_err(cannot_generate)?;
         let mut params = named(name, hosts).map_err(cannot_generate)?;
         params.use_authority_key_identifier_extension = true;
         Ok((params.signed_by(&key, issuer).map_err(cannot_generate)?.pem(), key.serialize_pem().into()))
@@ -122,7 +123,8 @@ impl Acceptor {
         let provider = tls::provider(text("ssl.cipher.suites"))?;
         let requires_certificate = text("ssl.client.auth") == "required" || mutual;
         let trusted = pem("ssl.truststore.certificates", "ssl.truststore.location");
-        let (mut verifier, mut trusts_generated) = (WebPkiClientVerifier::no_client_auth(), false);
+        let mut verifier = WebPkiClientVerifier::no_client_auth();
+        let mut trusts_generated = false;
         if requires_certificate || text("ssl.client.auth") == "requested" {
             let trusted = trusted?;
             trusts_generated = trusted.is_none();
@@ -143,7 +145,7 @@ impl Acceptor {
         self.requires_certificate
     }
 
-    /// Gives the subject of the client's certificate too, as RFC 2253 writes it.
+    /// Returns the subject of the client's certificate too, as RFC 2253 writes it.
     pub(super) async fn accept(
         &self,
         stream: Box<dyn ByteStream>,

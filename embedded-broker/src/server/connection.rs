@@ -31,7 +31,8 @@ pub(super) async fn serve(stream: Box<dyn ByteStream>, peer: Peer, server: Serve
 
 /// An error is the peer's fault. A peer that merely goes away is not an error.
 async fn open(stream: Box<dyn ByteStream>, peer: &Peer, server: &Server) -> Result<(), String> {
-    let (node, listener) = (&server.node, server.security.listener(peer.route.listener()));
+    let node = &server.node;
+    let listener = server.security.listener(peer.route.listener());
     let is_full = |_| format!("node {} has {} connections (max.connections)", node.id, node.settings().max_connections);
     let _place = server.room.try_acquire().map_err(is_full)?;
     let deadline_ms = Session::handshake_deadline_ms(node);
@@ -42,7 +43,8 @@ async fn open(stream: Box<dyn ByteStream>, peer: &Peer, server: &Server) -> Resu
     };
     let max_request_bytes = node.settings().max_request_bytes;
     let frames = Frames { reader: FrameReader::new(stream, max_request_bytes), ahead: VecDeque::new(), ahead_bytes: 0 };
-    let (session, buffers) = (Session::new(listener.clone(), certified, deadline_ms), Buffers::new(max_request_bytes));
+    let session = Session::new(listener.clone(), certified, deadline_ms);
+    let buffers = Buffers::new(max_request_bytes);
     Connection { frames, peer, server, session, buffers, client_id: None }.answer_all(max_request_bytes).await
 }
 
@@ -52,7 +54,7 @@ struct Connection<'a> {
     server: &'a Server,
     session: Session,
     buffers: Buffers,
-    /// That of the last request.
+    /// The id in the last request, which the next one shares if it is equal.
     client_id: Option<Arc<str>>,
 }
 
@@ -62,8 +64,8 @@ impl Connection<'_> {
         let max_idle_ms = self.server.node.settings().max_idle_ms;
         loop {
             let limits = self.session.limits();
-            self.frames.reader.set_limit(limits.map_or(max_request_bytes, |(bytes, _)| bytes));
-            let deadline_ms = limits.map_or(i64::MAX, |(_, at_ms)| at_ms);
+            self.frames.reader.set_limit(limits.map_or(max_request_bytes, |limits| limits.max_frame_bytes));
+            let deadline_ms = limits.map_or(i64::MAX, |limits| limits.deadline_ms);
             // A peer that never stops sending would never let the timer be looked at.
             if limits.is_some() && deadline_ms <= clock.now_ms() {
                 return Err(TOO_SLOW.to_owned());

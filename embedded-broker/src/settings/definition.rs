@@ -68,7 +68,7 @@ impl Setting {
         Self { name, kind, default: Some(default), treatment: Treatment::Obeyed, dynamic: false }
     }
 
-    /// The same, with no default.
+    /// A setting that is obeyed, is fixed once the broker runs, and has no default.
     pub(super) const fn optional(name: &'static str, kind: ValueType) -> Self {
         Self { name, kind, default: None, treatment: Treatment::Obeyed, dynamic: false }
     }

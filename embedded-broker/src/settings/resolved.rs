@@ -285,9 +285,11 @@ fn log_config(layers: &Layers, own: &Values) -> LogConfig {
     let duration = |row| Duration::from_millis(number(row));
     // Kafka says "no limit" with a negative number for some settings, and with the largest one for others.
     let limit = |row| u64::try_from(layers.get_for_topic::<i64>(row, own)).ok().filter(|&n| n != i64::MAX as u64);
-    let (mut delete, mut compact) = (false, false);
+    let mut delete = false;
+    let mut compact = false;
     for policy in list(&layers.topic_value(topic_row!("cleanup.policy"), own).0.unwrap_or_default()) {
-        (delete, compact) = (delete || policy == "delete", compact || policy == "compact");
+        delete = delete || policy == "delete";
+        compact = compact || policy == "compact";
     }
     let internal_segment_bytes = own.get(INTERNAL_SEGMENT_BYTES).and_then(|bytes| bytes.parse().ok());
     LogConfig {

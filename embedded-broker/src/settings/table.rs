@@ -203,7 +203,7 @@ macro_rules! broker_row {
     };
 }
 
-/// The same for a topic setting.
+/// The row of a topic setting, found while compiling.
 macro_rules! topic_row {
     ($name:expr) => {
         const { $crate::settings::table::known_topic_setting($name) }

@@ -19,7 +19,7 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct PartitionState {
     partition: Arc<Partition>,
-    /// Of the replicas that run.
+    /// The offsets of each replica that runs, by node.
     positions: BTreeMap<i32, Position>,
 }
 
@@ -136,14 +136,15 @@ impl Broker {
         self.read_topic(topic.to_owned(), true).await
     }
 
-    /// The same for a `read_uncommitted` consumer, which sees open and aborted transactions too.
+    /// What a `read_uncommitted` consumer would read of a topic now, open and aborted transactions included.
     pub async fn all_records(&self, topic: &str) -> Result<Vec<OwnedRecord>, Error> {
         self.read_topic(topic.to_owned(), false).await
     }
 
     async fn read_topic(&self, topic: String, committed: bool) -> Result<Vec<OwnedRecord>, Error> {
         self.call(async move |shared| {
-            let (cluster, mut records) = (shared.cluster()?, Vec::new());
+            let cluster = shared.cluster()?;
+            let mut records = Vec::new();
             let failed = |refusal| refused(format!("cannot read {topic}"), refusal);
             for replica in leaders(&cluster, &topic).map_err(failed)? {
                 let position = replica.position();
@@ -198,7 +199,8 @@ impl Broker {
         self.home(OFFSETS_TOPIC, group)
     }
 
-    /// The same in `__transaction_state`, for a transactional id.
+    /// The partition of `__transaction_state` whose leader coordinates a transactional id. It exists once a producer
+    /// has looked for its coordinator.
     pub fn transaction_partition(&self, transactional_id: &str) -> Result<TopicPartition, Error> {
         self.home(TRANSACTIONS_TOPIC, transactional_id)
     }

@@ -1,4 +1,4 @@
-//! The test kit: the calls on [`Broker`](crate::Broker) that break it, move it, wait for it and look inside it.
+//! The calls for tests: those on [`Broker`](crate::Broker) that break it, move it, wait for it and look inside it.
 
 mod inspection;
 mod nodes;

@@ -43,7 +43,7 @@ impl Broker {
         self.bring_up(node_id, false).await
     }
 
-    /// The same at a port that is picked afresh, which clients must learn from the other nodes.
+    /// Starts a node that is down at a new port, which clients must learn from the other nodes.
     pub async fn start_node_on_new_port(&self, node_id: i32) -> Result<(), Error> {
         self.bring_up(node_id, true).await
     }
@@ -114,7 +114,8 @@ impl Broker {
         partition: impl Into<TopicPartition>,
         node_ids: impl IntoIterator<Item = i32>,
     ) -> Result<(), Error> {
-        let (partition, node_ids) = (partition.into(), Vec::from_iter(node_ids));
+        let partition = partition.into();
+        let node_ids = Vec::from_iter(node_ids);
         self.call(async move |shared| {
             let outcomes = shared
                 .cluster()?
@@ -127,7 +128,7 @@ impl Broker {
         .await
     }
 
-    /// Gives the node's place among the others.
+    /// Returns the node's place among the others.
     pub(super) fn check_node(&self, node_id: i32) -> Result<usize, Error> {
         let ids = self.node_ids();
         let unknown = || Error::new(ErrorKind::Refused, format!("there is no node {node_id}: the nodes are {ids:?}"));

@@ -23,17 +23,19 @@ pub(super) async fn read(
     committed: bool,
     limit: usize,
 ) -> Result<Vec<OwnedRecord>, Refusal> {
-    let (mut records, hold) = (Vec::new(), Hold::default());
+    let mut records = Vec::new();
+    let hold = Hold::default();
     let mut decompressor = Decompressor::new(MAX_DECOMPRESSED_BYTES);
     while !offsets.is_empty() && records.len() < limit {
         let size = ReadLimit { max_bytes: 1 << 20, at_least_one: true, list_aborted: committed };
-        let mut read = replica.read(offsets.clone(), size).await?;
-        read.aborted.sort_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
+        let read = replica.read(offsets.clone(), size).await?;
+        let mut aborted = read.aborted;
+        aborted.sort_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
         let mut aborting = BTreeSet::new();
         for batch in Batches::new(&read.batches) {
             let batch = batch?;
             let header = batch.header;
-            while let Some(begun) = read.aborted.pop_if(|it| it.first_offset <= header.last_offset()) {
+            while let Some(begun) = aborted.pop_if(|it| it.first_offset <= header.last_offset()) {
                 aborting.insert(begun.producer_id);
             }
             let mut content = batch.records(&mut decompressor)?;

@@ -43,7 +43,8 @@ impl BrokerBuilder {
     /// inside one.
     pub fn start_on_thread(self) -> Result<BrokerThread, Error> {
         let no_thread = |cause| Error::caused_by(ErrorKind::Internal, "cannot start the broker's thread", cause);
-        let ((report, started), (keep_running, ended)) = (mpsc::channel(), oneshot::channel::<()>());
+        let (report, started) = mpsc::channel();
+        let (keep_running, ended) = oneshot::channel::<()>();
         let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => runtime.block_on(async {
                 let broker = self.start_with(Clock::never_paused()).await;
@@ -73,7 +74,8 @@ impl BrokerThread {
 
     /// Does what [`Broker::shutdown`] does, and blocks until it is done. It does no harm inside a runtime.
     pub fn shutdown(self) -> Result<(), Error> {
-        let (Self { broker, host }, (report, closed)) = (self, mpsc::channel());
+        let Self { broker, host } = self;
+        let (report, closed) = mpsc::channel();
         host.runtime.spawn(async move { report.send(broker.shutdown().await) });
         closed.recv().unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the broker's thread has ended")))
     }

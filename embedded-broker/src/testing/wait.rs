@@ -23,7 +23,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 type WaitFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;
 
-/// A wait for some state of a [`Broker`], to be awaited. It fails after 60 seconds, and says what the state was instead.
+/// A wait for some state of a [`Broker`], to be awaited. It fails after 60 seconds, and says what the state was
+/// instead.
 ///
 /// The time is tokio's, so [`Broker::advance_clock`] does not use it up, and a paused clock skips it.
 #[must_use = "nothing is waited for until this is awaited"]
@@ -146,28 +147,32 @@ impl Broker {
     ///
     /// A member finds its starting offsets after that. So one that starts at `latest` can still miss the next record.
     pub fn wait_for_stable_group(&self, group: &str, members: usize) -> Wait<'_, ()> {
-        let (goal, group) = (format!("the group {group} to be stable with {members} member(s)"), group.to_owned());
+        let goal = format!("the group {group} to be stable with {members} member(s)");
+        let group = group.to_owned();
         wait!(self, goal, |cluster| stable_group(&cluster, &group, members).await)
     }
 
     /// Waits until a group has committed past every record of a topic that a `read_committed` consumer can read.
     pub fn wait_for_zero_lag(&self, group: &str, topic: &str) -> Wait<'_, ()> {
         let goal = format!("the group {group} to have no lag on {topic}");
-        let (group, topic) = (group.to_owned(), topic.to_owned());
+        let group = group.to_owned();
+        let topic = topic.to_owned();
         wait!(self, goal, |cluster| zero_lag(&cluster, &group, &topic).await)
     }
 
     /// Waits until a group has committed past the record at `offset`. Whatever a service does before it commits has
     /// then been done, so this is the moment to assert that something did not happen.
     pub fn wait_for_commit(&self, group: &str, partition: impl Into<TopicPartition>, offset: i64) -> Wait<'_, ()> {
-        let (group, partition) = (group.to_owned(), partition.into());
+        let group = group.to_owned();
+        let partition = partition.into();
         let goal = format!("the group {group} to commit past offset {offset} of {partition}");
         wait!(self, goal, |cluster| commit(&cluster, &group, &partition, offset).await)
     }
 
     /// Waits until a topic has at least `count` committed records, and gives them as [`records`](Self::records) does.
     pub fn wait_for_records(&self, topic: &str, count: usize) -> Wait<'_, Vec<OwnedRecord>> {
-        let (goal, topic) = (format!("{count} record(s) in {topic}"), topic.to_owned());
+        let goal = format!("{count} record(s) in {topic}");
+        let topic = topic.to_owned();
         let mut counter = RecordCounter::default();
         wait!(self, goal, |cluster| counter.reaches(&cluster, &topic, count).await)
     }
@@ -178,7 +183,8 @@ impl Broker {
         partition: impl Into<TopicPartition>,
         node_ids: impl IntoIterator<Item = i32>,
     ) -> Wait<'_, ()> {
-        let (partition, mut node_ids) = (partition.into(), Vec::from_iter(node_ids));
+        let partition = partition.into();
+        let mut node_ids = Vec::from_iter(node_ids);
         node_ids.sort_unstable();
         let goal = format!("the in-sync replicas of {partition} to be {node_ids:?}");
         wait!(self, goal, |cluster| in_sync(&cluster, &partition, &node_ids))
@@ -212,9 +218,11 @@ async fn stable_group(cluster: &Cluster, group: &str, wanted: usize) -> Result<(
 }
 
 async fn zero_lag(cluster: &Cluster, group: &str, topic: &str) -> Result<(), NotYet> {
-    let (committed, mut lagging) = (offsets(cluster, group).await?, Vec::new());
+    let committed = offsets(cluster, group).await?;
+    let mut lagging = Vec::new();
     for replica in leaders(cluster, topic)? {
-        let (name, position) = (&replica.partition, replica.position());
+        let name = &replica.partition;
+        let position = replica.position();
         let offset = committed.get(name).copied();
         // Markers and aborted records at the end are no lag, since no consumer commits past them.
         let unread = offset.unwrap_or(0).max(position.log_start)..position.last_stable;
@@ -275,10 +283,12 @@ struct Counted {
 
 impl RecordCounter {
     async fn reaches(&mut self, cluster: &Cluster, topic: &str, count: usize) -> Result<Vec<OwnedRecord>, NotYet> {
-        let (leaders, mut unstable) = (leaders(cluster, topic)?, 0);
+        let leaders = leaders(cluster, topic)?;
+        let mut unstable = 0;
         self.0.split_off(&(leaders.len() as i32));
         for replica in leaders {
-            let (position, counted) = (replica.position(), self.0.entry(replica.partition.partition()).or_default());
+            let position = replica.position();
+            let counted = self.0.entry(replica.partition.partition()).or_default();
             let origin = (replica.topic_id, position.leader_epoch, position.log_start);
             if counted.origin != origin {
                 *counted = Counted { origin, next_offset: position.log_start, records: Vec::new() };

@@ -39,7 +39,8 @@ impl MarkerRequests {
                 Err(error) => Err(error),
             };
             match written {
-                // The topic was deleted. Or a later epoch has written there, which it cannot while a transaction is open.
+                // The topic was deleted. Or a later epoch has written there, which it cannot while a transaction is
+                // open.
                 Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::INVALID_PRODUCER_EPOCH) => (partition, Ok(())),
                 written => (partition, written),
             }

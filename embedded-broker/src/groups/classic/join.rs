@@ -7,7 +7,7 @@ use ottla_protocol::{
     messages::join_group::{JoinGroupRequest, JoinGroupResponse, JoinGroupResponseMember},
 };
 
-use super::{ClassicGroup, GroupState, member::ClassicMember};
+use super::{ClassicGroup, ClassicMember, GroupState};
 use crate::{coordinator::Reply, groups::GroupContext};
 
 /// From this version a new member is given an id, and must join again with it (KIP-394).
@@ -132,7 +132,8 @@ impl ClassicGroup {
             .members
             .entry(member_id.to_owned())
             .or_insert_with(|| ClassicMember { instance_id: request.group_instance_id, ..Default::default() });
-        (member.client_id, member.client_host) = (client_id, format!("/{client_host}"));
+        member.client_id = client_id;
+        member.client_host = format!("/{client_host}");
         member.session_timeout_ms = request.session_timeout_ms;
         // Version 0 has one timeout for both.
         member.rebalance_timeout_ms =
@@ -168,7 +169,8 @@ impl ClassicGroup {
             // learning that it leads.
             response.skip_assignment = version >= SKIP_ASSIGNMENT_FROM;
             if !response.skip_assignment {
-                (response.leader, response.members) = (old_member_id.clone(), Vec::new());
+                response.leader = old_member_id.clone();
+                response.members = Vec::new();
             }
         }
         let record = self.record(|_, member| member.assignment.clone());
@@ -215,6 +217,8 @@ impl ClassicGroup {
 fn new_member_id(prefix: &str, random: &mut fastrand::Rng) -> String {
     // The id must still fit a protocol string when the client id nearly fills one.
     let prefix = prefix.char_indices().nth(1024).map_or(prefix, |(end, _)| &prefix[..end]);
-    let (high, middle, low) = (random.u32(..), [random.u16(..), random.u16(..), random.u16(..)], random.u64(..1 << 48));
+    let high = random.u32(..);
+    let middle = [random.u16(..), random.u16(..), random.u16(..)];
+    let low = random.u64(..1 << 48);
     format!("{prefix}-{high:08x}-{:04x}-{:04x}-{:04x}-{low:012x}", middle[0], middle[1], middle[2])
 }

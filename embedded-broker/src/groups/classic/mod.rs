@@ -1,10 +1,12 @@
 //! One group under the classic protocol: JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
 //!
+//! It goes from `Empty` or `Stable` to `PreparingRebalance` when its members change, to `CompletingRebalance` when all
+//! have joined or the rebalance timeout has passed, and to `Stable` when the leader's assignment is replicated.
+//!
 //! A generation is stored once its assignment is known, and when the group empties. What happens in between is not
 //! stored, as in Kafka: after a restart, members rejoin from the last stored generation.
 
 mod join;
-mod member;
 mod rebalance;
 mod session;
 mod stored;
@@ -16,16 +18,19 @@ use ottla_protocol::{
     ErrorCode,
     messages::{
         describe_groups::{DescribedGroup, DescribedGroupMember},
+        join_group::{JoinGroupRequestProtocol, JoinGroupResponse},
         list_groups::ListedGroup,
+        sync_group::SyncGroupResponse,
     },
     wire::decode_versioned,
 };
 
+use bytes::Bytes;
 pub(crate) use join::{JoinAttempt, join_error};
-use member::ClassicMember;
 pub(crate) use sync::sync_error;
 
 use super::group::OffsetExpiry;
+use crate::coordinator::Reply;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum GroupState {
@@ -54,7 +59,61 @@ pub(crate) struct ClassicGroup {
     phase_deadline_ms: Option<i64>,
     /// The leader's assignment is in the log, and is not yet replicated.
     is_storing_assignment: bool,
-    initial_delay: Option<rebalance::InitialDelay>,
+    initial_delay: Option<InitialDelay>,
+}
+
+/// `group.initial.rebalance.delay.ms`: a group's first rebalance waits for more members (KIP-134).
+#[derive(Debug)]
+struct InitialDelay {
+    /// Whether a member arrived during this wait, which earns another.
+    newcomer: bool,
+    /// The rebalance timeout, which all the waits together stay within.
+    limit_ms: i64,
+}
+
+/// A member, and the requests that it has parked.
+#[derive(Debug, Default)]
+struct ClassicMember {
+    instance_id: Option<String>,
+    client_id: String,
+    client_host: String,
+    session_timeout_ms: i32,
+    rebalance_timeout_ms: i32,
+    /// In the member's order of preference.
+    protocols: Vec<JoinGroupRequestProtocol>,
+    assignment: Bytes,
+    last_heard_ms: i64,
+    /// Set until it sends SyncGroup for this generation. Heartbeats alone must not keep it in the group.
+    owes_sync: bool,
+    parked_join: Option<Reply<JoinGroupResponse>>,
+    parked_sync: Option<Reply<SyncGroupResponse>>,
+}
+
+impl ClassicMember {
+    fn supports(&self, protocol: &str) -> bool {
+        self.protocols.iter().any(|offered| offered.name == protocol)
+    }
+
+    /// What the member sent along with `protocol`: for a consumer, its subscription.
+    fn metadata(&self, protocol: &Option<String>) -> Bytes {
+        let offered = self.protocols.iter().find(|offered| Some(&offered.name) == protocol.as_ref());
+        offered.map(|offered| offered.metadata.clone()).unwrap_or_default()
+    }
+
+    /// A parked member cannot send heartbeats, so it has no session deadline.
+    fn session_deadline_ms(&self) -> Option<i64> {
+        let parked = self.parked_join.is_some() || self.parked_sync.is_some();
+        (!parked).then(|| self.last_heard_ms.saturating_add(self.session_timeout_ms.into()))
+    }
+
+    fn fail_parked(&mut self, member_id: &str, error: ErrorCode) {
+        if let Some(reply) = self.parked_join.take() {
+            reply.send(join_error(member_id, error));
+        }
+        if let Some(reply) = self.parked_sync.take() {
+            reply.send(sync_error(error));
+        }
+    }
 }
 
 impl ClassicGroup {

@@ -2,17 +2,8 @@
 
 use ottla_protocol::ErrorCode;
 
-use super::{ClassicGroup, GroupState};
+use super::{ClassicGroup, GroupState, InitialDelay};
 use crate::groups::GroupContext;
-
-/// `group.initial.rebalance.delay.ms`: a group's first rebalance waits for more members (KIP-134).
-#[derive(Debug)]
-pub(super) struct InitialDelay {
-    /// Whether a member arrived during this wait, which earns another.
-    pub(super) newcomer: bool,
-    /// The rebalance timeout, which all the waits together stay within.
-    limit_ms: i64,
-}
 
 impl ClassicGroup {
     /// Starts a rebalance, or ends the one under way if it waits for nobody any more.
@@ -72,7 +63,8 @@ impl ClassicGroup {
         self.enter(GroupState::CompletingRebalance, context.now_ms);
         let mut replies = Vec::new();
         for (id, member) in &mut self.members {
-            (member.owes_sync, member.assignment) = (true, Default::default());
+            member.owes_sync = true;
+            member.assignment = Default::default();
             if let Some(reply) = member.parked_join.take() {
                 member.last_heard_ms = context.now_ms;
                 replies.push((id.clone(), reply));
@@ -86,7 +78,9 @@ impl ClassicGroup {
 
     fn become_empty(&mut self, context: &mut GroupContext) {
         self.generation = self.generation.wrapping_add(1);
-        (self.protocol, self.leader, self.phase_deadline_ms) = (None, None, None);
+        self.protocol = None;
+        self.leader = None;
+        self.phase_deadline_ms = None;
         self.enter(GroupState::Empty, context.now_ms);
         context.append(vec![self.record(|_, _| Default::default())]);
     }

@@ -5,7 +5,7 @@ use ottla_protocol::{
     messages::{heartbeat::HeartbeatRequest, leave_group::MemberIdentity, offset_commit::OffsetCommitRequest},
 };
 
-use super::{ClassicGroup, GroupState, member::ClassicMember};
+use super::{ClassicGroup, ClassicMember, GroupState};
 use crate::groups::GroupContext;
 
 impl ClassicGroup {
@@ -44,9 +44,10 @@ impl ClassicGroup {
         Ok(())
     }
 
-    /// The same for a producer, which need not name a member (KIP-447) and may commit during a rebalance.
+    /// Decides whether a producer may commit. It need not name a member (KIP-447), and may commit during a rebalance.
     pub(in crate::groups) fn admit_transactional_commit(&self, request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
-        let (generation, instance_id) = (request.generation_id_or_member_epoch, request.group_instance_id.as_deref());
+        let generation = request.generation_id_or_member_epoch;
+        let instance_id = request.group_instance_id.as_deref();
         let is_anonymous = request.member_id.is_empty() && instance_id.is_none();
         if generation < 0 && (is_anonymous || self.state == GroupState::Empty) {
             return Ok(());
@@ -99,7 +100,8 @@ impl ClassicGroup {
 
     /// Acts on every deadline that has come.
     pub(in crate::groups) fn expire(&mut self, context: &mut GroupContext) {
-        let (now_ms, members_before) = (context.now_ms, self.members.len());
+        let now_ms = context.now_ms;
+        let members_before = self.members.len();
         let syncs_are_due = self.state != GroupState::PreparingRebalance
             && self.phase_deadline_ms.take_if(|deadline| *deadline <= now_ms).is_some();
         self.promised_ids.retain(|_, deadline| *deadline > now_ms);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use ottla_protocol::messages::join_group::JoinGroupRequestProtocol;
 
-use super::{ClassicGroup, GroupState, member::ClassicMember};
+use super::{ClassicGroup, ClassicMember, GroupState};
 use crate::groups::records::{GroupMetadataValue, GroupRecord, MemberMetadata};
 
 impl ClassicGroup {
@@ -62,6 +62,7 @@ impl ClassicGroup {
         self.state_since_ms = Some(stored.current_state_timestamp).filter(|&since| since != -1);
         self.generation = stored.generation;
         self.protocol_type = Some(stored.protocol_type).filter(|kind| !kind.is_empty());
-        (self.protocol, self.leader) = (stored.protocol, stored.leader);
+        self.protocol = stored.protocol;
+        self.leader = stored.leader;
     }
 }

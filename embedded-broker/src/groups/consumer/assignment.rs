@@ -1,11 +1,10 @@
-//! One member of a consumer group, and the steps by which it comes to hold its target.
+//! What one member of a consumer group holds, and the steps by which it comes to hold its target.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ottla_protocol::Uuid;
-use regex_lite::Regex;
+use ottla_protocol::{Uuid, messages::consumer_group_heartbeat::JOIN_EPOCH};
 
-use super::records::{CurrentValue, MemberProfile, StoredPartitions};
+use super::records::{CurrentValue, StoredPartitions};
 
 /// A topic's id, and an index.
 pub(super) type TopicIdPartition = (Uuid, i32);
@@ -33,24 +32,12 @@ pub(super) struct CurrentAssignment {
     pub(super) revoking: PartitionEpochs,
 }
 
-#[derive(Debug, Clone, Default)]
-pub(super) struct ConsumerMember {
-    pub(super) profile: MemberProfile,
-    pub(super) regex: Option<Regex>,
-    pub(super) current: CurrentAssignment,
-    pub(super) last_heard_ms: i64,
-    pub(super) revoking_since_ms: Option<i64>,
-}
-
-/// A pattern must match a whole name.
-pub(super) fn compile(pattern: &str) -> Result<Regex, regex_lite::Error> {
-    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
-}
-
 /// The partitions of each topic.
 pub(super) fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a TopicIdPartition>) -> BTreeMap<Uuid, Vec<i32>> {
     let mut topics: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    partitions.into_iter().for_each(|(topic_id, index)| topics.entry(*topic_id).or_default().push(*index));
+    for (topic_id, index) in partitions {
+        topics.entry(*topic_id).or_default().push(*index);
+    }
     topics
 }
 
@@ -65,14 +52,6 @@ pub(super) fn from_stored(topics: Vec<StoredPartitions>, default_epoch: i32) -> 
         partitions.into_iter().map(move |index| (topic_id, index)).zip(epochs)
     });
     partitions.collect()
-}
-
-impl ConsumerMember {
-    pub(super) fn deadline_ms(&self, session_timeout_ms: i64) -> i64 {
-        let revoke_by =
-            self.revoking_since_ms.map(|since| since.saturating_add(self.profile.rebalance_timeout_ms.into()));
-        self.last_heard_ms.saturating_add(session_timeout_ms).min(revoke_by.unwrap_or(i64::MAX))
-    }
 }
 
 impl CurrentAssignment {
@@ -107,6 +86,12 @@ impl CurrentAssignment {
         }
     }
 
+    /// A static member that left for a while starts again from the epoch of one that joins.
+    pub(super) fn rejoin(&mut self) {
+        self.epoch = JOIN_EPOCH;
+        self.previous_epoch = JOIN_EPOCH;
+    }
+
     pub(super) fn held(&self) -> impl Iterator<Item = &TopicIdPartition> {
         self.assigned.keys().chain(self.revoking.keys())
     }
@@ -116,10 +101,12 @@ impl CurrentAssignment {
         self.assigned.get(partition).or_else(|| self.revoking.get(partition)).copied()
     }
 
-    /// The next step toward `target`. `owned` is what the member reports, if it does, and `taken` gives what others hold.
+    /// The next step toward `target`. `owned` is what the member reports, if it does, and `taken` gives what others
+    /// hold.
     pub(super) fn reconciled(
         &self,
-        (target_epoch, target): (i32, &PartitionSet),
+        target_epoch: i32,
+        target: &PartitionSet,
         owned: Option<&PartitionSet>,
         taken: impl FnOnce() -> PartitionSet,
     ) -> Self {

@@ -11,8 +11,9 @@ use ottla_protocol::{
 };
 
 use super::{
-    ConsumerGroup,
-    member::{self, ConsumerMember, CurrentAssignment, MemberState, PartitionEpochs, PartitionSet},
+    ConsumerGroup, ConsumerMember,
+    assignment::{self, CurrentAssignment, MemberState, PartitionEpochs, PartitionSet},
+    compile,
     records::{ConsumerGroupRecord, GroupValue, TargetEpochValue, TargetValue},
     target::{Subscriptions, preferred_assignor},
 };
@@ -63,8 +64,10 @@ impl Heartbeat {
 
     /// `member` with what this heartbeat changes about it.
     fn update(self, mut member: ConsumerMember) -> Result<ConsumerMember, Refusal> {
-        let (request, profile) = (self.request, &mut member.profile);
-        (profile.client_id, profile.client_host) = (self.client_id, self.client_host);
+        let request = self.request;
+        let profile = &mut member.profile;
+        profile.client_id = self.client_id;
+        profile.client_host = self.client_host;
         profile.instance_id = request.instance_id.or(profile.instance_id.take());
         profile.rack_id = request.rack_id.or(profile.rack_id.take());
         profile.server_assignor = request.server_assignor.or(profile.server_assignor.take());
@@ -78,7 +81,7 @@ impl Heartbeat {
         }
         let pattern = request.subscribed_topic_regex.or(profile.subscribed_topic_regex.clone()).unwrap_or_default();
         if profile.subscribed_topic_regex.as_ref() != Some(&pattern) {
-            let regex = (!pattern.is_empty()).then(|| member::compile(&pattern)).transpose();
+            let regex = (!pattern.is_empty()).then(|| compile(&pattern)).transpose();
             member.regex = regex.map_err(|cause| {
                 Refusal::new(ErrorCode::INVALID_REGULAR_EXPRESSION, format!("{pattern:.200} is not valid: {cause}."))
             })?;
@@ -103,7 +106,8 @@ impl ConsumerGroup {
             topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.topic_id, *index))).collect()
         });
         let known_as = self.identify(request, owned.as_ref(), &context.settings.groups)?;
-        let (id, epoch) = (request.member_id.clone(), request.member_epoch);
+        let id = request.member_id.clone();
+        let epoch = request.member_epoch;
         let mut response = ConsumerGroupHeartbeatResponse { member_id: Some(id.clone()), ..Default::default() };
         if epoch < JOIN_EPOCH {
             response.member_epoch = epoch;
@@ -114,7 +118,8 @@ impl ConsumerGroup {
 
         let before = known_as.as_ref().map(|known| self.members[known].clone()).unwrap_or_default();
         let mut member = heartbeat.update(before.clone())?;
-        let (mut changes, mut targets) = (Vec::new(), None);
+        let mut changes = Vec::new();
+        let mut targets = None;
         let is_new = known_as.as_ref() != Some(&id);
         if let Some(replaced) = known_as.as_ref().filter(|_| is_new) {
             changes.extend(ConsumerGroupRecord::removal_of(replaced));
@@ -124,7 +129,7 @@ impl ConsumerGroup {
             targets = Some(renamed);
         }
         if member.current.epoch == STATIC_LEAVE_EPOCH {
-            (member.current.epoch, member.current.previous_epoch) = (JOIN_EPOCH, JOIN_EPOCH);
+            member.current.rejoin();
         }
         if is_new || member.profile != before.profile {
             changes.push(ConsumerGroupRecord::MemberProfile(id.clone(), Some(member.profile.clone())));
@@ -137,7 +142,8 @@ impl ConsumerGroup {
             let profile = member.profile.clone();
             (profile.subscribed_topic_names, profile.subscribed_topic_regex, profile.server_assignor)
         };
-        let (mut group_epoch, metadata_hash) = (self.epoch, subscriptions.hash());
+        let mut group_epoch = self.epoch;
+        let metadata_hash = subscriptions.hash();
         if known_as.is_none() || subscription(&member) != subscription(&before) || metadata_hash != self.metadata_hash {
             group_epoch = group_epoch.saturating_add(1);
             changes.push(ConsumerGroupRecord::Group(Some(GroupValue { epoch: group_epoch, metadata_hash })));
@@ -152,7 +158,7 @@ impl ConsumerGroup {
 
         let target = targets.as_ref().unwrap_or(&self.targets).get(&id).cloned().unwrap_or_default();
         let taken = || others.clone().flat_map(|(_, other)| other.current.held()).copied().collect();
-        let current = member.current.reconciled((group_epoch, &target), owned.as_ref(), taken);
+        let current = member.current.reconciled(group_epoch, &target, owned.as_ref(), taken);
         if is_new || current != before.current {
             changes.push(ConsumerGroupRecord::CurrentAssignment(id.clone(), Some(current.to_stored())));
         }
@@ -175,7 +181,8 @@ impl ConsumerGroup {
         owned: Option<&PartitionSet>,
         settings: &GroupSettings,
     ) -> Result<Option<String>, Refusal> {
-        let (id, epoch) = (&request.member_id, request.member_epoch);
+        let id = &request.member_id;
+        let epoch = request.member_epoch;
         let holder = request.instance_id.as_ref().and_then(|instance_id| {
             self.members.iter().find(|(_, member)| member.profile.instance_id.as_ref() == Some(instance_id))
         });
@@ -222,7 +229,10 @@ impl ConsumerGroup {
     fn retargeting(&self, targets: &BTreeMap<String, PartitionSet>, assignment_epoch: i32) -> Vec<ConsumerGroupRecord> {
         let changed = targets.iter().filter(|(id, target)| self.targets.get(*id) != Some(target));
         let changes = changed.map(|(id, target)| {
-            ConsumerGroupRecord::Target(id.clone(), Some(TargetValue { topic_partitions: member::to_stored(target) }))
+            ConsumerGroupRecord::Target(
+                id.clone(),
+                Some(TargetValue { topic_partitions: assignment::to_stored(target) }),
+            )
         });
         changes.chain([ConsumerGroupRecord::TargetEpoch(Some(TargetEpochValue { assignment_epoch }))]).collect()
     }
@@ -238,7 +248,7 @@ impl CurrentAssignment {
 }
 
 fn to_wire(assigned: &PartitionEpochs) -> Assignment {
-    let topics = member::by_topic(assigned.keys()).into_iter();
+    let topics = assignment::by_topic(assigned.keys()).into_iter();
     Assignment {
         topic_partitions: topics.map(|(topic_id, partitions)| TopicPartitions { topic_id, partitions }).collect(),
     }

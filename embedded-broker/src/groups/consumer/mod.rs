@@ -4,15 +4,15 @@
 //! that epoch. Each member then moves toward its target by its own heartbeats, and gets a partition only once the last
 //! owner has reported that it let go. Apart from timers, the group changes only by replaying its records.
 
+mod assignment;
 mod heartbeat;
-mod member;
 mod records;
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use assignment::{CurrentAssignment, MemberState, PartitionSet, TopicIdPartition};
 pub(crate) use heartbeat::Heartbeat;
-use member::{ConsumerMember, CurrentAssignment, MemberState, PartitionSet, TopicIdPartition};
 use ottla_protocol::{
     ErrorCode,
     messages::{
@@ -22,7 +22,8 @@ use ottla_protocol::{
     },
 };
 pub(crate) use records::ConsumerGroupRecord;
-use records::GroupValue;
+use records::{GroupValue, MemberProfile};
+use regex_lite::Regex;
 
 use super::{Committer, GroupContext, shard::TOPIC_IDS_FROM};
 use crate::{metadata::MetadataImage, settings::GroupSettings};
@@ -43,17 +44,45 @@ pub(crate) struct ConsumerGroup {
     topics: Option<BTreeSet<String>>,
 }
 
+#[derive(Debug, Clone, Default)]
+struct ConsumerMember {
+    profile: MemberProfile,
+    regex: Option<Regex>,
+    current: CurrentAssignment,
+    last_heard_ms: i64,
+    revoking_since_ms: Option<i64>,
+}
+
+/// A pattern must match a whole name.
+fn compile(pattern: &str) -> Result<Regex, regex_lite::Error> {
+    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
+}
+
+impl ConsumerMember {
+    fn deadline_ms(&self, session_timeout_ms: i64) -> i64 {
+        let revoke_by =
+            self.revoking_since_ms.map(|since| since.saturating_add(self.profile.rebalance_timeout_ms.into()));
+        self.last_heard_ms.saturating_add(session_timeout_ms).min(revoke_by.unwrap_or(i64::MAX))
+    }
+}
+
 impl Default for ConsumerGroup {
     /// Epoch 0 is that of a member that joins, so a group starts with an empty target at 1.
     fn default() -> Self {
-        let (members, targets) = Default::default();
-        Self { epoch: 1, metadata_hash: 0, target_epoch: 1, members, targets, topics: None }
+        Self {
+            epoch: 1,
+            metadata_hash: 0,
+            target_epoch: 1,
+            members: BTreeMap::new(),
+            targets: BTreeMap::new(),
+            topics: None,
+        }
     }
 }
 
 impl ConsumerGroup {
-    /// Applies a record. A new member gets a full session, counted from now. Returns the deadline of the member that the
-    /// record adds or changes.
+    /// Applies a record. A new member gets a full session, counted from now. Returns the deadline of the member that
+    /// the record adds or changes.
     pub(super) fn replay(&mut self, change: ConsumerGroupRecord, now_ms: i64, session_timeout_ms: i64) -> Option<i64> {
         let new_member = || ConsumerMember { last_heard_ms: now_ms, ..ConsumerMember::default() };
         match change {
@@ -64,13 +93,13 @@ impl ConsumerGroup {
             ConsumerGroupRecord::MemberProfile(id, Some(profile)) => {
                 let member = self.members.entry(id).or_insert_with(new_member);
                 let pattern = profile.subscribed_topic_regex.as_deref().filter(|pattern| !pattern.is_empty());
-                member.regex = pattern.and_then(|pattern| member::compile(pattern).ok());
+                member.regex = pattern.and_then(|pattern| compile(pattern).ok());
                 member.profile = profile;
                 return Some(member.deadline_ms(session_timeout_ms));
             }
             ConsumerGroupRecord::MemberProfile(id, None) => drop(self.members.remove(&id)),
             ConsumerGroupRecord::Target(id, Some(value)) => {
-                self.targets.insert(id, member::from_stored(value.topic_partitions, 0).into_keys().collect());
+                self.targets.insert(id, assignment::from_stored(value.topic_partitions, 0).into_keys().collect());
             }
             ConsumerGroupRecord::Target(id, None) => drop(self.targets.remove(&id)),
             ConsumerGroupRecord::CurrentAssignment(id, Some(value)) => {
@@ -115,7 +144,8 @@ impl ConsumerGroup {
             if member.deadline_ms(context.settings.groups.consumer_session_timeout_ms) <= context.now_ms {
                 tracing::info!(group = group_id, member = id, "removed a member that did not report in time");
                 // Should its removal not be stored, the next attempt is a session away.
-                (member.last_heard_ms, member.revoking_since_ms) = (context.now_ms, None);
+                member.last_heard_ms = context.now_ms;
+                member.revoking_since_ms = None;
                 expired.push(id.clone());
             }
         }
@@ -185,7 +215,8 @@ impl ConsumerGroup {
     }
 
     pub(super) fn listed(&self, id: &str) -> ListedGroup {
-        let (group_id, group_state) = (id.to_owned(), self.state().to_owned());
+        let group_id = id.to_owned();
+        let group_state = self.state().to_owned();
         ListedGroup { group_id, protocol_type: "consumer".into(), group_state, group_type: "consumer".into() }
     }
 
@@ -208,8 +239,8 @@ impl ConsumerGroup {
                 client_host: profile.client_host.clone(),
                 subscribed_topic_names: profile.subscribed_topic_names.clone(),
                 subscribed_topic_regex: profile.subscribed_topic_regex.clone(),
-                assignment: named(member::by_topic(current.held().collect::<BTreeSet<_>>())),
-                target_assignment: named(member::by_topic(self.targets.get(member_id).into_iter().flatten())),
+                assignment: named(assignment::by_topic(current.held().collect::<BTreeSet<_>>())),
+                target_assignment: named(assignment::by_topic(self.targets.get(member_id).into_iter().flatten())),
                 member_type: CONSUMER_MEMBER_TYPE,
             });
         DescribedGroup {

@@ -92,7 +92,7 @@ impl ConsumerGroupRecord {
         })
     }
 
-    /// Gives the group's id too, or `None` for a type of record that is not one of these.
+    /// Returns the group's id too, or `None` for a type of record that is not one of these.
     pub(in crate::groups) fn decode(
         kind: i16,
         key: &[u8],

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::member::{ConsumerMember, PartitionSet};
+use super::{ConsumerMember, assignment::PartitionSet};
 use crate::metadata::{MetadataImage, TopicImage};
 
 /// The topics that exist and that some member reads.
@@ -70,7 +70,9 @@ impl<'a> Subscriptions<'a> {
         let mut targets = vec![PartitionSet::new(); self.members.len()];
         for ((topic, _), assigned) in self.topics.values().zip(topics) {
             for (index, owner) in (0..).zip(assigned.owners) {
-                owner.into_iter().for_each(|owner| targets[owner].extend([(topic.id, index)]));
+                if let Some(owner) = owner {
+                    targets[owner].insert((topic.id, index));
+                }
             }
         }
         self.members.iter().map(|(id, _)| (*id).clone()).zip(targets).collect()
@@ -83,9 +85,9 @@ pub(super) fn preferred_assignor<'a>(
     offered: &'a [String],
 ) -> &'a str {
     let mut votes: BTreeMap<&str, usize> = BTreeMap::new();
-    members
-        .filter_map(|member| member.profile.server_assignor.as_deref())
-        .for_each(|name| *votes.entry(name).or_default() += 1);
+    for name in members.filter_map(|member| member.profile.server_assignor.as_deref()) {
+        *votes.entry(name).or_default() += 1;
+    }
     let most = votes.into_iter().max_by_key(|(_, count)| *count).map(|(name, _)| name);
     most.or(offered.first().map(String::as_str)).unwrap_or_default()
 }

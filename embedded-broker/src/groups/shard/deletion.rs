@@ -44,7 +44,8 @@ impl GroupShard {
             Err(error) => return reply.send(Err(error)),
         };
         let mut held = self.held_partitions(&request.group_id);
-        let (mut records, mut response) = (Vec::new(), OffsetDeleteResponse::default());
+        let mut records = Vec::new();
+        let mut response = OffsetDeleteResponse::default();
         for entry in &request.topics {
             let mut delete = |index| {
                 context.image.find(&entry.name, None)?.partition(index)?;

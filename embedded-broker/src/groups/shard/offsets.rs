@@ -62,12 +62,14 @@ impl GroupShard {
             -1 => -1,
             retention_ms => context.now_ms.saturating_add(retention_ms),
         };
-        let (mut records, mut batch_bytes) = (Vec::new(), HEADER_BYTES);
+        let mut records = Vec::new();
+        let mut batch_bytes = HEADER_BYTES;
         let mut response = OffsetCommitResponse::default();
         for entry in request.topics {
             let topic = image.find(&entry.name, by_id.then_some(entry.topic_id));
             let partitions = entry.partitions.into_iter().map(|commit| {
-                let (partition, metadata) = (commit.partition_index, commit.committed_metadata.unwrap_or_default());
+                let partition = commit.partition_index;
+                let metadata = commit.committed_metadata.unwrap_or_default();
                 let outcome = topic.and_then(|topic| {
                     topic.partition(partition)?;
                     admitted?;

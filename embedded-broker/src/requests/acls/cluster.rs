@@ -1,4 +1,4 @@
-//! The guards of the APIs that work on the cluster and on settings, and of those that are open to all.
+//! The ACL checks of the APIs that work on the cluster and on settings, and of those that are open to all.
 
 use ottla_protocol::{
     ErrorCode,
@@ -27,7 +27,7 @@ authorize! {
     ApiVersionsRequest, |request, access|;
     SaslHandshakeRequest, |request, access|;
     SaslAuthenticateRequest, |request, access|;
-    // Its handler asks Metadata, through that guard.
+    // Its handler asks Metadata, through Metadata's check.
     DescribeClusterRequest, |request, access|;
 
     DescribeAclsRequest, |request, access| needs on_cluster(access, Describe),;
@@ -43,16 +43,25 @@ authorize! {
     ListPartitionReassignmentsRequest, |request, access| needs on_cluster(access, Describe),;
 
     DescribeConfigsRequest, |request, access|
-        each it in resources -> results: Cluster if settings(access, DescribeConfigs, it.resource_type, &it.resource_name),
-        then |response| response.results.iter_mut().for_each(|it| name_denial(it.resource_type, &mut it.error_code)),
+        each it in resources -> results: Cluster
+            if settings(access, DescribeConfigs, it.resource_type, &it.resource_name),
+        then |response| for it in &mut response.results {
+            name_denial(it.resource_type, &mut it.error_code);
+        },
     ;
     AlterConfigsRequest, |request, access|
-        each it in resources -> responses: Cluster if settings(access, AlterConfigs, it.resource_type, &it.resource_name),
-        then |response| response.responses.iter_mut().for_each(|it| name_denial(it.resource_type, &mut it.error_code)),
+        each it in resources -> responses: Cluster
+            if settings(access, AlterConfigs, it.resource_type, &it.resource_name),
+        then |response| for it in &mut response.responses {
+            name_denial(it.resource_type, &mut it.error_code);
+        },
     ;
     IncrementalAlterConfigsRequest, |request, access|
-        each it in resources -> responses: Cluster if settings(access, AlterConfigs, it.resource_type, &it.resource_name),
-        then |response| response.responses.iter_mut().for_each(|it| name_denial(it.resource_type, &mut it.error_code)),
+        each it in resources -> responses: Cluster
+            if settings(access, AlterConfigs, it.resource_type, &it.resource_name),
+        then |response| for it in &mut response.responses {
+            name_denial(it.resource_type, &mut it.error_code);
+        },
     ;
 }
 

@@ -1,4 +1,4 @@
-//! The guards of the APIs that work on groups and their offsets.
+//! The ACL checks of the APIs that work on groups and their offsets.
 
 use std::collections::BTreeSet;
 
@@ -39,11 +39,14 @@ authorize! {
     LeaveGroupRequest, |request, access| needs require(access, Read, Group, &request.group_id),;
     ConsumerGroupHeartbeatRequest, |request, access|
         needs require(access, Read, Group, &request.group_id),
-        needs request.subscribed_topic_names.iter().flatten().try_for_each(|name| require(access, Describe, Topic, name)),
+        needs request.subscribed_topic_names.iter().flatten()
+            .try_for_each(|name| require(access, Describe, Topic, name)),
     ;
     ConsumerGroupDescribeRequest, |request, access|
         each group in group_ids -> groups: Group if access.check(Describe, Group, group),
-        then |response| response.groups.iter_mut().for_each(|group| censor(group, access)),
+        then |response| for group in &mut response.groups {
+            censor(group, access);
+        },
     ;
     OffsetCommitRequest, |request, access|
         needs require(access, Read, Group, &request.group_id),
@@ -99,12 +102,14 @@ impl Authorize for OffsetFetchRequest {
         crate::requests::keep_distinct(&mut self.groups, |group| group.group_id.clone());
         let naming_topics: BTreeSet<_> =
             self.groups.iter().filter(|it| it.topics.is_some()).map(|it| it.group_id.clone()).collect();
-        let (mut response, error_code) = (self.serve(call).await, ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+        let mut response = self.serve(call).await;
+        let error_code = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
 
         response.topics.retain(|topic| names_topics || access.may(Describe, Topic, &topic.name));
         for topic in response.topics.iter_mut().filter(|topic| !access.check(Describe, Topic, &topic.name)) {
             for it in &mut topic.partitions {
-                let (partition_index, metadata) = (it.partition_index, Some(String::new()));
+                let partition_index = it.partition_index;
+                let metadata = Some(String::new());
                 *it = OffsetFetchResponsePartition {
                     partition_index,
                     committed_offset: -1,
@@ -120,7 +125,8 @@ impl Authorize for OffsetFetchRequest {
                 .retain(|topic| naming_topics.contains(&group.group_id) || access.may(Describe, Topic, &topic.name));
             for topic in group.topics.iter_mut().filter(|topic| !access.topic(Describe, &topic.name, topic.topic_id)) {
                 for it in &mut topic.partitions {
-                    let (partition_index, metadata) = (it.partition_index, Some(String::new()));
+                    let partition_index = it.partition_index;
+                    let metadata = Some(String::new());
                     *it = OffsetFetchResponsePartitions {
                         partition_index,
                         committed_offset: -1,
@@ -142,7 +148,8 @@ impl Authorize for OffsetDeleteRequest {
             return self.refuse(call, error);
         }
         let denied = split_off(&mut self.topics, |topic| access.check(Read, Topic, &topic.name));
-        let (mut response, error_code) = (self.serve(call).await, denial(Topic));
+        let mut response = self.serve(call).await;
+        let error_code = denial(Topic);
         for topic in denied.into_iter().filter(|_| response.error_code.is_ok()) {
             let indexes = topic.partitions.iter().map(|partition| partition.partition_index);
             let partitions =

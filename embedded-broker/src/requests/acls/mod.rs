@@ -1,7 +1,8 @@
 //! The ACLs that each API needs, which are Kafka's.
 //!
-//! A guard stands between a request and its handler, so handlers know nothing of ACLs. It takes out what the client may
-//! not do, has the handler serve the rest and refuse that, and joins the two answers. An API cannot be served without one.
+//! [`Authorize`] stands between a request and its handler, so handlers know nothing of ACLs. It takes out what the
+//! client may not do, has the handler serve the rest and refuse that, and joins the two answers. An API that does not
+//! implement it does not compile.
 
 mod cluster;
 mod groups;

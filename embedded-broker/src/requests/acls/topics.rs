@@ -1,4 +1,4 @@
-//! The guards of the APIs that work on topics.
+//! The ACL checks of the APIs that work on topics.
 
 use ottla_protocol::{
     ErrorCode, Uuid,
@@ -49,25 +49,32 @@ authorize! {
     ;
     CreateTopicsRequest, |request, access|
         each topic in topics -> topics: Topic if access.may_create(&topic.name),
-        then |response| response.topics.iter_mut().for_each(|topic| hide_settings(topic, access)),
+        then |response| for topic in &mut response.topics {
+            hide_settings(topic, access);
+        },
     ;
-    // Its handler asks Metadata, through that guard.
+    // Its handler asks Metadata, through Metadata's check.
     DescribeTopicPartitionsRequest, |request, access|;
 }
 
 fn hide_settings(topic: &mut CreatableTopicResult, access: &Access<'_>) {
     if topic.error_code.is_ok() && !access.may(DescribeConfigs, Topic, &topic.name) {
-        (topic.configs, topic.topic_config_error_code) = (Some(Vec::new()), DENIED);
-        (topic.num_partitions, topic.replication_factor) = (-1, -1);
+        topic.configs = Some(Vec::new());
+        topic.topic_config_error_code = DENIED;
+        topic.num_partitions = -1;
+        topic.replication_factor = -1;
     }
 }
 
 impl Authorize for FetchRequest {
     async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> FetchResponse {
         let is_from_broker = self.replica_id >= 0 || self.replica_state.replica_id >= 0;
-        let topics = split_off(&mut self.topics, |topic| match is_from_broker {
-            true => on_cluster(access, ClusterAction).is_ok(),
-            false => access.topic(Read, &topic.topic, topic.topic_id),
+        let topics = split_off(&mut self.topics, |topic| {
+            if is_from_broker {
+                on_cluster(access, ClusterAction).is_ok()
+            } else {
+                access.topic(Read, &topic.topic, topic.topic_id)
+            }
         });
         if topics.is_empty() {
             return self.serve(call).await;

@@ -1,4 +1,4 @@
-//! The guards of the APIs that work on producer ids and transactions.
+//! The ACL checks of the APIs that work on producer ids and transactions.
 
 use ottla_protocol::{
     ErrorCode,
@@ -39,7 +39,8 @@ authorize! {
     ;
     EndTxnRequest, |request, access| needs require(access, Write, TransactionalId, &request.transactional_id),;
     DescribeTransactionsRequest, |request, access|
-        each id in transactional_ids -> transaction_states: TransactionalId if access.check(Describe, TransactionalId, id),
+        each id in transactional_ids -> transaction_states: TransactionalId
+            if access.check(Describe, TransactionalId, id),
         then |response| for state in &mut response.transaction_states {
             state.topics.retain(|topic| access.may(Describe, Topic, &topic.topic));
         },
@@ -54,9 +55,10 @@ authorize! {
 impl Authorize for AddPartitionsToTxnRequest {
     async fn authorize(mut self, call: &mut Call<'_>, access: &Access<'_>) -> AddPartitionsToTxnResponse {
         // The batched versions are for brokers.
-        let needs = match call.version() >= BATCHED_FROM {
-            true => on_cluster(access, ClusterAction),
-            false => require(access, Write, TransactionalId, &self.v3_and_below_transactional_id),
+        let needs = if call.version() >= BATCHED_FROM {
+            on_cluster(access, ClusterAction)
+        } else {
+            require(access, Write, TransactionalId, &self.v3_and_below_transactional_id)
         };
         if let Err(error) = needs {
             return self.refuse(call, error);

@@ -30,7 +30,7 @@ pub(crate) fn batch(timestamp_ms: i64, records: &[&str]) -> Vec<u8> {
     timed_batch(&records.iter().map(|&text| (timestamp_ms, text)).collect::<Vec<_>>(), Compression::None)
 }
 
-/// The same batch with another header, and a length and CRC to match.
+/// Returns the batch with an edited header, and a length and CRC to match.
 pub(crate) fn edited(mut batch: Vec<u8>, edit: impl FnOnce(&mut BatchHeader)) -> Vec<u8> {
     let mut header = BatchHeader::parse(&batch).unwrap();
     edit(&mut header);

@@ -66,7 +66,7 @@ pub(crate) struct Transactor {
     pub(crate) epoch: i16,
     pub(crate) sequence: i32,
     pub(crate) timeout_ms: i32,
-    /// Of the transaction protocol, which decides the versions of its requests.
+    /// The version of the transaction protocol, which decides the versions of its requests.
     pub(crate) version: i16,
 }
 

@@ -142,3 +142,56 @@ impl fmt::Debug for Interconnect {
         f.debug_struct("Interconnect").field("caller", &self.caller).finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, time::Duration};
+
+    use tokio::{runtime::Handle, time::timeout};
+
+    use super::*;
+    use crate::metadata::MetadataImage;
+
+    fn image_at(version: u64) -> Arc<MetadataImage> {
+        let mut image = MetadataImage::default();
+        for _ in 0..version {
+            image.add_running(Vec::new());
+        }
+        Arc::new(image)
+    }
+
+    fn node_at(version: u64) -> Interconnect {
+        Interconnect::new(MetadataCache::new(image_at(version))).for_node(1, MetadataCache::new(image_at(version)))
+    }
+
+    fn target_at(version: u64, api: &Arc<i32>) -> Target<i32> {
+        let metadata = MetadataCache::new(image_at(version));
+        Target { api: Arc::downgrade(api), tasks: Tasks::new(Handle::current()), metadata }
+    }
+
+    async fn ask(caller: &Interconnect, target: &Target<i32>) -> Option<i32> {
+        caller.call(Some(target.clone()), |api| Box::pin(async move { Ok(*api) })).await.map(Result::unwrap)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_waits_until_its_target_has_the_callers_metadata() {
+        let api = Arc::new(7);
+        let caller = node_at(2);
+        let target = target_at(1, &api);
+        let mut call = pin!(ask(&caller, &target));
+        assert!(timeout(Duration::from_secs(60), &mut call).await.is_err());
+        target.metadata.replace(image_at(2), || ());
+        assert_eq!(call.await, Some(7));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_target_that_stops_fails_its_calls() {
+        let api = Arc::new(7);
+        let caller = node_at(2);
+        let target = target_at(1, &api);
+        let (in_flight, stopped) = tokio::join!(ask(&caller, &target), target.tasks.stop());
+        assert_eq!(in_flight, None);
+        assert!(stopped.is_ok());
+        assert_eq!(ask(&node_at(1), &target).await, None);
+    }
+}

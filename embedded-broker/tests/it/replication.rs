@@ -375,3 +375,16 @@ async fn a_node_that_was_down_learns_of_topics_made_and_deleted_meanwhile() {
     broker.wait_for_in_sync(T0, [1, 2, 3]).await.unwrap();
     assert_eq!(log(&broker, 3).await, ["new"]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_follower_that_hears_of_a_new_leader_before_that_leader_does_is_not_refused() {
+    // A follower that was refused once would copy nothing for the rest of the test.
+    let (broker, _) = cluster(Broker::builder().set("replica.fetch.backoff.ms", i32::MAX), &[]).await;
+    let mut connections = [node(&broker, 1).await, node(&broker, 2).await, node(&broker, 3).await];
+    for offset in 0..150 {
+        let leader = offset % 3;
+        broker.move_leader(T0, leader as i32 + 1).await.unwrap();
+        assert_eq!(connections[leader].store("t", &["a"]).await, offset as i64);
+    }
+    assert_eq!(broker.partition(T0).unwrap().in_sync_replicas(), [1, 2, 3]);
+}

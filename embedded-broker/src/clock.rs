@@ -17,13 +17,13 @@ pub(crate) struct Clock {
     wall: WallClock,
     /// The system's two clocks at our start. Neither stops when tokio's is paused.
     origin: (SystemTime, Instant),
-    steps: Arc<Mutex<Steps>>,
+    steps: Arc<Mutex<ClockSteps>>,
     advanced: Arc<Notify>,
 }
 
 /// How `wall` has been moved to follow the system's clock.
 #[derive(Debug, Default)]
-struct Steps {
+struct ClockSteps {
     /// How far it is ahead of tokio's now.
     made_up_ms: u64,
     /// The sum of its steps back.
@@ -69,7 +69,7 @@ impl Clock {
     }
 
     /// Comparing with the system reads two more clocks, so it is done once in a millisecond.
-    fn read(&self, steps: &mut Steps) -> i64 {
+    fn read(&self, steps: &mut ClockSteps) -> i64 {
         if self.wall.now_ms() != steps.compared_at_ms {
             self.follow_system(steps);
             steps.compared_at_ms = self.wall.now_ms();
@@ -80,7 +80,7 @@ impl Clock {
     /// Tokio's clock stands still while a laptop sleeps. Left behind by an hour, we would refuse every record that
     /// comes over TCP as one from the future. A system clock that is set wrongly looks the same until it is corrected,
     /// and if we stayed ahead then, retention would delete fresh records.
-    fn follow_system(&self, steps: &mut Steps) {
+    fn follow_system(&self, steps: &mut ClockSteps) {
         let missed = self.origin.0.elapsed().unwrap_or_default().saturating_sub(self.origin.1.elapsed());
         let missed_ms = missed.as_millis().try_into().unwrap_or(u64::MAX);
         let step_ms = missed_ms.abs_diff(steps.made_up_ms);

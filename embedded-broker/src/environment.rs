@@ -14,10 +14,10 @@ use crate::{Error, ErrorKind, clock::Clock, tasks::Tasks};
 
 /// Clones are the same.
 #[derive(Debug, Clone)]
-pub(crate) struct Environment(Arc<Parts>);
+pub(crate) struct Environment(Arc<EnvironmentParts>);
 
 #[derive(Debug)]
-pub(crate) struct Parts {
+pub(crate) struct EnvironmentParts {
     pub(crate) clock: Clock,
     pub(crate) tasks: Tasks,
     /// Only on disk. Each job in progress holds it for reading.
@@ -36,9 +36,9 @@ struct Common {
 }
 
 impl Deref for Environment {
-    type Target = Parts;
+    type Target = EnvironmentParts;
 
-    fn deref(&self) -> &Parts {
+    fn deref(&self) -> &EnvironmentParts {
         &self.0
     }
 }
@@ -58,7 +58,7 @@ impl Environment {
 
     fn of(clock: Clock, on_disk: bool, common: Arc<Common>) -> Self {
         let tasks = Tasks::new(common.runtime.clone());
-        Self(Arc::new(Parts { clock, tasks, disk_jobs: on_disk.then(Arc::default), common }))
+        Self(Arc::new(EnvironmentParts { clock, tasks, disk_jobs: on_disk.then(Arc::default), common }))
     }
 
     pub(crate) fn is_on_disk(&self) -> bool {

@@ -13,10 +13,10 @@ pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Tasks that end together. Clones are the same set.
 #[derive(Debug, Clone)]
-pub(crate) struct Tasks(Arc<Mutex<Option<Running>>>);
+pub(crate) struct Tasks(Arc<Mutex<Option<RunningTasks>>>);
 
 #[derive(Debug)]
-struct Running {
+struct RunningTasks {
     /// The broker's own, whichever runtime or thread asks for a task.
     runtime: Handle,
     set: JoinSet<()>,
@@ -25,7 +25,7 @@ struct Running {
     has_lost_task: bool,
 }
 
-impl Running {
+impl RunningTasks {
     fn note(&mut self, outcome: Result<(), JoinError>) {
         self.has_lost_task |= outcome.as_ref().is_err_and(JoinError::is_cancelled);
         if let Some(panic) = outcome.err().filter(JoinError::is_panic) {
@@ -37,7 +37,7 @@ impl Running {
 
 impl Tasks {
     pub(crate) fn new(runtime: Handle) -> Self {
-        Self(Arc::new(Mutex::new(Some(Running {
+        Self(Arc::new(Mutex::new(Some(RunningTasks {
             runtime,
             set: JoinSet::new(),
             first_panic: None,

@@ -30,13 +30,14 @@ pub(crate) struct Epochs {
 
 impl Epochs {
     /// `None` if the file is missing or torn, which a power loss can cause.
-    pub(crate) fn load(folder: &LogDirectory) -> Result<Option<Self>> {
+    pub(crate) fn load(log_dir: &LogDirectory) -> Result<Option<Self>> {
         let parse = |words: &[&str]| match words {
             [epoch, offset] => Some(EpochStart { epoch: epoch.parse().ok()?, offset: offset.parse().ok()? }),
             _ => None,
         };
-        let starts =
-            checkpoint_file::read(&*folder.fs, &folder.path(FileName::LeaderEpochs), parse).unless_damaged()?.flatten();
+        let starts = checkpoint_file::read(&*log_dir.fs, &log_dir.path(FileName::LeaderEpochs), parse)
+            .unless_damaged()?
+            .flatten();
         let starts = starts.filter(|starts| starts.is_sorted_by(|a, b| a.epoch < b.epoch && a.offset <= b.offset));
         Ok(starts.map(|starts| Self { starts, unsaved: false }))
     }
@@ -46,12 +47,12 @@ impl Epochs {
         Self { starts: Vec::new(), unsaved: true }
     }
 
-    pub(crate) fn save(&mut self, folder: &mut LogDirectory) -> Result<()> {
+    pub(crate) fn save(&mut self, log_dir: &mut LogDirectory) -> Result<()> {
         if self.unsaved {
             let text = checkpoint_file::format(
                 self.starts.iter().map(|EpochStart { epoch, offset }| format!("{epoch} {offset}")),
             );
-            folder.replace(FileName::LeaderEpochs, text.as_bytes())?;
+            log_dir.replace(FileName::LeaderEpochs, text.as_bytes())?;
             self.unsaved = false;
         }
         Ok(())

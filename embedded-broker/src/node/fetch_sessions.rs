@@ -1,4 +1,7 @@
 //! Fetch sessions (KIP-227): what each fetcher has asked for and been told, so that neither has to be repeated.
+//!
+//! A request is expanded to all the partitions of its session before it is served, and its response is then reduced to
+//! what the fetcher does not know. The sessions of a node together stay within a number of slots and of bytes.
 
 use std::collections::BTreeMap;
 

@@ -11,16 +11,16 @@ use crate::error::Refusal;
 
 /// Whole batches, as they are stored.
 #[derive(Debug)]
-pub(crate) struct Read<B = Bytes> {
+pub(crate) struct ReadBatches<B = Bytes> {
     pub(crate) batches: B,
     pub(crate) next_offset: i64,
     /// Empty unless it was asked for.
     pub(crate) aborted: Vec<AbortedTransaction>,
 }
 
-impl Read<Range<usize>> {
-    fn within(self, buffer: &Bytes) -> Read {
-        Read { batches: buffer.slice(self.batches), next_offset: self.next_offset, aborted: self.aborted }
+impl ReadBatches<Range<usize>> {
+    fn within(self, buffer: &Bytes) -> ReadBatches {
+        ReadBatches { batches: buffer.slice(self.batches), next_offset: self.next_offset, aborted: self.aborted }
     }
 }
 
@@ -59,7 +59,7 @@ fn read_onto(
     offsets: Range<i64>,
     limit: ReadLimit,
     out: &mut Vec<u8>,
-) -> ottla_storage::Result<Read<Range<usize>>> {
+) -> ottla_storage::Result<ReadBatches<Range<usize>>> {
     let kept = out.len();
     let first_offset = offsets.start;
     let next_offset = log.read_onto(offsets, limit.max_bytes, limit.at_least_one, out)?;
@@ -72,11 +72,11 @@ fn read_onto(
         producer_id: transaction.producer_id,
         first_offset: transaction.first_offset,
     });
-    Ok(Read { batches: kept..out.len(), next_offset, aborted: aborted.collect() })
+    Ok(ReadBatches { batches: kept..out.len(), next_offset, aborted: aborted.collect() })
 }
 
 impl Replica {
-    pub(crate) async fn read(self: &Arc<Self>, offsets: Range<i64>, limit: ReadLimit) -> Result<Read, Refusal> {
+    pub(crate) async fn read(self: &Arc<Self>, offsets: Range<i64>, limit: ReadLimit) -> Result<ReadBatches, Refusal> {
         let read = move |log: &mut Log, _| {
             let mut buffer = Vec::new();
             Ok(read_onto(log, offsets, limit, &mut buffer)?.within(&buffer.into()))
@@ -93,7 +93,7 @@ impl ReplicaManager {
         wanted_reads: Vec<PartitionRead>,
         limit: ReadLimit,
         kept: &mut ReadBuffer,
-    ) -> Vec<Result<Read, Refusal>> {
+    ) -> Vec<Result<ReadBatches, Refusal>> {
         let mut buffer = kept.take();
         if wanted_reads.is_empty() {
             return Vec::new();

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A topic as the request names it.
-type Named = (Option<String>, Uuid);
+type NamedTopic = (Option<String>, Uuid);
 
 impl Serve for DeleteTopicsRequest {
     async fn serve(self, call: &mut Call<'_>) -> DeleteTopicsResponse {
@@ -45,12 +45,12 @@ impl Serve for DeleteTopicsRequest {
     }
 }
 
-fn named(request: DeleteTopicsRequest) -> Vec<Named> {
+fn named(request: DeleteTopicsRequest) -> Vec<NamedTopic> {
     let with_ids = request.topics.into_iter().map(|topic| (topic.name, topic.topic_id));
     request.topic_names.into_iter().map(|name| (Some(name), Uuid::ZERO)).chain(with_ids).collect()
 }
 
-async fn delete(call: &Call<'_>, (name, id): &Named) -> Result<Named, Refusal> {
+async fn delete(call: &Call<'_>, (name, id): &NamedTopic) -> Result<NamedTopic, Refusal> {
     if name.is_some() != id.is_zero() {
         return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "give either the topic's name or its id"));
     }
@@ -62,7 +62,7 @@ async fn delete(call: &Call<'_>, (name, id): &Named) -> Result<Named, Refusal> {
     Ok((Some(topic.name.clone()), topic.id))
 }
 
-fn entry((name, topic_id): Named, outcome: Result<(), Refusal>) -> DeletableTopicResult {
+fn entry((name, topic_id): NamedTopic, outcome: Result<(), Refusal>) -> DeletableTopicResult {
     let (error_code, error_message) = Refusal::fields(outcome);
     DeletableTopicResult { name, topic_id, error_code, error_message }
 }

@@ -71,7 +71,7 @@ use crate::{
     listeners::Peer,
     node::Node,
     replication::{ReadBuffer, Validator},
-    security::{Security, Session},
+    security::{ClientSession, Security},
     tasks::BoxFuture,
 };
 
@@ -84,7 +84,7 @@ pub(crate) struct Call<'a> {
     pub(crate) header: &'a RequestHeader,
     pub(crate) buffers: &'a mut Buffers,
     pub(crate) security: &'a Security,
-    pub(crate) session: &'a mut Session,
+    pub(crate) session: &'a mut ClientSession,
 }
 
 /// What a connection's requests use again, since making it anew costs more than they do.

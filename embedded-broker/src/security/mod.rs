@@ -21,7 +21,7 @@ pub(crate) use listener::ListenerSecurity;
 pub(crate) use options::SecurityOptions;
 use ottla_security::{SecurityProtocol, acl, scram};
 use ottla_settings::Problems;
-pub(crate) use session::Session;
+pub(crate) use session::ClientSession;
 pub use tokens::{TokenOwner, TokenValidator};
 
 use self::{lookup::SecurityValues, tls::CertificateAuthority};

@@ -1,4 +1,7 @@
 //! Who is at the other end of one connection, and the SASL exchange that finds out.
+//!
+//! A session goes from `AwaitingHandshake` through `Exchanging` to `Open` or `Failed`, and from `Open` back to
+//! `Exchanging` to be renewed. Only an open one admits ordinary requests, and its principal never changes.
 
 use std::sync::Arc;
 
@@ -18,7 +21,7 @@ const ANONYMOUS: &str = "User:ANONYMOUS";
 const INVALID_TOKEN: &[u8] = br#"{"status":"invalid_token"}"#;
 
 #[derive(Debug)]
-pub(crate) struct Session {
+pub(crate) struct ClientSession {
     listener: Arc<ListenerSecurity>,
     /// `None` until the first authentication has succeeded.
     principal: Option<Arc<str>>,
@@ -66,7 +69,7 @@ enum SaslProgress {
     Done(TokenOwner, Vec<u8>),
 }
 
-impl Session {
+impl ClientSession {
     /// When a peer that connects now must have authenticated.
     pub(crate) fn handshake_deadline_ms(node: &NodeContext) -> i64 {
         node.environment.clock.after(HANDSHAKE_MS)

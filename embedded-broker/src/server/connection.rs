@@ -16,7 +16,7 @@ use crate::{
     clock::Clock,
     listeners::Peer,
     requests::{self, Answer, Buffers, Call},
-    security::Session,
+    security::ClientSession,
 };
 
 /// How much we read behind a parked request, in the hope of noticing that its client has gone.
@@ -35,7 +35,7 @@ async fn open(stream: Box<dyn ByteStream>, peer: &Peer, server: &Server) -> Resu
     let listener = server.security.listener(peer.route.listener());
     let is_full = |_| format!("node {} has {} connections (max.connections)", node.id, node.settings().max_connections);
     let _place = server.room.try_acquire().map_err(is_full)?;
-    let deadline_ms = Session::handshake_deadline_ms(node);
+    let deadline_ms = ClientSession::handshake_deadline_ms(node);
     let (stream, certified) = tokio::select! {
         biased;
         opened = listener.open(stream) => opened?,
@@ -43,7 +43,7 @@ async fn open(stream: Box<dyn ByteStream>, peer: &Peer, server: &Server) -> Resu
     };
     let max_request_bytes = node.settings().max_request_bytes;
     let frames = Frames { reader: FrameReader::new(stream, max_request_bytes), ahead: VecDeque::new(), ahead_bytes: 0 };
-    let session = Session::new(listener.clone(), certified, deadline_ms);
+    let session = ClientSession::new(listener.clone(), certified, deadline_ms);
     let buffers = Buffers::new(max_request_bytes);
     Connection { frames, peer, server, session, buffers, client_id: None }.answer_all(max_request_bytes).await
 }
@@ -52,7 +52,7 @@ struct Connection<'a> {
     frames: Frames<Box<dyn ByteStream>>,
     peer: &'a Peer,
     server: &'a Server,
-    session: Session,
+    session: ClientSession,
     buffers: Buffers,
     /// The id in the last request, which the next one shares if it is equal.
     client_id: Option<Arc<str>>,

@@ -26,11 +26,11 @@ use crate::{Broker, BrokerBuilder, Error, ErrorKind, clock::Clock};
 pub struct BrokerThread {
     // The broker is dropped first, while its runtime still runs.
     broker: Broker,
-    host: Host,
+    host: HostThread,
 }
 
 #[derive(Debug)]
-struct Host {
+struct HostThread {
     runtime: Handle,
     /// The thread ends when this is dropped.
     keep_running: Option<oneshot::Sender<()>>,
@@ -58,7 +58,7 @@ impl BrokerBuilder {
         let panicked = |_| Error::new(ErrorKind::Internal, "the broker's thread panicked while it started");
         let (broker, runtime) = started.recv().map_err(panicked)??;
         let thread = broker.data_dir().is_some().then_some(thread);
-        Ok(BrokerThread { broker, host: Host { runtime, keep_running: Some(keep_running), thread } })
+        Ok(BrokerThread { broker, host: HostThread { runtime, keep_running: Some(keep_running), thread } })
     }
 }
 
@@ -89,7 +89,7 @@ impl Deref for BrokerThread {
     }
 }
 
-impl Drop for Host {
+impl Drop for HostThread {
     fn drop(&mut self) {
         self.keep_running.take();
         // A test binary exits right after its last test, and would leave a temporary directory behind.

@@ -271,10 +271,10 @@ fn replication(cluster: &Cluster) -> Result<(), NotYet> {
 
 /// The records of a topic so far, so that each look reads only what is new.
 #[derive(Default)]
-struct RecordCounter(BTreeMap<i32, Counted>);
+struct RecordCounter(BTreeMap<i32, PartitionRecords>);
 
 #[derive(Default)]
-struct Counted {
+struct PartitionRecords {
     /// If this changes, the log may hold other records.
     origin: (Uuid, Option<i32>, i64),
     next_offset: i64,
@@ -291,7 +291,7 @@ impl RecordCounter {
             let counted = self.0.entry(replica.partition.partition()).or_default();
             let origin = (replica.topic_id, position.leader_epoch, position.log_start);
             if counted.origin != origin {
-                *counted = Counted { origin, next_offset: position.log_start, records: Vec::new() };
+                *counted = PartitionRecords { origin, next_offset: position.log_start, records: Vec::new() };
             }
             counted
                 .records

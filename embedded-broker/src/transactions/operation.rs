@@ -2,7 +2,7 @@
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 
-use super::{Transaction, TransactionStatus, transaction::End};
+use super::{Transaction, TransactionStatus, transaction::EndAction};
 use crate::producers::{ProducerIdAndEpoch, TransactionVersion};
 
 #[derive(Debug)]
@@ -69,7 +69,7 @@ impl Operation {
                 if is_covered { Ok(Step::Done) } else { Err(ErrorCode::TRANSACTION_ABORTABLE) }
             }
             Self::End { producer, commit, version } => {
-                if state.check_end(producer, commit, version)? == End::Repeat {
+                if state.check_end(producer, commit, version)? == EndAction::Repeat {
                     return Ok(Step::Done);
                 }
                 let decision = state.decided(commit, version, inputs.now_ms);

@@ -21,7 +21,7 @@ use super::{
     markers::MarkerRequests,
     operation::{Inputs, Step},
     records,
-    table::Table,
+    table::TransactionTable,
 };
 use crate::{
     coordinator::{Context, Reply, ShardHandle, StateMachine},
@@ -36,7 +36,7 @@ const RETRY_MS: i64 = 1000;
 
 #[derive(Debug)]
 pub(crate) struct TransactionShard {
-    table: Table,
+    table: TransactionTable,
     /// The operations of each id that has any. The first is in progress.
     queues: BTreeMap<String, VecDeque<Queued>>,
 }
@@ -56,7 +56,7 @@ impl StateMachine for TransactionShard {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
 
     fn new(settings: &NodeSettings, _: i64) -> Self {
-        Self { table: Table::new(settings.transactions.id_expiration_ms), queues: BTreeMap::new() }
+        Self { table: TransactionTable::new(settings.transactions.id_expiration_ms), queues: BTreeMap::new() }
     }
 
     fn write_timeout_ms(_: &NodeSettings) -> i64 {

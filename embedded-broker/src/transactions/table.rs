@@ -7,7 +7,7 @@ use ottla_protocol::TopicPartition;
 use super::Transaction;
 
 #[derive(Debug)]
-pub(super) struct Table {
+pub(super) struct TransactionTable {
     rows: BTreeMap<String, Row>,
     /// At most one for each row, earliest first.
     deadlines: BTreeSet<(i64, String)>,
@@ -21,7 +21,7 @@ struct Row {
     deadline_ms: Option<i64>,
 }
 
-impl Table {
+impl TransactionTable {
     pub(super) fn new(id_expiration_ms: i64) -> Self {
         Self { rows: BTreeMap::new(), deadlines: BTreeSet::new(), id_expiration_ms }
     }

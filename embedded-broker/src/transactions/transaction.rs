@@ -61,7 +61,7 @@ pub(crate) struct Transaction {
 
 /// What an EndTxn calls for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum End {
+pub(super) enum EndAction {
     Decide,
     /// It repeats the request that ended the last transaction.
     Repeat,
@@ -172,7 +172,7 @@ impl Transaction {
         producer: ProducerIdAndEpoch,
         commit: bool,
         protocol: TransactionVersion,
-    ) -> Result<End, ErrorCode> {
+    ) -> Result<EndAction, ErrorCode> {
         let has_ended = !matches!(self.status, TransactionStatus::Empty | TransactionStatus::Ongoing);
         // Under the second protocol, the request that ended a transaction came with the epoch before this one.
         let is_repeat = has_ended && (protocol == TransactionVersion::V1 || self.directly_follows(producer));
@@ -180,9 +180,9 @@ impl Transaction {
             self.check_producer(producer)?;
         }
         match (self.status, commit) {
-            (TransactionStatus::Ongoing, _) => Ok(End::Decide),
+            (TransactionStatus::Ongoing, _) => Ok(EndAction::Decide),
             (TransactionStatus::CompleteCommit, true) | (TransactionStatus::CompleteAbort, false) if is_repeat => {
-                Ok(End::Repeat)
+                Ok(EndAction::Repeat)
             }
             (TransactionStatus::PrepareCommit, true) | (TransactionStatus::PrepareAbort, false) => {
                 Err(ErrorCode::CONCURRENT_TRANSACTIONS)
@@ -193,7 +193,7 @@ impl Transaction {
                 false,
             ) if !is_repeat => match protocol {
                 TransactionVersion::V1 => Err(ErrorCode::INVALID_TXN_STATE),
-                TransactionVersion::V2 => Ok(End::Decide),
+                TransactionVersion::V2 => Ok(EndAction::Decide),
             },
             _ => Err(ErrorCode::INVALID_TXN_STATE),
         }

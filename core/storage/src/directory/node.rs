@@ -87,7 +87,7 @@ impl NodeDirectory {
         self.checkpoints.path()
     }
 
-    fn folder(&self, partition: &TopicPartition) -> Result<LogDirectory> {
+    fn log_dir(&self, partition: &TopicPartition) -> Result<LogDirectory> {
         validate_topic_name(partition.topic())?;
         if partition.partition() < 0 {
             return Err(Error::PartitionNumber(partition.partition()));
@@ -96,8 +96,8 @@ impl NodeDirectory {
     }
 
     /// The id in `partition.metadata`. A power loss soon after the log was made can leave that missing or torn.
-    fn topic_id(&self, folder: &LogDirectory) -> Result<Option<Uuid>> {
-        let content = match self.fs().read(&folder.path(FileName::PartitionMetadata)) {
+    fn topic_id(&self, log_dir: &LogDirectory) -> Result<Option<Uuid>> {
+        let content = match self.fs().read(&log_dir.path(FileName::PartitionMetadata)) {
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotADirectory => None,
             other => other.unless_missing()?,
         };
@@ -109,7 +109,7 @@ impl NodeDirectory {
     pub fn partitions(&self) -> Result<Vec<(TopicPartition, Uuid)>> {
         let mut found = Vec::new();
         for (partition, _) in self.checkpoints.all() {
-            found.extend(self.topic_id(&self.folder(&partition)?)?.map(|topic_id| (partition, topic_id)));
+            found.extend(self.topic_id(&self.log_dir(&partition)?)?.map(|topic_id| (partition, topic_id)));
         }
         Ok(found)
     }
@@ -118,14 +118,14 @@ impl NodeDirectory {
     ///
     /// A log of another topic with the same name is [set aside](Self::set_aside) first.
     pub fn open_log(&self, partition: &TopicPartition, topic_id: Uuid, config: LogConfig, now_ms: i64) -> Result<Log> {
-        self.open_in(self.folder(partition)?, partition, topic_id, config, now_ms)
+        self.open_in(self.log_dir(partition)?, partition, topic_id, config, now_ms)
     }
 
     pub(super) fn open_controller_log(&self, config: LogConfig, now_ms: i64) -> Result<Log> {
         let partition = TopicPartition::new("controller", 0);
-        let folder = self.folder(&partition)?.of_metadata_log();
+        let log_dir = self.log_dir(&partition)?.of_metadata_log();
         let synced_offset = self.checkpoints.get(&partition).map_or(0, |offsets| offsets.recovery_point.get());
-        let mut log = self.open_in(folder, &partition, Uuid(1), config, now_ms)?;
+        let mut log = self.open_in(log_dir, &partition, Uuid(1), config, now_ms)?;
         // The controller is about to act on all of it, including what a killed process never synced.
         if log.recovery_point().min(synced_offset) < log.end_offset() {
             log.flush(now_ms)?;
@@ -136,14 +136,14 @@ impl NodeDirectory {
 
     fn open_in(
         &self,
-        mut folder: LogDirectory,
+        mut log_dir: LogDirectory,
         partition: &TopicPartition,
         topic_id: Uuid,
         config: LogConfig,
         now_ms: i64,
     ) -> Result<Log> {
         let mut offsets = self.checkpoints.get(partition);
-        let stored_id = if offsets.is_some() { self.topic_id(&folder)? } else { None };
+        let stored_id = if offsets.is_some() { self.topic_id(&log_dir)? } else { None };
         if stored_id.is_some_and(|stored_id| stored_id != topic_id) {
             self.set_aside(partition)?;
             offsets = None;
@@ -153,18 +153,18 @@ impl NodeDirectory {
             None => {
                 self.checkpoints.purge(partition)?;
                 // Where file names ignore case, this may be the directory of a topic that differs only in that.
-                if !self.fs().create_directory(folder.directory())? {
-                    return Err(Error::io("create the directory", folder.directory(), ErrorKind::AlreadyExists));
+                if !self.fs().create_directory(log_dir.directory())? {
+                    return Err(Error::io("create the directory", log_dir.directory(), ErrorKind::AlreadyExists));
                 }
                 self.checkpoints.add(partition)
             }
         };
         if stored_id != Some(topic_id) {
             let text = format!("version: 0\ntopic_id: {topic_id}");
-            folder.create(FileName::PartitionMetadata)?.append([text.as_bytes(), &[]])?;
+            log_dir.create(FileName::PartitionMetadata)?.append([text.as_bytes(), &[]])?;
         }
         let jitter_seed = topic_id.0 as u64 ^ partition.partition() as u64;
-        Log::open(folder, self.checkpoints.clone(), offsets, config, jitter_seed, now_ms)
+        Log::open(log_dir, self.checkpoints.clone(), offsets, config, jitter_seed, now_ms)
     }
 
     /// Marks a partition's log as deleted, if it has one. Its name is free at once, and its [`Log`] refuses all work.
@@ -182,9 +182,9 @@ impl NodeDirectory {
     }
 
     fn retire(&self, partition: &TopicPartition, suffix: &str) -> Result<Option<PathBuf>> {
-        let folder = self.folder(partition)?;
+        let log_dir = self.log_dir(partition)?;
         let Some(offsets) = self.checkpoints.get(partition) else { return Ok(None) };
-        let mut id = self.topic_id(&folder)?.unwrap_or_default().0;
+        let mut id = self.topic_id(&log_dir)?.unwrap_or_default().0;
         let retired = loop {
             let tail = format!("-{}.{id:032x}{suffix}", partition.partition());
             let topic = &partition.topic()[..partition.topic().len().min(MAX_FILE_NAME_BYTES - tail.len())];
@@ -194,7 +194,7 @@ impl NodeDirectory {
             }
             id = id.wrapping_add(1);
         };
-        self.fs().rename(folder.directory(), &retired)?;
+        self.fs().rename(log_dir.directory(), &retired)?;
         offsets.retire();
         self.checkpoints.remove(partition);
         self.fs().sync(self.path())?;
@@ -222,7 +222,7 @@ impl NodeDirectory {
         self.checkpoints.write()?;
         for (partition, offsets) in self.checkpoints.all() {
             // Something else that is merely named like a partition has nothing to recover.
-            if !offsets.is_clean() && self.topic_id(&self.folder(&partition)?)?.is_some() {
+            if !offsets.is_clean() && self.topic_id(&self.log_dir(&partition)?)?.is_some() {
                 return Ok(());
             }
         }

@@ -70,10 +70,10 @@ impl Content {
     }
 }
 
-pub(super) type Entries = BTreeMap<OsString, Node>;
+pub(super) type Entries = BTreeMap<OsString, Inode>;
 
 #[derive(Clone)]
-pub(super) enum Node {
+pub(super) enum Inode {
     File(Arc<Mutex<Content>>),
     Directory(Arc<Mutex<Entries>>),
 }
@@ -96,14 +96,14 @@ fn names(path: &Path) -> impl DoubleEndedIterator<Item = &OsStr> {
 }
 
 impl MemoryFileSystem {
-    fn walk<'a>(&self, mut names: impl Iterator<Item = &'a OsStr>) -> Option<Node> {
-        names.try_fold(Node::Directory(self.root.clone()), |node, name| match node {
-            Node::Directory(entries) => entries.lock().get(name).cloned(),
-            Node::File(_) => None,
+    fn walk<'a>(&self, mut names: impl Iterator<Item = &'a OsStr>) -> Option<Inode> {
+        names.try_fold(Inode::Directory(self.root.clone()), |node, name| match node {
+            Inode::Directory(entries) => entries.lock().get(name).cloned(),
+            Inode::File(_) => None,
         })
     }
 
-    pub(super) fn find(&self, action: &'static str, path: &Path) -> Result<Node> {
+    pub(super) fn find(&self, action: &'static str, path: &Path) -> Result<Inode> {
         self.walk(names(path)).ok_or_else(|| Error::io(action, path, ErrorKind::NotFound))
     }
 
@@ -111,7 +111,7 @@ impl MemoryFileSystem {
     pub(super) fn parent<'a>(&self, action: &'static str, path: &'a Path) -> Result<(Arc<Mutex<Entries>>, &'a OsStr)> {
         let mut names = names(path);
         match (names.next_back(), self.walk(names)) {
-            (Some(name), Some(Node::Directory(entries))) => Ok((entries, name)),
+            (Some(name), Some(Inode::Directory(entries))) => Ok((entries, name)),
             _ => Err(Error::io(action, path, ErrorKind::NotFound)),
         }
     }
@@ -127,10 +127,10 @@ pub(super) struct MemoryFile {
 }
 
 impl MemoryFile {
-    fn new(action: &'static str, path: &Path, node: Node) -> Result<Self> {
+    fn new(action: &'static str, path: &Path, node: Inode) -> Result<Self> {
         match node {
-            Node::File(content) => Ok(Self { path: path.to_owned(), content }),
-            Node::Directory(_) => Err(Error::io(action, path, ErrorKind::IsADirectory)),
+            Inode::File(content) => Ok(Self { path: path.to_owned(), content }),
+            Inode::Directory(_) => Err(Error::io(action, path, ErrorKind::IsADirectory)),
         }
     }
 }
@@ -182,7 +182,7 @@ impl FileSystem for MemoryFileSystem {
 
     fn create(&self, path: &Path) -> Result<Box<dyn File>> {
         let (entries, name) = self.parent("create", path)?;
-        let node = entries.lock().entry(name.to_owned()).or_insert_with(|| Node::File(Arc::default())).clone();
+        let node = entries.lock().entry(name.to_owned()).or_insert_with(|| Inode::File(Arc::default())).clone();
         let file = MemoryFile::new("create", path, node)?;
         file.truncate(0)?;
         Ok(Box::new(file))
@@ -195,10 +195,10 @@ impl FileSystem for MemoryFileSystem {
             let node = (entries.lock().entry(name.to_owned()))
                 .or_insert_with(|| {
                     is_new = true;
-                    Node::Directory(Arc::default())
+                    Inode::Directory(Arc::default())
                 })
                 .clone();
-            let Node::Directory(inner) = node else {
+            let Inode::Directory(inner) = node else {
                 return Err(Error::io("create the directory", path, ErrorKind::NotADirectory));
             };
             entries = inner;
@@ -208,10 +208,10 @@ impl FileSystem for MemoryFileSystem {
 
     fn list(&self, path: &Path) -> Result<Vec<String>> {
         match self.find("list", path)? {
-            Node::Directory(entries) => {
+            Inode::Directory(entries) => {
                 Ok(entries.lock().keys().filter_map(|name| Some(name.to_str()?.into())).collect())
             }
-            Node::File(_) => Err(Error::io("list", path, ErrorKind::NotADirectory)),
+            Inode::File(_) => Err(Error::io("list", path, ErrorKind::NotADirectory)),
         }
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::{
     File, FileSystem, SECTOR_BYTES,
-    memory::{Content, Entries, MemoryFile, MemoryFileSystem, Node},
+    memory::{Content, Entries, Inode, MemoryFile, MemoryFileSystem},
 };
 use crate::{Error, Result};
 
@@ -38,10 +38,10 @@ enum Unsynced {
 }
 
 impl Unsynced {
-    fn is_of(&self, node: &Node) -> bool {
+    fn is_of(&self, node: &Inode) -> bool {
         match (self, node) {
-            (Self::File(ours, _), Node::File(theirs)) => Arc::ptr_eq(ours, theirs),
-            (Self::Directory(ours, _), Node::Directory(theirs)) => Arc::ptr_eq(ours, theirs),
+            (Self::File(ours, _), Inode::File(theirs)) => Arc::ptr_eq(ours, theirs),
+            (Self::Directory(ours, _), Inode::Directory(theirs)) => Arc::ptr_eq(ours, theirs),
             _ => false,
         }
     }
@@ -82,7 +82,7 @@ impl Unsynced {
 }
 
 #[derive(Default)]
-struct State {
+struct SimulatedState {
     changes: u64,
     /// The numbers of the changes that fail.
     failing: std::ops::Range<u64>,
@@ -90,7 +90,7 @@ struct State {
     unsynced: Vec<(PathBuf, Unsynced)>,
 }
 
-impl State {
+impl SimulatedState {
     fn count(&mut self, action: &'static str, path: &Path) -> Result<()> {
         self.changes += 1;
         if self.failing.contains(&(self.changes - 1)) {
@@ -100,11 +100,11 @@ impl State {
         }
     }
 
-    fn unsynced(&mut self, path: &Path, node: Node) -> &mut Unsynced {
+    fn unsynced(&mut self, path: &Path, node: Inode) -> &mut Unsynced {
         let index = self.unsynced.iter().position(|(_, unsynced)| unsynced.is_of(&node)).unwrap_or_else(|| {
             let unsynced = match node {
-                Node::File(content) => Unsynced::File(content, Vec::new()),
-                Node::Directory(entries) => Unsynced::Directory(entries, Vec::new()),
+                Inode::File(content) => Unsynced::File(content, Vec::new()),
+                Inode::Directory(entries) => Unsynced::Directory(entries, Vec::new()),
             };
             self.unsynced.push((path.to_owned(), unsynced));
             self.unsynced.len() - 1
@@ -113,7 +113,7 @@ impl State {
     }
 
     fn record(&mut self, file: &MemoryFile, undo: Undo) {
-        if let Unsynced::File(_, changes) = self.unsynced(file.path(), Node::File(file.content.clone())) {
+        if let Unsynced::File(_, changes) = self.unsynced(file.path(), Inode::File(file.content.clone())) {
             changes.push(undo);
         }
     }
@@ -125,7 +125,7 @@ impl State {
 #[derive(Clone, Default)]
 pub struct SimulatedFileSystem {
     files: MemoryFileSystem,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<SimulatedState>>,
 }
 
 impl Debug for SimulatedFileSystem {
@@ -171,7 +171,8 @@ impl SimulatedFileSystem {
         state.count(action, path)?;
         let (entries, _) = self.files.parent(action, path)?;
         let before = entries.lock().clone();
-        if let Unsynced::Directory(_, history) = state.unsynced(path.parent().unwrap_or(path), Node::Directory(entries))
+        if let Unsynced::Directory(_, history) =
+            state.unsynced(path.parent().unwrap_or(path), Inode::Directory(entries))
         {
             history.push(before);
         }

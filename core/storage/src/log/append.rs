@@ -52,7 +52,7 @@ impl Log {
                 self.contents.producers.expect_retry(&parsed.header, now_ms);
             }
         })?;
-        if self.folder.is_metadata_log() {
+        if self.log_dir.is_metadata_log() {
             self.save_recovery_point();
         }
         let header = parsed.header;
@@ -99,7 +99,7 @@ impl Log {
         }
         self.make_room(header, now_ms)?;
         self.contents.epochs.assign(header.leader_epoch, header.base_offset);
-        self.contents.epochs.save(&mut self.folder)?;
+        self.contents.epochs.save(&mut self.log_dir)?;
 
         let mut head = [0; HEADER_BYTES];
         head.copy_from_slice(&batch.bytes()[..HEADER_BYTES]);
@@ -110,9 +110,9 @@ impl Log {
         let savepoint = active.savepoint();
         active.set_written_ms(now_ms);
         active
-            .append(&mut self.folder, header, [&head, batch.payload()], aborted, &self.config)
+            .append(&mut self.log_dir, header, [&head, batch.payload()], aborted, &self.config)
             .and_then(|()| if self.is_flush_due(now_ms) { self.flush(now_ms) } else { Ok(()) })
-            .inspect_err(|_| self.contents.active_mut().rewind(&mut self.folder, savepoint))?;
+            .inspect_err(|_| self.contents.active_mut().rewind(&mut self.log_dir, savepoint))?;
         self.contents.producers.apply(header, marker, now_ms);
         Ok(())
     }
@@ -151,9 +151,9 @@ impl Log {
     }
 
     fn start_segment(&mut self, base_offset: i64, now_ms: i64) -> Result<()> {
-        self.contents.active_mut().seal(&mut self.folder)?;
-        self.contents.snapshot(&mut self.folder, base_offset)?;
-        self.contents.segments.push(Segment::create(&mut self.folder, base_offset, FileStage::Live, now_ms)?);
+        self.contents.active_mut().seal(&mut self.log_dir)?;
+        self.contents.snapshot(&mut self.log_dir, base_offset)?;
+        self.contents.segments.push(Segment::create(&mut self.log_dir, base_offset, FileStage::Live, now_ms)?);
         Ok(())
     }
 }

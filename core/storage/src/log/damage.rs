@@ -27,7 +27,7 @@ pub(super) fn with_advice(damage: Error) -> Error {
 
 /// Makes the extent of `segment` the end of the log, unless what follows it shows that `damage` is damage.
 pub(super) fn end_log_at(
-    folder: &mut LogDirectory,
+    log_dir: &mut LogDirectory,
     segment: &Segment,
     damage: Option<Error>,
     later: &[i64],
@@ -45,26 +45,26 @@ pub(super) fn end_log_at(
         damage => damage,
     };
     for &base_offset in later.iter().rev() {
-        let path = folder.path(FileName::live(base_offset, FileKind::Log));
-        if folder.fs.open(&path)?.size()? > 0 {
-            let kept = unused_name(folder, &path)?;
-            folder.fs.rename(&path, &kept)?;
+        let path = log_dir.path(FileName::live(base_offset, FileKind::Log));
+        if log_dir.fs.open(&path)?.size()? > 0 {
+            let kept = unused_name(log_dir, &path)?;
+            log_dir.fs.rename(&path, &kept)?;
             tracing::error!(kept = %kept.display(), "set aside a segment, since the one before it lost its end");
         }
-        folder.remove_segment(base_offset, FileStage::Live)?;
+        log_dir.remove_segment(base_offset, FileStage::Live)?;
     }
-    folder.sync(FileName::Directory)?;
+    log_dir.sync(FileName::Directory)?;
     let Some(damage) = damage else { return Ok(()) };
     if was_synced {
-        let kept = folder.fs.create(&unused_name(folder, file.path())?)?;
+        let kept = log_dir.fs.create(&unused_name(log_dir, file.path())?)?;
         let mut scanner = tail(segment)?;
         while let bytes @ [_, ..] = scanner.bytes(COPY_BYTES)? {
             kept.append([bytes, &[]])?;
             let length = bytes.len() as u64;
             scanner.move_to(scanner.position() + length);
         }
-        folder.fs.sync(kept.path())?;
-        folder.fs.sync(folder.directory())?;
+        log_dir.fs.sync(kept.path())?;
+        log_dir.fs.sync(log_dir.directory())?;
         tracing::error!(%damage, kept = %kept.path().display(), "moved the damaged end of a log aside");
     } else {
         tracing::warn!(%damage, "cut off a write that a crash left unfinished");
@@ -73,11 +73,11 @@ pub(super) fn end_log_at(
 }
 
 /// A name beside `path` that nothing reads and nothing has.
-fn unused_name(folder: &LogDirectory, path: &std::path::Path) -> Result<std::path::PathBuf> {
+fn unused_name(log_dir: &LogDirectory, path: &std::path::Path) -> Result<std::path::PathBuf> {
     let mut number = 1;
     loop {
         let candidate = with_suffix(path, &format!(".{number}.damaged"));
-        if folder.fs.open(&candidate).unless_missing()?.is_none() {
+        if log_dir.fs.open(&candidate).unless_missing()?.is_none() {
             return Ok(candidate);
         }
         number += 1;

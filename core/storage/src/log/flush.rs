@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use super::{Log, Status};
+use super::{Log, LogStatus};
 use crate::{Result, config::millis, error::Expected, fs::FileSystem};
 
 /// The syncing of a log's files, which needs no access to the log: appends and reads can go on meanwhile.
@@ -46,9 +46,9 @@ impl Log {
     }
 
     fn plan_flush(&self, now_ms: i64) -> Flush {
-        let (paths, changes) = self.folder.unsynced();
+        let (paths, changes) = self.log_dir.unsynced();
         let covers = Flushed { end_offset: self.end_offset(), changes, generation: self.generation, begun_ms: now_ms };
-        Flush { fs: self.folder.fs.clone(), paths, covers }
+        Flush { fs: self.log_dir.fs.clone(), paths, covers }
     }
 
     /// The flush that is due, if `flush.ms` has passed or a full segment is not yet synced. This does no IO.
@@ -62,7 +62,7 @@ impl Log {
     /// Moves the recovery point to where the log ended when the flush began. This does no IO.
     pub fn finish_flush(&mut self, flushed: Flushed) {
         if flushed.generation == self.generation && flushed.end_offset >= self.recovery_point() {
-            self.folder.synced(flushed.changes);
+            self.log_dir.synced(flushed.changes);
             self.offsets.recovery_point.set(flushed.end_offset);
             self.flushed_ms = flushed.begun_ms;
         }
@@ -71,7 +71,7 @@ impl Log {
     /// Syncs everything now.
     pub fn flush(&mut self, now_ms: i64) -> Result<()> {
         self.prepare(now_ms)?;
-        self.contents.active_mut().trim(&mut self.folder)?;
+        self.contents.active_mut().trim(&mut self.log_dir)?;
         let flushed = self.plan_flush(now_ms).run()?;
         self.finish_flush(flushed);
         Ok(())
@@ -86,17 +86,17 @@ impl Log {
 
     /// Saves the producer state and syncs, so that the next open reads next to nothing. The log then refuses all work.
     pub fn close(&mut self, now_ms: i64) -> Result<()> {
-        if self.status == Status::Closed || self.offsets.is_retired() {
+        if self.status == LogStatus::Closed || self.offsets.is_retired() {
             return Ok(());
         }
         self.prepare(now_ms)?;
         self.abandon_compaction()?;
-        self.contents.active_mut().seal(&mut self.folder)?;
+        self.contents.active_mut().seal(&mut self.log_dir)?;
         let base_offset = self.active().base_offset;
         let end_offset = self.end_offset();
         if end_offset > base_offset {
             if !self.contents.snapshots.contains(&end_offset) {
-                self.contents.snapshot(&mut self.folder, end_offset)?;
+                self.contents.snapshot(&mut self.log_dir, end_offset)?;
             }
             self.remove_snapshots(base_offset + 1..end_offset)?;
         }
@@ -104,7 +104,7 @@ impl Log {
         if end_offset > 0 {
             self.flush(now_ms)?;
         }
-        self.status = Status::Closed;
+        self.status = LogStatus::Closed;
         self.offsets.mark_closed();
         Ok(())
     }

@@ -31,7 +31,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Status {
+enum LogStatus {
     Open,
     /// A change to several files failed halfway. The next change first recovers from the files, as after a crash.
     NeedsRecovery,
@@ -52,13 +52,13 @@ struct Contents {
 ///
 /// A call that fails leaves the log usable, and may be tried again. Dropping a log writes nothing.
 pub struct Log {
-    folder: LogDirectory,
+    log_dir: LogDirectory,
     checkpoints: Arc<Checkpoints>,
     offsets: Arc<LogOffsets>,
     config: LogConfig,
     contents: Contents,
     cleaner: Cleaner,
-    status: Status,
+    status: LogStatus,
     /// Counts the times that the log was loaded again, after which a flush in progress says nothing about it.
     generation: u64,
     flushed_ms: i64,
@@ -74,18 +74,18 @@ impl fmt::Debug for Log {
 
 impl Log {
     pub(crate) fn open(
-        mut folder: LogDirectory,
+        mut log_dir: LogDirectory,
         checkpoints: Arc<Checkpoints>,
         offsets: Arc<LogOffsets>,
         config: LogConfig,
         jitter_seed: u64,
         now_ms: i64,
     ) -> Result<Self> {
-        let contents = recovery::load(&mut folder, &checkpoints, &offsets, &config, now_ms)?;
+        let contents = recovery::load(&mut log_dir, &checkpoints, &offsets, &config, now_ms)?;
         let cleaner = Cleaner::new(&contents.segments);
-        let status = Status::Open;
+        let status = LogStatus::Open;
         Ok(Self {
-            folder,
+            log_dir,
             checkpoints,
             offsets,
             config,
@@ -100,7 +100,7 @@ impl Log {
 
     /// The log's directory.
     pub fn path(&self) -> &Path {
-        self.folder.directory()
+        self.log_dir.directory()
     }
 
     /// The settings in force.
@@ -196,7 +196,7 @@ impl Log {
         self.prepare(now_ms)?;
         let end_offset = self.end_offset();
         self.contents.epochs.assign(leader_epoch, end_offset);
-        self.contents.epochs.save(&mut self.folder)
+        self.contents.epochs.save(&mut self.log_dir)
     }
 
     fn active(&self) -> &Segment {
@@ -213,9 +213,9 @@ impl Log {
     fn check_readable(&self) -> Result<()> {
         let state = match self.status {
             _ if self.offsets.is_retired() => "deleted",
-            Status::Open => return Ok(()),
-            Status::NeedsRecovery => "recovering from a failed change to its files",
-            Status::Closed => "closed",
+            LogStatus::Open => return Ok(()),
+            LogStatus::NeedsRecovery => "recovering from a failed change to its files",
+            LogStatus::Closed => "closed",
         };
         Err(Error::Unavailable { path: self.path().to_owned(), state })
     }
@@ -223,15 +223,15 @@ impl Log {
     /// Recovers from a change that failed halfway, if one has. Every change does this first. Reads cannot, and fail
     /// until it has succeeded.
     pub fn prepare(&mut self, now_ms: i64) -> Result<()> {
-        if self.status == Status::NeedsRecovery && !self.offsets.is_retired() {
+        if self.status == LogStatus::NeedsRecovery && !self.offsets.is_retired() {
             self.generation += 1;
             // Loading removes the files of a round in progress, even if it then fails.
             self.cleaner = Cleaner::new(&[]);
-            self.contents = recovery::load(&mut self.folder, &self.checkpoints, &self.offsets, &self.config, now_ms)?;
+            self.contents = recovery::load(&mut self.log_dir, &self.checkpoints, &self.offsets, &self.config, now_ms)?;
             self.cleaner = Cleaner::new(&self.contents.segments);
             // The change that failed may have moved an offset without saving it.
             self.checkpoints.write()?;
-            self.status = Status::Open;
+            self.status = LogStatus::Open;
         }
         self.check_readable()
     }
@@ -239,7 +239,7 @@ impl Log {
     /// Runs a change that leaves memory and files apart if it stops halfway, and recovers if it does.
     fn change_files(&mut self, now_ms: i64, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         change(self).inspect_err(|_| {
-            self.status = Status::NeedsRecovery;
+            self.status = LogStatus::NeedsRecovery;
             if let Err(error) = self.prepare(now_ms) {
                 tracing::warn!(%error, "a log cannot be read until it has recovered");
             }
@@ -249,7 +249,7 @@ impl Log {
     /// Removes the snapshots at these offsets.
     fn remove_snapshots(&mut self, offsets: impl std::ops::RangeBounds<i64>) -> Result<()> {
         for offset in self.contents.snapshots.range(offsets).copied().collect::<Vec<_>>() {
-            self.folder.remove(FileName::live(offset, FileKind::Snapshot))?;
+            self.log_dir.remove(FileName::live(offset, FileKind::Snapshot))?;
             self.contents.snapshots.remove(&offset);
         }
         Ok(())
@@ -263,8 +263,8 @@ impl Contents {
     }
 
     /// Saves the producer state, which must be that at `offset`.
-    fn snapshot(&mut self, folder: &mut LogDirectory, offset: i64) -> Result<()> {
+    fn snapshot(&mut self, log_dir: &mut LogDirectory, offset: i64) -> Result<()> {
         self.snapshots.insert(offset);
-        folder.create(FileName::live(offset, FileKind::Snapshot))?.append([&self.producers.to_snapshot(), &[]])
+        log_dir.create(FileName::live(offset, FileKind::Snapshot))?.append([&self.producers.to_snapshot(), &[]])
     }
 }

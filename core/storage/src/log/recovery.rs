@@ -20,7 +20,7 @@ use crate::{
 };
 
 struct Loader<'a> {
-    folder: &'a mut LogDirectory,
+    log_dir: &'a mut LogDirectory,
     offsets: &'a LogOffsets,
     config: &'a LogConfig,
     now_ms: i64,
@@ -29,7 +29,7 @@ struct Loader<'a> {
 }
 
 pub(super) fn load(
-    folder: &mut LogDirectory,
+    log_dir: &mut LogDirectory,
     checkpoints: &Checkpoints,
     offsets: &LogOffsets,
     config: &LogConfig,
@@ -37,20 +37,20 @@ pub(super) fn load(
 ) -> Result<Contents> {
     let is_clean = offsets.mark_opened();
     if config.compact || offsets.cleaned_offset.get() > 0 {
-        folder.allow_gaps();
+        log_dir.allow_gaps();
     }
-    let (bases, snapshots) = remove_leftovers(folder)?;
+    let (bases, snapshots) = remove_leftovers(log_dir)?;
     let contents =
         Contents { segments: Vec::new(), producers: Producers::default(), epochs: Epochs::rebuilt(), snapshots };
     let synced = SyncedOffsets::of(offsets);
-    if folder.is_metadata_log() {
-        synced.check_end(folder, &bases)?;
+    if log_dir.is_metadata_log() {
+        synced.check_end(log_dir, &bases)?;
     }
-    let mut loader = Loader { folder, offsets, config, now_ms, contents, synced };
+    let mut loader = Loader { log_dir, offsets, config, now_ms, contents, synced };
     if !is_clean || synced.offset == 0 {
         // A killed process leaves changes that only the operating system has.
         for name in [FileName::PartitionMetadata, FileName::LeaderEpochs, FileName::Directory, FileName::Parent] {
-            loader.folder.changed(name);
+            loader.log_dir.changed(name);
         }
     }
     if !bases.is_empty() {
@@ -58,7 +58,7 @@ pub(super) fn load(
             if is_clean { bases.len() } else { bases.partition_point(|&base| base <= synced.offset).saturating_sub(1) };
         let suspect = &bases[loader.open_trusted(&bases[..trusted])?..];
         if suspect.len() > bases.len() - trusted {
-            synced.check_segments(loader.folder, suspect)?;
+            synced.check_segments(loader.log_dir, suspect)?;
             // Indexes that are being rebuilt must not be trusted after another crash.
             if offsets.recovery_point.lower_to(suspect[0]) {
                 checkpoints.write()?;
@@ -74,11 +74,11 @@ pub(super) fn load(
 }
 
 /// Settles an interrupted compaction and removes leftovers. Returns the offsets of the segments and the snapshots.
-fn remove_leftovers(folder: &mut LogDirectory) -> Result<(Vec<i64>, BTreeSet<i64>)> {
-    let mut files = folder.list()?;
+fn remove_leftovers(log_dir: &mut LogDirectory) -> Result<(Vec<i64>, BTreeSet<i64>)> {
+    let mut files = log_dir.list()?;
     if files.iter().any(|file| file.stage != FileStage::Live) {
-        compaction::recover_swaps(folder, &files)?;
-        files = folder.list()?;
+        compaction::recover_swaps(log_dir, &files)?;
+        files = log_dir.list()?;
     }
     let live = |wanted| {
         files.iter().filter(move |file| file.kind == wanted && file.stage == FileStage::Live).map(|file| file.offset)
@@ -86,7 +86,7 @@ fn remove_leftovers(folder: &mut LogDirectory) -> Result<(Vec<i64>, BTreeSet<i64
     let bases: Vec<i64> = live(FileKind::Log).collect();
     for &NumberedFile { offset, kind, stage } in &files {
         if stage != FileStage::Live || (kind != FileKind::Snapshot && bases.binary_search(&offset).is_err()) {
-            folder.remove(FileName::Numbered(offset, kind, stage))?;
+            log_dir.remove(FileName::Numbered(offset, kind, stage))?;
         }
     }
     Ok((bases, live(FileKind::Snapshot).collect()))
@@ -101,7 +101,7 @@ impl Loader<'_> {
     fn open_trusted(&mut self, bases: &[i64]) -> Result<usize> {
         for &base_offset in bases {
             self.check_order(base_offset)?;
-            let opened = Segment::open(self.folder, base_offset, self.now_ms).and_then(|segment| {
+            let opened = Segment::open(self.log_dir, base_offset, self.now_ms).and_then(|segment| {
                 if Some(&base_offset) == bases.last() {
                     segment.check_last_batch()?;
                 }
@@ -129,14 +129,14 @@ impl Loader<'_> {
             next_offset: before.extent.next_offset,
             size: before.extent.size,
         };
-        self.synced.check_boundary(self.folder, end, base_offset)
+        self.synced.check_boundary(self.log_dir, end, base_offset)
     }
 
     /// Brings the producers and epochs to the end of the trusted segments, which is where `first_suspect` starts.
     fn restore_state(&mut self, first_suspect: Option<i64>, is_clean: bool) -> Result<()> {
         let end_offset = first_suspect.or(self.end_offset()).unwrap_or(0);
         let producers_offset = self.load_snapshot(end_offset, is_clean)?;
-        let epochs = Epochs::load(self.folder)?;
+        let epochs = Epochs::load(self.log_dir)?;
         let epochs_offset = if epochs.is_some() { end_offset } else { 0 };
         let Contents { segments, producers, epochs: known, .. } = &mut self.contents;
         *known = epochs.unwrap_or_else(Epochs::rebuilt);
@@ -166,19 +166,19 @@ impl Loader<'_> {
     fn load_snapshot(&mut self, end_offset: i64, is_clean: bool) -> Result<i64> {
         while let Some(&offset) = self.contents.snapshots.last() {
             let name = FileName::live(offset, FileKind::Snapshot);
-            let path = self.folder.path(name);
+            let path = self.log_dir.path(name);
             if offset <= end_offset
                 && let Some(producers) =
-                    Producers::from_snapshot(&path, &self.folder.fs.read(&path)?).unless_damaged()?
+                    Producers::from_snapshot(&path, &self.log_dir.fs.read(&path)?).unless_damaged()?
             {
                 if !is_clean {
-                    self.folder.changed(name);
+                    self.log_dir.changed(name);
                 }
                 self.contents.producers = producers;
                 return Ok(offset);
             }
-            self.folder.remove(name)?;
-            self.folder.sync(FileName::Directory)?;
+            self.log_dir.remove(name)?;
+            self.log_dir.sync(FileName::Directory)?;
             self.contents.snapshots.remove(&offset);
         }
         Ok(0)
@@ -189,7 +189,7 @@ impl Loader<'_> {
         for (index, &base_offset) in bases.iter().enumerate() {
             self.check_order(base_offset)?;
             if base_offset > 0 && !self.contents.snapshots.contains(&base_offset) {
-                self.contents.snapshot(self.folder, base_offset)?;
+                self.contents.snapshot(self.log_dir, base_offset)?;
             }
             let (mut segment, damage) = self.replay(base_offset)?;
             let later = &bases[index + 1..];
@@ -200,9 +200,9 @@ impl Loader<'_> {
             let is_short = later.first().is_some_and(|&next| next > segment.extent.next_offset.max(whole_below));
             let is_last = damage.is_some() || is_short;
             if is_last {
-                damage::end_log_at(self.folder, &segment, damage, later, self.synced.offset)?;
+                damage::end_log_at(self.log_dir, &segment, damage, later, self.synced.offset)?;
             } else if !later.is_empty() {
-                segment.seal(self.folder)?;
+                segment.seal(self.log_dir)?;
             }
             self.contents.segments.push(segment);
             if is_last {
@@ -214,15 +214,15 @@ impl Loader<'_> {
 
     /// Takes in a segment's batches up to the first bad one, and says what is wrong with that.
     fn replay(&mut self, base_offset: i64) -> Result<(Segment, Option<Error>)> {
-        let path = self.folder.path(FileName::live(base_offset, FileKind::Log));
-        let file = self.folder.fs.open(&path)?;
-        let mut segment = Segment::rebuild(self.folder, base_offset, self.folder.fs.open(&path)?, self.now_ms)?;
+        let path = self.log_dir.path(FileName::live(base_offset, FileKind::Log));
+        let file = self.log_dir.fs.open(&path)?;
+        let mut segment = Segment::rebuild(self.log_dir, base_offset, self.log_dir.fs.open(&path)?, self.now_ms)?;
         let mut scanner = Scanner::new(&*file, 0..file.size()?, base_offset).in_bulk();
         let mut take_next = || {
             let Some(header) = scanner.header()? else { return Ok(false) };
             let marker = scanner.inspect(&header, |batch| Ok(marker_of(&batch)))?;
             let Contents { producers, epochs, .. } = &mut self.contents;
-            segment.index(self.folder, &header, producers.aborted_by(&header, marker), self.config)?;
+            segment.index(self.log_dir, &header, producers.aborted_by(&header, marker), self.config)?;
             producers.apply(&header, marker, header.max_timestamp);
             producers.replicated(self.offsets.high_watermark.get());
             epochs.assign(header.leader_epoch, header.base_offset);
@@ -245,19 +245,19 @@ impl Loader<'_> {
         let mut start_offset = offsets.start_offset.get();
         if self.end_offset().is_none_or(|end_offset| end_offset < start_offset) {
             for offset in std::mem::take(&mut self.contents.snapshots) {
-                self.folder.remove(FileName::live(offset, FileKind::Snapshot))?;
+                self.log_dir.remove(FileName::live(offset, FileKind::Snapshot))?;
             }
             for segment in self.contents.segments.drain(..).rev() {
-                self.folder.remove_segment(segment.base_offset, FileStage::Live)?;
+                self.log_dir.remove_segment(segment.base_offset, FileStage::Live)?;
             }
             self.contents.producers = Producers::default();
             self.contents.epochs = Epochs::rebuilt();
-            self.contents.segments.push(Segment::create(self.folder, start_offset, FileStage::Live, self.now_ms)?);
+            self.contents.segments.push(Segment::create(self.log_dir, start_offset, FileStage::Live, self.now_ms)?);
         }
         start_offset = start_offset.max(self.contents.segments[0].base_offset);
         let end_offset = self.end_offset().unwrap_or(start_offset);
         if end_offset < offsets.recovery_point.get() {
-            let path = self.folder.directory().display();
+            let path = self.log_dir.directory().display();
             let synced_offset = self.synced.offset;
             tracing::error!(%path, end_offset, synced_offset, "the log ends before the offset that was synced");
         }
@@ -265,7 +265,7 @@ impl Loader<'_> {
         offsets.high_watermark.set(offsets.high_watermark.get().max(start_offset));
         self.contents.epochs.truncate_from(end_offset.saturating_add(1));
         self.contents.epochs.truncate_before(start_offset);
-        self.contents.epochs.save(self.folder)?;
+        self.contents.epochs.save(self.log_dir)?;
         let limited = [&offsets.recovery_point, &offsets.high_watermark, &offsets.cleaned_offset];
         Ok(limited.map(|offset| offset.lower_to(end_offset)).contains(&true))
     }

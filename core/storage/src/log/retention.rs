@@ -57,7 +57,7 @@ impl Log {
 
     fn trim_epochs(&mut self) -> Result<()> {
         self.contents.epochs.truncate_before(self.offsets.start_offset.get());
-        self.contents.epochs.save(&mut self.folder)
+        self.contents.epochs.save(&mut self.log_dir)
     }
 
     fn count_below(&self, offset: i64) -> usize {
@@ -102,7 +102,7 @@ impl Log {
         }
         self.change_files(now_ms, |log| {
             let removed = &log.contents.segments[..count];
-            removed.iter().try_for_each(|segment| log.folder.remove_segment(segment.base_offset, FileStage::Live))
+            removed.iter().try_for_each(|segment| log.log_dir.remove_segment(segment.base_offset, FileStage::Live))
         })?;
         self.contents.segments.drain(..count);
         self.raise_start_offset(start_offset);

@@ -44,15 +44,15 @@ impl SyncedOffsets {
     }
 
     /// Fails if the segment at `base_offset` overlaps the one before it, or if synced records are missing between them.
-    pub(super) fn check_boundary(&self, folder: &LogDirectory, before: SegmentEnd, base_offset: i64) -> Result<()> {
+    pub(super) fn check_boundary(&self, log_dir: &LogDirectory, before: SegmentEnd, base_offset: i64) -> Result<()> {
         let SegmentEnd { next_offset, size, .. } = before;
-        let path = |base_offset| folder.path(FileName::live(base_offset, FileKind::Log));
+        let path = |base_offset| log_dir.path(FileName::live(base_offset, FileKind::Log));
         if next_offset > base_offset {
             let reason = format_args!("the segment before it reaches offset {next_offset}");
             return Err(Error::damaged(&path(base_offset), 0, reason));
         }
         let is_explained = base_offset <= self.start_offset
-            || (folder.may_have_gaps() && base_offset <= self.gaps_end_offset())
+            || (log_dir.may_have_gaps() && base_offset <= self.gaps_end_offset())
             || (size == 0 && base_offset - next_offset > FAR_SKIP);
         if next_offset < base_offset.min(self.offset) && !is_explained {
             let last = base_offset - 1;
@@ -63,10 +63,10 @@ impl SyncedOffsets {
     }
 
     /// Reads the log's last segments, which start at `bases`. Fails if any but the last has lost synced records.
-    pub(super) fn check_segments(&self, folder: &LogDirectory, bases: &[i64]) -> Result<()> {
+    pub(super) fn check_segments(&self, log_dir: &LogDirectory, bases: &[i64]) -> Result<()> {
         for pair in bases.windows(2).take_while(|pair| pair[0] < self.offset) {
-            match scan(folder, pair[0])? {
-                (end, None) => self.check_boundary(folder, end, pair[1])?,
+            match scan(log_dir, pair[0])? {
+                (end, None) => self.check_boundary(log_dir, end, pair[1])?,
                 (end, Some(damage)) if end.next_offset < self.offset => return Err(damage::with_advice(damage)),
                 (_, Some(_)) => break,
             }
@@ -75,9 +75,9 @@ impl SyncedOffsets {
     }
 
     /// Fails if the log, whose segments start at `bases`, ends below what was synced.
-    pub(super) fn check_end(&self, folder: &LogDirectory, bases: &[i64]) -> Result<()> {
+    pub(super) fn check_end(&self, log_dir: &LogDirectory, bases: &[i64]) -> Result<()> {
         let nothing = (SegmentEnd { base_offset: 0, next_offset: 0, size: 0 }, None);
-        let (end, _) = bases.last().map_or(Ok(nothing), |&base_offset| scan(folder, base_offset))?;
+        let (end, _) = bases.last().map_or(Ok(nothing), |&base_offset| scan(log_dir, base_offset))?;
         if end.next_offset >= self.offset {
             return Ok(());
         }
@@ -87,13 +87,13 @@ impl SyncedOffsets {
              metadata/recovery-point-offset-checkpoint",
             end.next_offset, self.offset
         );
-        Err(Error::damaged(&folder.path(FileName::live(end.base_offset, FileKind::Log)), end.size, reason))
+        Err(Error::damaged(&log_dir.path(FileName::live(end.base_offset, FileKind::Log)), end.size, reason))
     }
 }
 
 /// Reads a segment up to its first bad batch, and says what is wrong with that.
-fn scan(folder: &LogDirectory, base_offset: i64) -> Result<(SegmentEnd, Option<Error>)> {
-    let file = folder.fs.open(&folder.path(FileName::live(base_offset, FileKind::Log)))?;
+fn scan(log_dir: &LogDirectory, base_offset: i64) -> Result<(SegmentEnd, Option<Error>)> {
+    let file = log_dir.fs.open(&log_dir.path(FileName::live(base_offset, FileKind::Log)))?;
     let mut scanner = Scanner::new(&*file, 0..file.size()?, base_offset).in_bulk();
     let mut end = SegmentEnd { base_offset, next_offset: base_offset, size: 0 };
     let mut take_all = || {

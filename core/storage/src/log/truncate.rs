@@ -2,7 +2,7 @@
 //!
 //! The files are cut, and the log is then loaded from them as after a crash. So there is one way to rebuild state.
 
-use super::{Log, Status};
+use super::{Log, LogStatus};
 use crate::{
     Error, Result,
     log_directory::{FileName, FileStage},
@@ -16,7 +16,7 @@ impl Log {
             // An epoch that began here and wrote nothing is not the new leader's history either.
             let end_offset = self.end_offset();
             self.contents.epochs.truncate_from(end_offset);
-            return self.contents.epochs.save(&mut self.folder);
+            return self.contents.epochs.save(&mut self.log_dir);
         }
         let segment = &self.segments_from(offset)[0];
         let mut scanner = segment.seek(offset)?;
@@ -29,7 +29,7 @@ impl Log {
         self.cut(base_offset, end_offset, now_ms, |log| {
             log.remove_segments_from(base_offset + 1)?;
             // If the later segments came back after a power loss, they would seem to follow a torn one.
-            log.folder.sync(FileName::Directory)?;
+            log.log_dir.sync(FileName::Directory)?;
             log.segments_from(base_offset)[0].file().truncate(size)
         })
     }
@@ -42,7 +42,7 @@ impl Log {
         }
         self.cut(0, 0, now_ms, |log| {
             log.remove_segments_from(0)?;
-            log.folder.sync(FileName::Directory)?;
+            log.log_dir.sync(FileName::Directory)?;
             log.offsets.start_offset.set(offset);
             log.checkpoints.write()
         })
@@ -66,13 +66,13 @@ impl Log {
             log.remove_snapshots(if end_offset == 0 { 0.. } else { end_offset + 1.. })?;
             cut_files(log)
         })?;
-        self.status = Status::NeedsRecovery;
+        self.status = LogStatus::NeedsRecovery;
         self.flush(now_ms)
     }
 
     /// Newest first, so that stopping halfway leaves no hole.
     fn remove_segments_from(&mut self, offset: i64) -> Result<()> {
         let mut removed = self.contents.segments.iter().rev().take_while(|segment| segment.base_offset >= offset);
-        removed.try_for_each(|segment| self.folder.remove_segment(segment.base_offset, FileStage::Live))
+        removed.try_for_each(|segment| self.log_dir.remove_segment(segment.base_offset, FileStage::Live))
     }
 }

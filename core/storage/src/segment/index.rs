@@ -7,7 +7,7 @@ use crate::{Error, Result, fs::File};
 /// How much a search reads at once, when it has come that close.
 const PAGE_BYTES: usize = 4096;
 
-pub(crate) trait Entry: Copy {
+pub(crate) trait IndexEntry: Copy {
     const BYTES: usize;
     /// Reads from exactly `BYTES` bytes. Offsets are stored relative to the segment's `base_offset`.
     fn decode(bytes: &[u8], base_offset: i64) -> Self;
@@ -21,7 +21,7 @@ pub(crate) struct OffsetEntry {
     pub(crate) position: u64,
 }
 
-impl Entry for OffsetEntry {
+impl IndexEntry for OffsetEntry {
     const BYTES: usize = 8;
 
     fn decode(mut bytes: &[u8], base_offset: i64) -> Self {
@@ -41,7 +41,7 @@ pub(crate) struct TimeEntry {
     pub(crate) offset: i64,
 }
 
-impl Entry for TimeEntry {
+impl IndexEntry for TimeEntry {
     const BYTES: usize = 12;
 
     fn decode(mut bytes: &[u8], base_offset: i64) -> Self {
@@ -67,7 +67,7 @@ pub struct AbortedTransaction {
     pub last_stable_offset: i64,
 }
 
-impl Entry for AbortedTransaction {
+impl IndexEntry for AbortedTransaction {
     const BYTES: usize = 34;
 
     fn decode(mut bytes: &[u8], _: i64) -> Self {
@@ -98,7 +98,7 @@ pub(crate) struct Index<E> {
     pub(crate) end: IndexEnd<E>,
 }
 
-impl<E: Entry> Index<E> {
+impl<E: IndexEntry> Index<E> {
     pub(crate) fn empty(file: Box<dyn File>, base_offset: i64) -> Self {
         Self { file, base_offset, end: IndexEnd { count: 0, last: None } }
     }

@@ -9,7 +9,7 @@ mod scanner;
 
 pub use index::AbortedTransaction;
 pub(crate) use index::TimeEntry;
-use index::{Entry, Index, IndexEnd, OffsetEntry};
+use index::{Index, IndexEnd, IndexEntry, OffsetEntry};
 use ottla_protocol::batch::BatchHeader;
 pub(crate) use scanner::Scanner;
 
@@ -78,30 +78,30 @@ pub(crate) struct Segment {
 
 impl Segment {
     /// Makes an empty segment.
-    pub(crate) fn create(folder: &mut LogDirectory, base_offset: i64, stage: FileStage, now_ms: i64) -> Result<Self> {
-        Self::with_new_indexes(folder, base_offset, stage, None, now_ms)
+    pub(crate) fn create(log_dir: &mut LogDirectory, base_offset: i64, stage: FileStage, now_ms: i64) -> Result<Self> {
+        Self::with_new_indexes(log_dir, base_offset, stage, None, now_ms)
     }
 
     /// Empties the indexes of a segment, for the caller to fill by giving each batch of `log` to [`Self::index`].
     pub(crate) fn rebuild(
-        folder: &mut LogDirectory,
+        log_dir: &mut LogDirectory,
         base_offset: i64,
         log: Box<dyn File>,
         now_ms: i64,
     ) -> Result<Self> {
-        folder.remove(FileName::live(base_offset, FileKind::TransactionIndex))?;
-        folder.changed(FileName::live(base_offset, FileKind::Log));
-        Self::with_new_indexes(folder, base_offset, FileStage::Live, Some(log), now_ms)
+        log_dir.remove(FileName::live(base_offset, FileKind::TransactionIndex))?;
+        log_dir.changed(FileName::live(base_offset, FileKind::Log));
+        Self::with_new_indexes(log_dir, base_offset, FileStage::Live, Some(log), now_ms)
     }
 
     fn with_new_indexes(
-        folder: &mut LogDirectory,
+        log_dir: &mut LogDirectory,
         base_offset: i64,
         stage: FileStage,
         log: Option<Box<dyn File>>,
         now_ms: i64,
     ) -> Result<Self> {
-        let mut create = |kind| folder.create(FileName::Numbered(base_offset, kind, stage));
+        let mut create = |kind| log_dir.create(FileName::Numbered(base_offset, kind, stage));
         let offsets = Index::empty(create(FileKind::OffsetIndex)?, base_offset);
         let times = Index::empty(create(FileKind::TimeIndex)?, base_offset);
         // The log comes last, so that a failure leaves no segment behind.
@@ -133,15 +133,15 @@ impl Segment {
 
     /// Opens a segment that was synced. It reads only the headers from the last index entry on, and fails as damaged if
     /// those and the indexes disagree.
-    pub(crate) fn open(folder: &LogDirectory, base_offset: i64, now_ms: i64) -> Result<Self> {
+    pub(crate) fn open(log_dir: &LogDirectory, base_offset: i64, now_ms: i64) -> Result<Self> {
         let open = |kind| {
             let name = FileName::live(base_offset, kind);
-            folder.open(name)?.ok_or_else(|| Error::damaged(&folder.path(name), 0, "it is missing"))
+            log_dir.open(name)?.ok_or_else(|| Error::damaged(&log_dir.path(name), 0, "it is missing"))
         };
         let offsets = Index::open(open(FileKind::OffsetIndex)?, base_offset)?;
         let times = Index::open(open(FileKind::TimeIndex)?, base_offset)?;
         let mut segment = Self::new(base_offset, open(FileKind::Log)?, offsets, times, now_ms);
-        let aborts = folder.open(FileName::live(base_offset, FileKind::TransactionIndex))?;
+        let aborts = log_dir.open(FileName::live(base_offset, FileKind::TransactionIndex))?;
         segment.aborts = aborts.map(|file| Index::open(file, base_offset)).transpose()?;
         segment.extent = segment.measure()?;
         segment.unchecked_bytes = segment.extent.size;
@@ -216,22 +216,22 @@ impl Segment {
     /// Writes one batch, which `parts` add up to. After a failure, go back to a savepoint.
     pub(crate) fn append(
         &mut self,
-        folder: &mut LogDirectory,
+        log_dir: &mut LogDirectory,
         header: &BatchHeader,
         parts: [&[u8]; 2],
         aborted: Option<AbortedTransaction>,
         config: &LogConfig,
     ) -> Result<()> {
-        self.trim(folder)?;
-        folder.changed(self.name(FileKind::Log));
+        self.trim(log_dir)?;
+        log_dir.changed(self.name(FileKind::Log));
         self.log.append(parts)?;
-        self.index(folder, header, aborted, config)
+        self.index(log_dir, header, aborted, config)
     }
 
     /// Takes in the batch that the log file has at the end of the extent.
     pub(crate) fn index(
         &mut self,
-        folder: &mut LogDirectory,
+        log_dir: &mut LogDirectory,
         header: &BatchHeader,
         aborted: Option<AbortedTransaction>,
         config: &LogConfig,
@@ -239,33 +239,33 @@ impl Segment {
         let position = self.extent.size;
         self.extent.add(header);
         if position - self.offsets.end.last.map_or(0, |entry| entry.position) > config.index_interval_bytes {
-            folder.changed(self.name(FileKind::OffsetIndex));
+            log_dir.changed(self.name(FileKind::OffsetIndex));
             self.offsets.push(OffsetEntry { offset: header.last_offset(), position })?;
-            self.index_newest(folder)?;
+            self.index_newest(log_dir)?;
         }
         if let Some(aborted) = aborted {
             let name = self.name(FileKind::TransactionIndex);
             let aborts = match &mut self.aborts {
                 Some(aborts) => aborts,
-                none => none.insert(Index::empty(folder.create(name)?, self.base_offset)),
+                none => none.insert(Index::empty(log_dir.create(name)?, self.base_offset)),
             };
-            folder.changed(name);
+            log_dir.changed(name);
             aborts.push(aborted)?;
         }
         Ok(())
     }
 
-    fn index_newest(&mut self, folder: &mut LogDirectory) -> Result<()> {
+    fn index_newest(&mut self, log_dir: &mut LogDirectory) -> Result<()> {
         let indexed = self.times.end.last.map(|entry| entry.timestamp);
         let Some(newest) = self.extent.newest.filter(|newest| Some(newest.timestamp) > indexed) else { return Ok(()) };
-        folder.changed(self.name(FileKind::TimeIndex));
+        log_dir.changed(self.name(FileKind::TimeIndex));
         self.times.push(newest)
     }
 
     /// Ends the time index with the largest timestamp, where Kafka looks for it. The segment may still be added to.
-    pub(crate) fn seal(&mut self, folder: &mut LogDirectory) -> Result<()> {
-        self.trim(folder)?;
-        self.index_newest(folder).inspect_err(|_| self.needs_trim = true)
+    pub(crate) fn seal(&mut self, log_dir: &mut LogDirectory) -> Result<()> {
+        self.trim(log_dir)?;
+        self.index_newest(log_dir).inspect_err(|_| self.needs_trim = true)
     }
 
     pub(crate) fn savepoint(&self) -> Savepoint {
@@ -274,7 +274,7 @@ impl Segment {
     }
 
     /// Forgets what was written since `savepoint`.
-    pub(crate) fn rewind(&mut self, folder: &mut LogDirectory, savepoint: Savepoint) {
+    pub(crate) fn rewind(&mut self, log_dir: &mut LogDirectory, savepoint: Savepoint) {
         self.extent = savepoint.extent;
         self.offsets.rewind(savepoint.offsets);
         self.times.rewind(savepoint.times);
@@ -282,16 +282,16 @@ impl Segment {
             aborts.rewind(savepoint.aborts);
         }
         self.needs_trim = true;
-        if let Err(error) = self.trim(folder) {
+        if let Err(error) = self.trim(log_dir) {
             tracing::debug!(%error, "a failed write will be cut off before the next one");
         }
     }
 
     /// Cuts off what a failed write left in the files.
-    pub(crate) fn trim(&mut self, folder: &mut LogDirectory) -> Result<()> {
+    pub(crate) fn trim(&mut self, log_dir: &mut LogDirectory) -> Result<()> {
         if self.needs_trim {
             for kind in FileKind::SEGMENT {
-                folder.changed(self.name(kind));
+                log_dir.changed(self.name(kind));
             }
             self.log.truncate(self.extent.size)?;
             self.offsets.trim()?;

@@ -78,7 +78,7 @@ impl Log {
             Ok(true) => self.cleaner.round = Some(round),
             Ok(false) => self.cleaner.next_horizon_ms = round.next_horizon_ms(),
             Err(error) => {
-                if let Err(error) = round.discard(&mut self.folder) {
+                if let Err(error) = round.discard(&mut self.log_dir) {
                     tracing::debug!(%error, "a half-written segment stays until the next round or start");
                 }
                 return Err(error);
@@ -115,7 +115,7 @@ impl Log {
 
     /// Ends the round in progress, before its segments change under it.
     pub(super) fn abandon_compaction(&mut self) -> Result<()> {
-        self.cleaner.round.take().map_or(Ok(()), |round| round.discard(&mut self.folder))
+        self.cleaner.round.take().map_or(Ok(()), |round| round.discard(&mut self.log_dir))
     }
 
     fn first_dirty_offset(&self) -> i64 {
@@ -162,7 +162,7 @@ impl Log {
         // And recovery must start from a snapshot after the compacted part, which has lost producer state.
         self.flush(now_ms)?;
         self.checkpoints.write()?;
-        self.folder.allow_gaps();
+        self.log_dir.allow_gaps();
         Ok(Some(Box::new(Round::new(dirty_offset.min(end_offset)..end_offset, &self.config, now_ms))))
     }
 }

@@ -93,8 +93,8 @@ impl Chunk {
         })
     }
 
-    fn damaged(&self, folder: &LogDirectory, position: u64, cause: impl std::fmt::Display) -> Error {
-        Error::damaged(&folder.path(FileName::live(self.segment_base_offset, FileKind::Log)), position, cause)
+    fn damaged(&self, log_dir: &LogDirectory, position: u64, cause: impl std::fmt::Display) -> Error {
+        Error::damaged(&log_dir.path(FileName::live(self.segment_base_offset, FileKind::Log)), position, cause)
     }
 }
 
@@ -136,7 +136,7 @@ impl Round {
         let chunk = Chunk::read(log, self.filter.mapped_offset)?;
         for (position, batch) in chunk.batches() {
             let mapped = self.filter.map(batch, chunk.aborted(&batch.header).is_some());
-            if !mapped.map_err(|cause| chunk.damaged(&log.folder, position, cause))? {
+            if !mapped.map_err(|cause| chunk.damaged(&log.log_dir, position, cause))? {
                 return Ok(false);
             }
         }
@@ -151,8 +151,8 @@ impl Round {
             none => {
                 let end_offset = group_end_offset(log, offset, self.filter.mapped_offset);
                 // An earlier round may have failed to clean up after itself.
-                log.folder.remove_segment(offset, FileStage::Cleaned)?;
-                let segment = Segment::create(&mut log.folder, offset, FileStage::Cleaned, now_ms)?;
+                log.log_dir.remove_segment(offset, FileStage::Cleaned)?;
+                let segment = Segment::create(&mut log.log_dir, offset, FileStage::Cleaned, now_ms)?;
                 none.insert(CleanedSegment { segment, end_offset, synced_bytes: 0 })
             }
         };
@@ -168,11 +168,11 @@ impl Round {
                 is_needed: is_last || log.contents.producers.depends_on(&header),
             };
             let still_aborts = header.attributes.is_control() && self.filter.has_batches_of(header.producer_id);
-            let damaged = |cause| chunk.damaged(&log.folder, position, cause);
+            let damaged = |cause| chunk.damaged(&log.log_dir, position, cause);
             let Some(left) = self.filter.apply(batch, status).map_err(damaged)? else { continue };
             let header = BatchHeader::parse(&left).map_err(damaged)?;
             copy.segment.append(
-                &mut log.folder,
+                &mut log.log_dir,
                 &header,
                 [&left, &[]],
                 aborted.filter(|_| still_aborts),
@@ -180,21 +180,21 @@ impl Round {
             )?;
         }
         if chunk.next_offset >= copy.end_offset {
-            copy.segment.seal(&mut log.folder)?;
+            copy.segment.seal(&mut log.log_dir)?;
             let replaced = copy.segment.base_offset..copy.end_offset;
             swap::prepare(log, &replaced)?;
             self.copy = None;
             log.change_files(now_ms, |log| swap::commit(log, replaced, now_ms))?;
         } else if copy.segment.extent.size >= copy.synced_bytes + SYNC_BYTES {
-            log.folder.sync(FileName::Numbered(copy.segment.base_offset, FileKind::Log, FileStage::Cleaned))?;
+            log.log_dir.sync(FileName::Numbered(copy.segment.base_offset, FileKind::Log, FileStage::Cleaned))?;
             copy.synced_bytes = copy.segment.extent.size;
         }
         Ok(chunk.next_offset)
     }
 
     /// Removes the copy in progress.
-    pub(super) fn discard(self, folder: &mut LogDirectory) -> Result<()> {
-        self.copy.map_or(Ok(()), |copy| folder.remove_segment(copy.segment.base_offset, FileStage::Cleaned))
+    pub(super) fn discard(self, log_dir: &mut LogDirectory) -> Result<()> {
+        self.copy.map_or(Ok(()), |copy| log_dir.remove_segment(copy.segment.base_offset, FileStage::Cleaned))
     }
 }
 

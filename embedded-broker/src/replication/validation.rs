@@ -195,8 +195,8 @@ impl RecordRules {
                 blame(&mut rejected, index, refusal);
             }
             max_timestamp = max_timestamp.max(timestamp);
-            index = index + 1;
-            left_bytes = left_bytes - size;
+            index += 1;
+            left_bytes -= size;
         }
         rejected.map_or(Ok(max_timestamp), Err)
     }

@@ -288,8 +288,8 @@ fn log_config(layers: &Layers, own: &Values) -> LogConfig {
     let mut delete = false;
     let mut compact = false;
     for policy in list(&layers.topic_value(topic_row!("cleanup.policy"), own).0.unwrap_or_default()) {
-        delete = delete || policy == "delete";
-        compact = compact || policy == "compact";
+        delete |= policy == "delete";
+        compact |= policy == "compact";
     }
     let internal_segment_bytes = own.get(INTERNAL_SEGMENT_BYTES).and_then(|bytes| bytes.parse().ok());
     LogConfig {

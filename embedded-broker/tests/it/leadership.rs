@@ -286,3 +286,22 @@ async fn a_marker_that_waits_for_a_held_follower_delays_no_other_transactional_i
     assert_eq!(began.elapsed().as_secs(), 0);
     assert_eq!(other.raw.transaction("tx").await.transaction_state, "PrepareCommit");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_assignment_that_is_replicated_after_the_next_rebalance_began_does_not_end_it() {
+    let (broker, _) = coordinated(2).await;
+    let mut leader = Member::new(endpoint_of(&broker, 2), "g", "leader").await;
+    leader.join().await;
+    broker.hold_follower(3).unwrap();
+    leader.raw.send(&leader.sync_request(&[(leader.id(), "all")])).await;
+    pass(SECOND).await;
+    let mut newcomer = Member::new(endpoint_of(&broker, 2), "g", "newcomer").await;
+    newcomer.begin_join().await;
+    assert_eq!(leader.raw.receive::<SyncGroupRequest>().await.error_code, ErrorCode::REBALANCE_IN_PROGRESS);
+
+    broker.release_follower(3).unwrap();
+    pass(SECOND).await;
+    assert_eq!(leader.raw.describe_group("g").await.group_state, "PreparingRebalance");
+    assert_eq!(leader.join().await.members.len(), 2);
+    assert_eq!(newcomer.end_join().await.generation_id, 2);
+}

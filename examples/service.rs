@@ -28,7 +28,7 @@ async fn main() -> Result<(), BoxError> {
                 Err(cause) => eprintln!("skipping {} at {}: {cause}", record.topic_partition(), record.offset()),
             }
         }
-        // Auto-commit would pass these at the next poll. This way, a stop before it repeats nothing.
+        // Auto-commit would commit these at the next poll. This way, a stop before it repeats nothing.
         match consumer.commit(&records).await {
             Err(error) if error.kind() == ottla::ErrorKind::StaleOffsets => eprintln!("{error}"),
             outcome => outcome?,

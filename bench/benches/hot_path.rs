@@ -9,7 +9,7 @@ use ottla::{Client, Compression, Record, TopicPartition};
 use ottla_protocol::{
     batch::{Batch, BatchBuilder, HEADER_BYTES, NewRecord},
     compression::{Compressor, Decompressor},
-    consumed::{Hold, Run},
+    consumed::Run,
 };
 
 #[path = "../src/bin/compare/data.rs"]
@@ -31,7 +31,7 @@ fn batches(criterion: &mut Criterion) {
     let (data, mut group) = (data::records(100), criterion.benchmark_group("batch"));
     let builder = encode(&data);
     let sealed = bytes::Bytes::from(builder.clone().finish(builder.header()));
-    let (batch, partition, hold) = (Batch::parse(&sealed).unwrap(), TopicPartition::new("t", 0), Hold::default());
+    let (batch, partition) = (Batch::parse(&sealed).unwrap(), TopicPartition::new("t", 0));
     let validate = || Run::new(partition.clone(), batch.header, sealed.slice(HEADER_BYTES..), 0, 0).unwrap();
     group.throughput(Throughput::Elements(RECORDS as u64));
     group.bench_function("encode", |bencher| bencher.iter(|| encode(black_box(&data))));
@@ -39,7 +39,7 @@ fn batches(criterion: &mut Criterion) {
     group.bench_function("validate", |bencher| bencher.iter(validate));
     let run = validate();
     group.bench_function("iterate", |bencher| {
-        bencher.iter(|| run.iter(&hold).for_each(|record| _ = black_box(record.value())))
+        bencher.iter(|| run.iter().for_each(|record| _ = black_box(record.value())))
     });
     for codec in [Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd] {
         let (mut compressor, mut decompressor) = (Compressor::new(codec, None).unwrap(), Decompressor::new(1 << 20));

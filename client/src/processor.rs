@@ -50,7 +50,7 @@ impl Processor {
     /// Give each running instance its own transactional id, and the same one after a restart: then a crashed
     /// instance's transaction is aborted at once, instead of holding up its partitions until it times out.
     pub async fn new(input: ConsumerBuilder, output: TransactionalProducer) -> Result<Self> {
-        let consumer = input.build_for_transactions().await?;
+        let consumer = input.build_for_transactions(output.transaction_timeout()).await?;
         Ok(Self { backoff: consumer.retry_backoff(), consumer, producer: output, must_rewind: false })
     }
 
@@ -158,11 +158,17 @@ impl<'a> Step<'a> {
 
     /// Commits the output with the input's offsets. It begins with this call, and goes on if the future is dropped.
     ///
+    /// If an iterator has yielded only some of the [`records`](Self::records), only those are committed, and the rest
+    /// come again. After [`Records::retry`], the step is aborted.
+    ///
     /// It fails only if the processor cannot go on, as when it is fenced or its output is refused.
     pub fn commit(self) -> impl Future<Output = Result<StepOutcome>> + Send + use<'a> {
         let Self { records, transaction, consumer, must_rewind, backoff } = self;
         // If this fails, the transaction is doomed, and its commit gives the reason.
-        let _ = transaction.add_offsets_now(consumer, (&records).into());
+        let _ = match records.offsets_seen() {
+            Some(offsets) => transaction.add_offsets_now(consumer, offsets),
+            None => Err(transaction.doom(Error::new(ErrorKind::StaleOffsets, "the step's records were given back"))),
+        };
         let verdict = transaction.commit();
         async move {
             let outcome = outcome_of(verdict.await)?;

@@ -3,7 +3,7 @@
 use ottla_protocol::{
     batch::{Batch, BatchBuilder, BatchHeader, Batches, HEADER_BYTES, Marker, NewRecord, convert_legacy},
     compression::{Compression, Compressor, Decompressor},
-    consumed::{Hold, Run},
+    consumed::Run,
     frame,
     messages::produce::{PartitionProduceData, ProduceRequest, TopicProduceData},
 };
@@ -26,9 +26,9 @@ pub fn batches(input: &[u8]) {
     let Ok(records) = batch.records(&mut decompressor) else { return };
     records.clone().flatten().for_each(|record| _ = Marker::parse(&record));
     if let Ok(mut run) = Run::new(("t", 0).into(), header, records.remainder().to_vec().into(), 1, 0) {
-        let (hold, count) = (Hold::default(), run.len());
+        let count = run.len();
         let (front, _) = run.split_front(count / 2);
-        let shown = front.iter(&hold).chain(run.iter(&hold)).map(|record| format!("{:?}", record.to_owned()));
+        let shown = front.iter().chain(run.iter()).map(|record| format!("{:?}", record.to_owned()));
         assert_eq!(shown.count(), count);
     }
 

@@ -65,6 +65,6 @@ pub use protobuf::ProtobufSchema;
 #[cfg(any(feature = "avro", feature = "registry"))]
 pub use schema::{Reference, Schema, SchemaType};
 pub use typed::{
-    BadRecord, Codecs, Decoded, Received, ReceivedMessage, TypedConsumer, TypedEvent, TypedPartitionStream,
-    TypedProducer, TypedRecord, TypedRecords, TypedStream,
+    BadRecord, Codecs, Decoded, DecodedRecords, IntoIter, Iter, Received, ReceivedMessage, TypedConsumer, TypedEvent,
+    TypedPartitionStream, TypedProducer, TypedRecord, TypedRecords, TypedStream,
 };

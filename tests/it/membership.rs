@@ -65,6 +65,8 @@ async fn auto_commit_passes_a_poll_once_a_later_one_has_begun_and_its_records_ar
     assert_eq!(target.committed(0).await, Some(3), "one record of the second poll is still in use");
     drop(kept);
     sleep(A_WHILE).await;
+    assert_eq!(target.committed(0).await, Some(3), "no poll has begun since the drop");
+    poll_for_a_while(&mut consumer).await;
     assert_eq!(target.committed(0).await, Some(6));
 }
 
@@ -75,8 +77,8 @@ async fn auto_commit_never_passes_a_record_that_a_panic_dropped() {
     read(&mut consumer, 2).await;
     let records = take(&mut consumer, 2).await;
     tokio::spawn(async move { assert!(records.is_empty(), "this test panics on purpose") }).await.unwrap_err();
-    read(&mut consumer, 2).await;
-    poll_for_a_while(&mut consumer).await;
+    assert_eq!(consumer.poll().await.unwrap_err().kind(), ottla::ErrorKind::Unacknowledged);
+    assert_eq!(read(&mut consumer, 2).await, [2, 3]);
     consumer.close().await.unwrap();
     assert_eq!(target.committed(0).await, Some(2));
 }

@@ -12,7 +12,7 @@ pub use certificates::{Authority, Identity};
 pub use log::Log;
 pub use raw::Raw;
 pub use tap::Tap;
-pub use target::{Target, events_until_assigned, idle, read, take, text, values};
+pub use target::{Target, events_until_assigned, idle, number, read, take, text, values};
 
 /// The manual's examples, which run as tests.
 #[cfg(doctest)]

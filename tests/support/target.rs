@@ -62,6 +62,12 @@ impl Target {
         Self::on(Broker::builder().set(CONSUMER_HEARTBEAT, 100).start().await.unwrap()).await
     }
 
+    /// A new broker from `builder` for each group protocol, through its in-memory pipe.
+    pub async fn for_each_protocol(builder: impl Fn() -> BrokerBuilder) -> [Self; 2] {
+        let start = async || Self::on(builder().set(CONSUMER_HEARTBEAT, 100).start().await.unwrap()).await;
+        [start().await, Self::with_consumer_protocol(start()).await]
+    }
+
     /// A new embedded broker, over TCP.
     pub async fn over_tcp() -> Self {
         Self::listening(Broker::builder()).await
@@ -101,6 +107,15 @@ impl Target {
             .iter()
             .fold(NewTopic::new(name).partitions(partitions), |topic, (name, value)| topic.set(*name, value));
         self.client.admin().create_topic(topic).await.unwrap();
+    }
+
+    /// Creates the test's topic again, after its deletion.
+    pub async fn create_again(&self, partitions: i32) {
+        // With ZooKeeper, a name stays taken for a moment after its topic has gone from the metadata.
+        while let Err(error) = self.client.admin().create_topic(NewTopic::new(&self.topic).partitions(partitions)).await
+        {
+            assert_eq!(error.code(), Some(ottla::ErrorCode::TOPIC_ALREADY_EXISTS));
+        }
     }
 
     /// A record for the test's topic.
@@ -144,7 +159,17 @@ impl Target {
 
     /// The same on another client.
     pub fn grouped_on(&self, client: &Client) -> ConsumerBuilder {
-        let builder = client.consumer().group(&self.group).auto_offset_reset(OffsetReset::Earliest);
+        self.at_defaults_on(client).auto_offset_reset(OffsetReset::Earliest)
+    }
+
+    /// A member of the test's group that reads its topic with `auto.offset.reset` unset, on a client of its own.
+    pub async fn member_at_defaults(&self) -> ConsumerBuilder {
+        self.at_defaults_on(&Client::connect(&self.endpoint).await.unwrap()).subscribe([&self.topic])
+    }
+
+    /// A consumer in the test's group that learns of rebalances soon, and has no other setting.
+    pub fn at_defaults_on(&self, client: &Client) -> ConsumerBuilder {
+        let builder = client.consumer().group(&self.group);
         match self.protocol {
             GroupProtocol::Classic => builder.heartbeat_interval(Duration::from_millis(100)),
             protocol => builder.group_protocol(protocol),
@@ -242,7 +267,8 @@ pub fn values(records: &[OwnedRecord]) -> Vec<i64> {
     records.iter().map(|record| number(record.view())).collect()
 }
 
-fn number(record: RecordRef<'_>) -> i64 {
+/// A record's value as a number.
+pub fn number(record: RecordRef<'_>) -> i64 {
     text(record.value()).trim().parse().unwrap()
 }
 

@@ -129,6 +129,8 @@ impl Arguments {
             (None, None) if self.partition.is_none() => {
                 settings.set("group.id", format!("console-consumer-{}", fastrand::u32(..)));
                 settings.set_default("enable.auto.commit", false);
+                // Left unset, the start would be committed, and each run would leave a group behind.
+                settings.set_default("auto.offset.reset", "latest");
             }
             _ => settings.set_if_given("group.id", self.group.as_ref()),
         }

@@ -13,6 +13,7 @@ use super::{
     cursor::Source,
     fetch::Fetcher,
     group::{GroupTask, Member},
+    poll_size::PollSize,
     state::{Shared, State},
     subscription::{self, Subscription},
 };
@@ -85,7 +86,8 @@ impl ConsumerBuilder {
         rack(rack: &str) = "client.rack";
         /// How many of a stream's messages may wait for their acknowledgement. The default is 10,000.
         max_unacknowledged(records: usize) = "max.unacknowledged.records";
-        /// Where to start with no committed offset, or with one that no longer exists. The default is the end.
+        /// Where to start with no committed offset, or with one that no longer exists. Unset, a group starts at the end of
+        /// a topic that it has never read, and skips nothing after that.
         auto_offset_reset(reset: OffsetReset) = "auto.offset.reset";
         /// Whether processed records are committed without a call to `commit`. The default is true in a group.
         auto_commit(enabled: bool) = "enable.auto.commit";
@@ -99,7 +101,7 @@ impl ConsumerBuilder {
         heartbeat_interval(interval: Duration) = "heartbeat.interval.ms";
         /// How long the application may go without polling before the member leaves. The default is 5 minutes.
         max_poll_interval(interval: Duration) = "max.poll.interval.ms";
-        /// The most records that one poll gives. The default is 500.
+        /// The most records that one poll gives. Unset, it is 500, and shrinks if polls take too long.
         max_poll_records(records: usize) = "max.poll.records";
         /// How much data a broker gathers before it answers a fetch. The default is 1 byte.
         fetch_min_bytes(bytes: usize) = "fetch.min.bytes";
@@ -117,15 +119,19 @@ impl ConsumerBuilder {
 
     /// Checks the settings and starts the consumer, which joins its group and fetches in the background.
     pub async fn build(self) -> Result<Consumer> {
-        self.start(ConsumerConfig::check)
+        self.start(ConsumerConfig::check, None)
     }
 
     /// Builds a consumer whose offsets only transactions commit.
-    pub(crate) async fn build_for_transactions(self) -> Result<Consumer> {
-        self.start(ConsumerConfig::check_for_transactions)
+    pub(crate) async fn build_for_transactions(self, transaction_timeout: Duration) -> Result<Consumer> {
+        self.start(ConsumerConfig::check_for_transactions, Some(transaction_timeout))
     }
 
-    fn start(mut self, check: fn(&mut ConsumerConfig, &mut Problems)) -> Result<Consumer> {
+    fn start(
+        mut self,
+        check: fn(&mut ConsumerConfig, &mut Problems),
+        transaction_timeout: Option<Duration>,
+    ) -> Result<Consumer> {
         let parts = &self.client.0;
         let mut config = parts.config.clone();
         let mut problems = std::mem::take(&mut self.settings).apply(&mut config, Role::Consumer);
@@ -139,26 +145,31 @@ impl ConsumerBuilder {
         let config = Arc::new(consumer);
         let mut read = subscription.clone();
         read.names.extend(self.partitions.iter().map(|partition| partition.topic().into()));
-        let mut state = State::new(Assignment::new(network.retry_backoff(), config.auto_commits()), Instant::now());
+        let application = Arc::new(Notify::new());
+        let assignment = Assignment::new(network.retry_backoff(), config.clone(), application.clone());
+        let poll_interval = (!subscription.is_empty()).then_some(config.max_poll_interval);
+        let poll_size = PollSize::new(&config, poll_interval.into_iter().chain(transaction_timeout).min());
+        let mut state = State::new(assignment, poll_size, Instant::now());
         let source = if config.group.is_some() { Source::Committed } else { Source::Reset(None) };
         state.assignment.add(self.partitions, source);
         state.announce();
+        let has_own_id = network.client_id != parts.config.network.client_id;
+        let lookups = if has_own_id { self.client.new_pool(&network) } else { parts.brokers.pool.clone() };
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
             client: self.client.clone(),
             config,
+            lookups,
             network,
-            application: Notify::new(),
+            application,
             fetcher: Arc::default(),
             member: Arc::default(),
         });
         let Shared { config, network, .. } = &*shared;
-        let metadata = parts.metadata.watch(network.auto_create_topics, shared.fetcher.clone());
+        let metadata = parts.metadata.watch(false, shared.fetcher.clone());
         let mut fetcher = Fetcher::new(shared.clone(), read, metadata, self.client.new_pool(network));
         if let Some(group) = config.group.clone() {
-            // A topic that only a pattern asks for must not come back when it is deleted.
-            let creates = network.auto_create_topics && subscription.patterns.is_empty();
-            let metadata = parts.metadata.watch(creates, shared.member.clone());
+            let metadata = parts.metadata.watch(false, shared.member.clone());
             let member = Member::new(group, subscription, &metadata, config.clone(), network);
             let (brokers, pool) = (parts.brokers.clone(), self.client.new_pool(network));
             let mut group = GroupTask { shared: shared.clone(), member, metadata, brokers, pool };

@@ -2,13 +2,17 @@
 
 use std::{collections::VecDeque, task::Waker};
 
-use ottla_protocol::{Uuid, consumed::Run};
+use ottla_protocol::{TopicPartition, Uuid, consumed::Run};
 use tokio::time::Instant;
 
 use super::{
-    Seek, SkipReason, Skipped, epochs::Epochs, finished::FinishedOffsets, offsets::Position, progress::Progress,
+    Seek, SkipReason, Skipped, epochs::Epochs, finished::FinishedOffsets, offsets::Position, poll_tracker::Caller,
+    progress::Progress,
 };
 use crate::{Error, ErrorKind, time::Backoff};
+
+/// About what a buffered batch costs beside its records.
+pub(super) const BATCH_OVERHEAD_BYTES: usize = 192;
 
 /// Where the next fetch starts, or how that will be found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,6 +21,11 @@ pub(super) enum Source {
     Committed,
     /// Where `auto.offset.reset` says. It carries the offset that had to be given up, if there was one.
     Reset(Option<(i64, SkipReason)>),
+    /// `offset` is out of range and not before the log's `beginning`, so the log's end must be looked up too.
+    PastEnd {
+        offset: i64,
+        beginning: i64,
+    },
     /// Where the application asked, which only the leader can turn into an offset.
     Lookup(Seek),
     Offset(i64),
@@ -86,6 +95,13 @@ pub(super) struct Tenure {
     pub(super) stream: Option<u64>,
     pub(super) waiter: Waiter,
     pub(super) topic_id: Uuid,
+    /// A fetch has succeeded under that id.
+    pub(super) has_fetched: bool,
+    /// The group had read the topic before this assignment, so a partition with no offset is one that it has missed.
+    pub(super) topic_was_read: bool,
+    /// It was revoked before its start was found. Until this time the hand-over waits for that start to be committed,
+    /// since the next owner would start later, or take the partition for a new one.
+    pub(super) awaits_start_until: Option<Instant>,
 }
 
 impl Tenure {
@@ -103,6 +119,23 @@ pub(super) struct Follower {
     pub(super) until: Instant,
 }
 
+/// What became of the last offset that was added to a transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TransactionOutcome {
+    Open,
+    Committed,
+    Aborted,
+    Unknown,
+}
+
+/// A partition's offset in a transaction that has not committed.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct InTransaction {
+    /// The number of the last call before the offset was added.
+    pub(super) call: u64,
+    pub(super) outcome: TransactionOutcome,
+}
+
 #[derive(Debug)]
 pub(super) struct Cursor {
     pub(super) tenure: Tenure,
@@ -117,8 +150,20 @@ pub(super) struct Cursor {
     pub(super) position: Option<Position>,
     /// Where a reset or a seek has put the reader, until a transaction has stored that as the group's offset.
     pub(super) unsaved_start: Option<Position>,
+    /// Where reading began under this token, or where it last jumped to.
+    pub(super) start: Option<Position>,
+    /// A start that the default reset policy chose. It is committed until the group has some offset.
+    pub(super) start_to_commit: Option<Position>,
+    /// Nothing is fetched until the first attempt to commit that start has ended. Otherwise a crash could follow the
+    /// first records, and the next run would start after them.
+    pub(super) awaits_start_commit: bool,
+    /// The application chose the source, and nothing has been fetched from there yet.
+    pub(super) was_sought: bool,
     pub(super) progress: Progress,
     pub(super) finished: FinishedOffsets,
+    pub(super) transaction: Option<InTransaction>,
+    /// The group's offset was stored since the last round of keeping offsets alive.
+    pub(super) was_committed_lately: bool,
     pub(super) pause: Option<Pause>,
     pub(super) epochs: Epochs,
     pub(super) follower: Option<Follower>,
@@ -133,8 +178,12 @@ pub(super) struct Cursor {
     pub(super) backoff: Backoff,
     /// Since when it could not be fetched, and the latest reason.
     pub(super) outage: Option<(Instant, Error)>,
-    /// Where it ended for this reader, at the last fetch.
+    /// Where it ended for this reader, at the last fetch or lookup.
     pub(super) end: Option<i64>,
+    /// When a fetch last succeeded.
+    pub(super) fetched_at: Option<Instant>,
+    /// Since when an open transaction has kept the end where it is.
+    pub(super) blocked_since: Option<Instant>,
     /// Orders partitions by when they last had data, so that each comes first in a fetch in its turn.
     pub(super) served: u64,
 }
@@ -149,8 +198,14 @@ impl Cursor {
             items: VecDeque::new(),
             position: None,
             unsaved_start: None,
+            start: None,
+            start_to_commit: None,
+            awaits_start_commit: false,
+            was_sought: false,
             progress: Progress::default(),
             finished: FinishedOffsets::default(),
+            transaction: None,
+            was_committed_lately: false,
             pause: None,
             epochs: Epochs::default(),
             follower: None,
@@ -161,6 +216,8 @@ impl Cursor {
             backoff,
             outage: None,
             end: None,
+            fetched_at: None,
+            blocked_since: None,
             served: 0,
         }
     }
@@ -179,7 +236,10 @@ impl Cursor {
             (Some(position), _) => Ok(Some(position.offset)),
             (None, Some(Item::Skipped(skipped))) => Ok(Some(skipped.to)),
             (None, Some(Item::Failed(error))) => Err(error.clone()),
-            (None, _) if self.is_active() => Ok(None),
+            (None, _) if self.is_active() => match &self.outage {
+                Some((_, error)) if error.kind() == ErrorKind::Authorization => Err(error.clone()),
+                _ => Ok(None),
+            },
             (None, _) => Err(Error::new(
                 ErrorKind::NoOffset,
                 "the partition has no position: it has failed, or is being revoked",
@@ -187,13 +247,35 @@ impl Cursor {
         }
     }
 
+    /// As [`known_position`](Self::known_position), after the rewind that the next poll will make.
+    pub(super) fn next_position(&self) -> Result<Option<i64>, Error> {
+        match self.progress.next_rewind(Caller::current()) {
+            Some(position) => Ok(Some(position.offset)),
+            None => self.known_position(),
+        }
+    }
+
     /// Whether its source should be looked up or fetched from. A pause that was asked for stops only fetching.
     pub(super) fn is_active(&self) -> bool {
-        !self.tenure.is_revoking && self.pause != Some(Pause::Failed) && self.failure().is_none()
+        let is_wanted = !self.tenure.is_revoking || self.awaits_start();
+        is_wanted && self.pause != Some(Pause::Failed) && self.failure().is_none()
+    }
+
+    /// Whether it is being revoked, and its start must be found first.
+    pub(super) fn awaits_start(&self) -> bool {
+        self.tenure.awaits_start_until.is_some() && matches!(self.source, Source::Committed | Source::Reset(None))
+    }
+
+    /// Has the partition wait for a backoff, and remembers why for the warning that it makes no progress.
+    pub(super) fn note_outage(&mut self, partition: &TopicPartition, error: &Error, now: Instant) {
+        self.backoff.fail(now);
+        let since = self.outage.take().map_or(now, |(since, _)| since);
+        self.outage = Some((since, error.clone()));
+        tracing::debug!(%partition, %error, "a partition will be tried again");
     }
 
     pub(super) fn wants_records(&self) -> bool {
-        self.pause.is_none() && !self.is_lagging
+        self.pause.is_none() && !self.is_lagging && !self.awaits_start_commit
     }
 
     pub(super) fn buffered_bytes(&self) -> usize {

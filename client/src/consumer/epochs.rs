@@ -35,6 +35,11 @@ impl Epochs {
         }
     }
 
+    /// Whether what was read comes from a later leader than the one of `leader_epoch`, which has then been deposed.
+    pub(super) fn are_ahead_of(&self, leader_epoch: i32) -> bool {
+        leader_epoch >= 0 && self.starts.iter().any(|(epoch, _)| *epoch > leader_epoch)
+    }
+
     /// The epoch to ask a leader about before fetching from `offset`, if its log may differ before that.
     pub(super) fn in_doubt(&self, offset: i64, leader_epoch: i32) -> Option<i32> {
         let (last, _) = self.starts.iter().rfind(|(_, start)| *start < offset)?;

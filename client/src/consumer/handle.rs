@@ -117,7 +117,7 @@ impl ConsumerHandle {
     /// It waits, up to `default.api.timeout.ms`, until the partition's start is known.
     pub async fn position(&self, partition: impl Into<TopicPartition>) -> Result<i64> {
         let (partition, timeout) = (partition.into(), self.shared.network.api_timeout);
-        let known = self.wait_for(|state| state.assignment.cursor(&partition)?.known_position());
+        let known = self.wait_for(|state| state.assignment.cursor(&partition)?.next_position());
         tokio::time::timeout(timeout, known).await.unwrap_or_else(|_| {
             let message = format!("cannot find where {partition} starts within {timeout:?} (default.api.timeout.ms)");
             Err(Error::new(ErrorKind::Timeout, message).in_partition(&partition))
@@ -145,7 +145,7 @@ impl ConsumerHandle {
 
     /// A snapshot of the consumer's counters and of each partition's lag. It does no IO.
     pub fn stats(&self) -> ConsumerStats {
-        self.shared.state.lock().stats(&self.shared.network.meter)
+        self.shared.state.lock().stats(&self.shared)
     }
 
     /// The partitions that are assigned now.
@@ -170,7 +170,7 @@ impl ConsumerHandle {
     /// It has no deadline, and needs no polling unless partitions must first be handed back.
     pub async fn wait_until_assigned(&self) -> Result<Vec<TopicPartition>> {
         self.wait_for(|state| {
-            let is_started = |cursor: &Cursor| Ok(cursor.known_position()?.is_some());
+            let is_started = |cursor: &Cursor| Ok(cursor.known_position()?.is_some() && !cursor.awaits_start_commit);
             Ok(state.is_settled_and(|_, cursor| is_started(cursor))?.then(|| state.assignment.partitions()))
         })
         .await

@@ -13,6 +13,9 @@ mod finished;
 mod group;
 mod handle;
 mod offsets;
+mod poll_size;
+mod poll_tracker;
+mod polled_records;
 mod progress;
 mod queries;
 mod records;
@@ -24,6 +27,7 @@ mod transactional;
 use std::{fmt, time::Duration};
 
 pub use builder::ConsumerBuilder;
+pub(crate) use cursor::TransactionOutcome;
 pub use event::{Assigned, Event, Lost, Revoking, SkipReason, Skipped};
 pub use handle::ConsumerHandle;
 pub use offsets::{Offset, Offsets, Seek, Watermarks};
@@ -44,8 +48,8 @@ use crate::{
 
 /// Reads records, alone or as a member of a group.
 ///
-/// By default it delivers at least once. Auto-commit passes a poll's records only when a later poll has begun and
-/// they were dropped without a panic, so stopping at any point loses nothing.
+/// By default it delivers at least once. Auto-commit stores a poll's offsets only when the application has shown that
+/// its [`Records`] are done, so stopping at any point loses nothing.
 ///
 /// Dropping it never blocks: it does what [`close`](Self::close) does, in the background.
 ///
@@ -102,12 +106,17 @@ macro_rules! as_for_handle {
 impl Consumer {
     /// Waits for records. It gives at least one, and at most `max.poll.records`. It is cancel-safe.
     ///
-    /// Outages, rebalances and a topic that does not exist yet are waited out and logged. An error means that the
-    /// application must act, and the consumer can be polled again after it. If [`Error::partition`](crate::Error::partition) names a
-    /// partition, that one alone is paused until it is sought or resumed.
+    /// Calling it says that this task has finished with the records that it saw and dropped. After a failure of your
+    /// own, call [`Records::retry`] first.
+    ///
+    /// Outages, rebalances and a topic that does not exist yet are waited out and logged. The consumer can be polled
+    /// again after an error. An unreadable batch, or a missing offset under `auto.offset.reset=none`, pauses the
+    /// [`partition`](crate::Error::partition) until it is sought or resumed. A broker's refusal is given once for each
+    /// topic, and tried again.
     pub async fn poll(&mut self) -> Result<Records> {
+        self.poll_on();
         loop {
-            if let Event::Records(records) = self.next_event().await? {
+            if let Event::Records(records) = self.wait_for_event().await? {
                 return Ok(records);
             }
         }
@@ -142,6 +151,16 @@ impl Consumer {
     /// # }
     /// ```
     pub async fn next_event(&mut self) -> Result<Event> {
+        self.poll_on();
+        self.wait_for_event().await
+    }
+
+    fn poll_on(&self) {
+        let shared = &*self.handle.shared;
+        shared.state.lock().poll_on(shared, Instant::now());
+    }
+
+    async fn wait_for_event(&mut self) -> Result<Event> {
         // A loop over prefetched records must still let the fetcher and the heartbeat run, even on one thread.
         tokio::task::coop::consume_budget().await;
         let shared = &*self.handle.shared;
@@ -167,12 +186,7 @@ impl Consumer {
     pub fn remove_superseded(&self, records: &mut Records) {
         let state = self.handle.shared.state.lock();
         let cursors = &state.assignment.cursors;
-        records.ends.0.retain(|mark| cursors.get(&mark.partition).is_some_and(|it| it.chosen_token <= mark.token));
-        drop(state);
-        let Records { runs, ends, hold, len } = records;
-        let remains = |partition: &TopicPartition| ends.iter().any(|(kept, _)| kept == partition);
-        runs.retain(|run| run.iter(hold).next().is_some_and(|first| remains(first.topic_partition())));
-        *len = runs.iter().map(|run| run.len()).sum();
+        records.retain(|partition, token| cursors.get(partition).is_some_and(|cursor| cursor.chosen_token <= token));
     }
 
     /// A handle for other tasks. It has the calls below.

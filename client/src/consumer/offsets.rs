@@ -22,6 +22,10 @@ impl Position {
     pub(super) fn at(offset: i64) -> Self {
         Self { offset, leader_epoch: -1 }
     }
+
+    pub(super) fn after(record: &RecordRef<'_>) -> Self {
+        Self { offset: record.next_offset(), leader_epoch: record.leader_epoch().unwrap_or(-1) }
+    }
 }
 
 /// What a group stores for one partition: the offset of the next record to read, and what was committed with it.
@@ -142,15 +146,14 @@ impl Offsets {
     }
 
     pub(super) fn pass(&mut self, record: &RecordRef<'_>) {
-        let position = Position { offset: record.next_offset(), leader_epoch: record.leader_epoch().unwrap_or(-1) };
-        self.put(Mark::reached(record.topic_partition(), position, token_of(record)));
+        self.put(Mark::reached(record.topic_partition(), Position::after(record), token_of(record)));
     }
 }
 
 /// Everything up to and including these records.
 impl From<&Records> for Offsets {
     fn from(records: &Records) -> Self {
-        records.ends.clone()
+        records.ends().clone()
     }
 }
 

@@ -1,6 +1,10 @@
 //! Questions that a consumer puts to brokers for the application, apart from its own reading.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::future::join_all;
 use ottla_protocol::TopicPartition;
@@ -18,6 +22,9 @@ use crate::{
     metadata::{Coordinated, Snapshot},
     net::CallOptions,
 };
+
+/// A commit does not wait longer than this for metadata, since its coordinator may be well.
+const LONGEST_WAIT_FOR_METADATA: Duration = Duration::from_secs(5);
 
 impl Shared {
     /// Makes attempts until one succeeds or fails for good, or `default.api.timeout.ms` has passed.
@@ -42,13 +49,23 @@ impl Shared {
 
     pub(super) async fn committed(&self, group: &str, partition: &TopicPartition) -> Result<Option<Offset>> {
         let brokers = &self.client.0.brokers;
-        let attempt = async |_| {
-            let coordinator = brokers.clone().coordinator(Coordinated::Group(group.to_owned())).await?;
+        let attempt = async |failures| {
+            if failures > 0 {
+                brokers.move_on();
+            }
+            let coordinator = brokers.coordinator_for_one_call(&Coordinated::Group(group.to_owned())).await?;
             let (request, options) = starts::request(std::slice::from_ref(partition), group, true);
-            let response = coordinator.call(brokers.pool.clone(), request, options).await?;
+            let response = coordinator.call(self.lookups.clone(), request, options).await?;
             Answers::of(&response, group)?.committed(partition)
         };
         self.retry("the committed offset", attempt).await.map_err(|error| error.in_partition(partition))
+    }
+
+    /// Metadata that shows `topics` as they are now, unless no broker answers soon.
+    pub(super) async fn describe(&self, topics: BTreeSet<Arc<str>>) -> Option<Arc<Snapshot>> {
+        let metadata = self.client.0.metadata.watch(false, Arc::default());
+        let described = metadata.reach(metadata.describe(topics, None));
+        tokio::time::timeout(LONGEST_WAIT_FOR_METADATA, described).await.ok()?.ok()
     }
 
     /// Where each of `partitions` begins or ends.
@@ -91,7 +108,7 @@ impl Shared {
         let mut calls = Vec::new();
         for (node, asks) in &by_node {
             calls.push(async move {
-                let (pool, request) = (&self.client.0.brokers.pool, look_up(asks, &self.config));
+                let (pool, request) = (&self.lookups, look_up(asks, &self.config));
                 looked_up(asks, pool.call_node(*node, &snapshot.brokers[node], &request, CallOptions::default()).await)
             });
         }

@@ -19,10 +19,13 @@ use super::{
     Assigned, Event, Lost, Offsets, Revoking,
     assignment::Assignment,
     cursor::{Source, Waiter},
+    poll_size::PollSize,
 };
 use crate::{
     Client, Error, ErrorKind, Result,
+    net::Pool,
     settings::{ConsumerConfig, NetworkConfig},
+    time::Alarm,
 };
 
 #[derive(Debug)]
@@ -31,8 +34,10 @@ pub(super) struct Shared {
     pub(super) client: Client,
     pub(super) config: Arc<ConsumerConfig>,
     pub(super) network: NetworkConfig,
+    /// For requests that never park. They are the client's connections, unless the consumer has its own `client.id`.
+    pub(super) lookups: Pool,
     /// For every call that waits on the state.
-    pub(super) application: Notify,
+    pub(super) application: Arc<Notify>,
     pub(super) fetcher: Arc<Notify>,
     pub(super) member: Arc<Notify>,
 }
@@ -69,6 +74,8 @@ enum Notice {
     Revoking,
     Lost(Vec<TopicPartition>),
     Failed(Error),
+    /// A broker refused something that the consumer tries again by itself.
+    Refused(Error),
 }
 
 /// Offsets on their way to the coordinator.
@@ -84,6 +91,9 @@ pub(super) struct Commit {
 pub(super) struct State {
     pub(super) assignment: Assignment,
     pub(super) mode: Mode,
+    poll_size: PollSize,
+    /// How far the application's loop over its last poll had got when that was last looked at.
+    records_seen: usize,
     notices: VecDeque<Notice>,
     /// A rebalance has ended since the application last heard of one.
     pub(super) has_assignment_news: bool,
@@ -94,6 +104,8 @@ pub(super) struct State {
     revoking: Option<(u64, Arc<AtomicBool>)>,
     /// Commits that the member has not taken yet.
     pub(super) commits: Vec<Commit>,
+    /// An OffsetCommit is on its way, and could land after a transaction's later offsets.
+    pub(super) is_committing: bool,
     /// The member id and generation that hold the assignment. They are empty and -1 outside a group.
     pub(super) membership: (String, i32),
     /// Since when the application has not been waiting for an event.
@@ -121,16 +133,19 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(assignment: Assignment, now: Instant) -> Self {
+    pub(super) fn new(assignment: Assignment, poll_size: PollSize, now: Instant) -> Self {
         Self {
             assignment,
             mode: Mode::Polls,
+            poll_size,
+            records_seen: 0,
             notices: VecDeque::new(),
             has_assignment_news: false,
             is_rebalancing: false,
             rebalances: 0,
             revoking: None,
             commits: Vec::new(),
+            is_committing: false,
             membership: (String::new(), -1),
             idle_since: Some(now),
             stream: Waiter::default(),
@@ -159,6 +174,44 @@ impl State {
         self.broken.get_or_insert(error);
     }
 
+    /// The application asks for more, which is its word that it has finished with what it saw and dropped.
+    pub(super) fn poll_on(&mut self, shared: &Shared, now: Instant) {
+        if let Some(poll) = self.assignment.last_poll.take() {
+            self.poll_size.on_processed(poll.seen(), now - poll.given_at());
+            self.records_seen = 0;
+        }
+        if let Err(error) = self.assignment.on_polled_again() {
+            self.report(error);
+        }
+        if self.assignment.rewind_failed_transactions() {
+            shared.member.notify_one();
+            shared.fetcher.notify_one();
+        }
+        self.wake_tasks(shared);
+    }
+
+    /// Counts the application as alive if its loop over the last poll has moved on.
+    pub(super) fn note_iteration(&mut self, now: Instant) {
+        if let Some(poll) = self.assignment.last_poll.as_ref().filter(|poll| poll.is_partly_iterated())
+            && poll.seen() > self.records_seen
+        {
+            self.records_seen = poll.seen();
+            self.idle_since = self.idle_since.and(Some(now));
+        }
+    }
+
+    /// Passes on what brokers have refused. It is tried again, so a runner, which would stop, only logs it.
+    pub(super) fn report_refusals(&mut self) {
+        while let Some(error) = self.assignment.topics.take_refusal() {
+            self.report_refusal(error);
+        }
+    }
+
+    pub(super) fn report_refusal(&mut self, error: Error) {
+        tracing::error!(%error, "the consumer was refused, and keeps trying");
+        self.notices.push_back(Notice::Refused(error));
+    }
+
     pub(super) fn begin_call(&mut self, shared: &Shared) {
         self.assignment.calls += 1;
         self.idle_since = None;
@@ -185,13 +238,17 @@ impl State {
 
     /// The next event for the application, if there is one.
     pub(super) fn take(&mut self, shared: &Shared, now: Instant) -> Option<Result<Event>> {
+        if let Err(error) = self.assignment.take_back_urgent() {
+            self.report(error);
+        }
+        self.wake_tasks(shared);
         if let Some(notice) = self.take_notice(shared) {
             return Some(notice);
         }
         if self.is_session_over(now) {
             return None;
         }
-        let event = self.assignment.take(shared.config.max_poll_records, now)?;
+        let event = self.assignment.take(self.poll_size.records(), now)?;
         self.after_taking(shared);
         Some(event)
     }
@@ -201,9 +258,12 @@ impl State {
         if let Err(error) = self.check_usable() {
             return Some(Err(error));
         }
+        if self.mode == Mode::Runner {
+            self.notices.retain(|notice| !matches!(notice, Notice::Refused(_)));
+        }
         Some(Ok(match self.notices.pop_front() {
             Some(Notice::Lost(partitions)) => Event::Lost(Lost(partitions)),
-            Some(Notice::Failed(error)) => return Some(Err(error)),
+            Some(Notice::Failed(error) | Notice::Refused(error)) => return Some(Err(error)),
             Some(Notice::Revoking) => Event::Revoking(Revoking {
                 partitions: self
                     .assignment
@@ -258,7 +318,13 @@ impl State {
 
     /// The errors that were reported and have not been given yet.
     pub(super) fn failures(&self) -> impl Iterator<Item = &Error> {
-        self.notices.iter().filter_map(|notice| if let Notice::Failed(error) = notice { Some(error) } else { None })
+        self.notices.iter().filter_map(|notice| match notice {
+            Notice::Failed(error) => Some(error),
+            Notice::Refused(error) if error.kind() == ErrorKind::Authorization && self.mode != Mode::Runner => {
+                Some(error)
+            }
+            _ => None,
+        })
     }
 
     /// Ends a rebalance, adding those of `partitions` that are new.
@@ -291,6 +357,12 @@ impl State {
         !self.notices.iter().any(|notice| matches!(notice, Notice::Revoking))
             && self.revoking.as_ref().is_none_or(is_done)
             && revoking.all(|cursor| cursor.tenure.stream.is_none() && !cursor.progress.awaits_acks())
+    }
+
+    /// Whether the hand-over must still wait for the start of a revoked partition to be found.
+    pub(super) fn awaits_starts(&self, now: Instant, alarm: &mut Alarm) -> bool {
+        let waiting = self.assignment.cursors.values().filter(|cursor| cursor.awaits_start() && cursor.is_active());
+        waiting.filter_map(|cursor| cursor.tenure.awaits_start_until).any(|until| !alarm.reached(until, now))
     }
 
     pub(super) fn finish_revoking(&mut self) {

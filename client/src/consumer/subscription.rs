@@ -31,14 +31,17 @@ impl Subscription {
         if self.patterns.is_empty() { round } else { metadata.watch_all() }
     }
 
+    pub(super) fn matches(&self, topic: &str) -> bool {
+        self.patterns.iter().any(|pattern| pattern.is_match(topic))
+    }
+
     /// Those that are named, whether or not they exist, and those that exist and match.
     pub(super) fn topics(&self, snapshot: &Snapshot) -> BTreeSet<Arc<str>> {
         if self.patterns.is_empty() {
             return self.names.clone();
         }
         let matching = snapshot.topics.iter().filter(|(name, topic)| {
-            topic.as_ref().is_ok_and(|topic| self.matches_internal || !topic.is_internal)
-                && self.patterns.iter().any(|pattern| pattern.is_match(name))
+            topic.as_ref().is_ok_and(|topic| self.matches_internal || !topic.is_internal) && self.matches(name)
         });
         matching.map(|(name, _)| name).chain(&self.names).cloned().collect()
     }

@@ -135,6 +135,14 @@ impl Cache {
         if is_recent { round } else { self.refresh_at_once() }
     }
 
+    pub(super) fn allow_creation(&mut self, id: u64) {
+        let Some(watcher) = self.watchers.get_mut(&id) else { return };
+        watcher.create = true;
+        if !watcher.topics.is_subset(&self.seen) {
+            self.need = Need::AtOnce;
+        }
+    }
+
     /// Lets refreshes create `topic` again, if it has been deleted and this watcher may create topics.
     pub(super) fn allow_recreation(&mut self, id: u64, topic: &str) {
         let is_deleted = self.snapshot.topics.get(topic) == Some(&Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));

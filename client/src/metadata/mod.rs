@@ -53,6 +53,10 @@ impl Metadata {
         Watch { id: self.shared.cache.lock().add_watcher(create, wake), metadata: self.clone() }
     }
 
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.shared.cache.lock().snapshot()
+    }
+
     /// Refreshes without a backoff, because the cluster is known to have changed.
     pub(crate) fn invalidate(&self) {
         self.change(Cache::refresh_at_once);
@@ -108,6 +112,11 @@ impl Watch {
     /// Watches every topic of the cluster too. Gives the first round that will describe them.
     pub(crate) fn watch_all(&self) -> u64 {
         self.metadata.change(|cache| cache.watch_all(self.id))
+    }
+
+    /// Lets brokers create the watched topics from now on, and has those that are missing created at once.
+    pub(crate) fn allow_creation(&self) {
+        self.metadata.change(|cache| cache.allow_creation(self.id));
     }
 
     /// Says that a record waits for `topic`, so that the next refresh may create it even though it was deleted.

@@ -75,8 +75,10 @@ choices! {
     }
 
     /// Where to start in a partition that has no committed offset, or whose offset no longer exists.
+    ///
+    /// With none of these set, a group starts at the end of a topic that it has never read, and skips nothing after that.
     pub enum OffsetReset {
-        /// At its end.
+        /// At its end, even if that skips records. What appears while the consumer runs is read from its start.
         #[default]
         Latest = "latest" | "largest" | "end",
         /// At its first record.
@@ -315,14 +317,17 @@ pub(crate) struct ConsumerConfig {
     pub(crate) rack: Option<String>,
     pub(crate) exclude_internal_topics: bool,
     pub(crate) max_unacknowledged: usize,
-    pub(crate) offset_reset: OffsetReset,
+    /// Unset, a group starts at the end of a topic that it has never read, and skips nothing after that.
+    pub(crate) offset_reset: Option<OffsetReset>,
     pub(super) auto_commit: Option<bool>,
     pub(crate) auto_commit_interval: Duration,
     pub(crate) isolation: IsolationLevel,
     pub(crate) session_timeout: Duration,
     pub(super) heartbeat_interval: Option<Duration>,
     pub(crate) max_poll_interval: Duration,
-    pub(crate) max_poll_records: usize,
+    pub(crate) is_max_poll_interval_set: bool,
+    /// Unset, polls shrink to fit their time limit.
+    pub(crate) max_poll_records: Option<usize>,
     pub(crate) fetch_min_bytes: i32,
     pub(crate) fetch_max_bytes: i32,
     pub(crate) partition_fetch_bytes: i32,
@@ -343,14 +348,15 @@ impl Default for ConsumerConfig {
             rack: None,
             exclude_internal_topics: true,
             max_unacknowledged: 10_000,
-            offset_reset: OffsetReset::Latest,
+            offset_reset: None,
             auto_commit: None,
             auto_commit_interval: Duration::from_secs(5),
             isolation: IsolationLevel::ReadCommitted,
             session_timeout: Duration::from_secs(45),
             heartbeat_interval: None,
             max_poll_interval: Duration::from_secs(300),
-            max_poll_records: 500,
+            is_max_poll_interval_set: false,
+            max_poll_records: None,
             fetch_min_bytes: 1,
             fetch_max_bytes: 50 << 20,
             partition_fetch_bytes: 1 << 20,
@@ -365,6 +371,11 @@ impl Default for ConsumerConfig {
 impl ConsumerConfig {
     pub(crate) fn auto_commits(&self) -> bool {
         self.group.is_some() && self.auto_commit != Some(false)
+    }
+
+    /// Whether a start that `auto.offset.reset` left to us is committed, with or without auto-commit.
+    pub(crate) fn commits_starts(&self) -> bool {
+        self.group.is_some() && self.offset_reset.is_none()
     }
 
     pub(crate) fn heartbeat_interval(&self) -> Duration {

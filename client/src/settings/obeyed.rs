@@ -98,14 +98,14 @@ settings! { |c, text|
     Producer: "partitioner.adaptive.partitioning.enable" => c.producer.adaptive_partitioning = boolean(text)?;
 
     Consumer: "group.id" => c.consumer.group = Some(name(text)?);
-    Consumer: "auto.offset.reset" => c.consumer.offset_reset = OffsetReset::parse(text)?;
+    Consumer: "auto.offset.reset" => c.consumer.offset_reset = Some(OffsetReset::parse(text)?);
     Consumer: "enable.auto.commit" | "auto.commit.enable" => c.consumer.auto_commit = Some(boolean(text)?);
     Consumer: "auto.commit.interval.ms" => c.consumer.auto_commit_interval = timeout(text)?;
     Consumer: "isolation.level" => c.consumer.isolation = IsolationLevel::parse(text)?;
     Consumer: "session.timeout.ms" => c.consumer.session_timeout = timeout(text)?;
     Consumer: "heartbeat.interval.ms" => c.consumer.heartbeat_interval = Some(timeout(text)?);
-    Consumer: "max.poll.interval.ms" => c.consumer.max_poll_interval = timeout(text)?;
-    Consumer: "max.poll.records" => c.consumer.max_poll_records = size(text, 1)?;
+    Consumer: "max.poll.interval.ms" => (c.consumer.max_poll_interval, c.consumer.is_max_poll_interval_set) = (timeout(text)?, true);
+    Consumer: "max.poll.records" => c.consumer.max_poll_records = Some(size(text, 1)?);
     Consumer: "fetch.min.bytes" => c.consumer.fetch_min_bytes = number(text, 0..=i32::MAX)?;
     Consumer: "fetch.max.bytes" => c.consumer.fetch_max_bytes = number(text, 0..=i32::MAX)?;
     Consumer: "max.partition.fetch.bytes" | "fetch.message.max.bytes" => c.consumer.partition_fetch_bytes = number(text, 0..=i32::MAX)?;

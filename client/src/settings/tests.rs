@@ -59,6 +59,7 @@ fn in_effect(Config { mut network, mut producer, mut consumer, .. }: Config) -> 
         producer.compression_levels[codec as usize].get_or_insert(compression::levels(codec).unwrap().1);
     }
     consumer.group = Some("g".into());
+    consumer.is_max_poll_interval_set = true;
     (consumer.auto_commit, consumer.heartbeat_interval) =
         (Some(consumer.auto_commits()), Some(consumer.heartbeat_interval()));
     consumer.assignors = consumer.offered_assignors();
@@ -69,7 +70,7 @@ fn in_effect(Config { mut network, mut producer, mut consumer, .. }: Config) -> 
 /// A default as the manual writes it, as the text of a setting. `None` is that it is not set.
 fn as_text(name: &str, default: &str) -> Option<String> {
     Some(match default {
-        "" | "The broker's" => return None,
+        "" | "Unset" | "The broker's" => return None,
         "The system's" => "-1".to_owned(),
         "No limit" if name == "retries" => u32::MAX.to_string(),
         "No limit" => i32::MAX.to_string(),

@@ -1,12 +1,6 @@
 //! Records as readers see them: views into a validated batch that they share.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::{fmt, panic::RefUnwindSafe, sync::Arc};
 
 use bytes::Bytes;
 
@@ -25,41 +19,16 @@ pub enum TimestampType {
     LogAppendTime,
 }
 
-/// Held by everything that shows a group of records, so that their reader can tell when all are done with.
-#[derive(Debug, Clone, Default)]
-pub struct Hold {
-    panicked: Arc<AtomicBool>,
-}
-
-/// What became of the other clones of a [`Hold`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum HoldState {
-    /// Some are alive.
-    Held,
-    /// All were dropped normally.
-    Released,
-    /// One was dropped by a panic.
-    Panicked,
-}
-
-impl Hold {
-    /// What became of the other clones.
-    pub fn state(&mut self) -> HoldState {
-        let alone = Arc::get_mut(&mut self.panicked).is_some();
-        match (self.panicked.load(Ordering::Acquire), alone) {
-            (true, _) => HoldState::Panicked,
-            (false, true) => HoldState::Released,
-            (false, false) => HoldState::Held,
-        }
-    }
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.panicked.store(true, Ordering::Release);
-        }
-    }
+/// Hears what becomes of the records that a reader has given it with [`track`], each under the number that it had there.
+pub trait Tracker: fmt::Debug + Send + Sync + RefUnwindSafe {
+    /// An [`OwnedRecord`] was made or cloned.
+    fn on_owned(&self, number: usize);
+    /// An [`OwnedRecord`] was dropped.
+    fn on_dropped(&self, number: usize);
+    /// See [`OwnedRecord::ack`].
+    fn on_acked(&self, number: usize);
+    /// See [`OwnedRecord::mark_reached`].
+    fn on_reached(&self, number: usize);
 }
 
 #[derive(Debug)]
@@ -152,21 +121,28 @@ impl Run {
         (front, self.batch.header.base_offset.saturating_add(last.map_or(0, |last| i64::from(last.offset_delta) + 1)))
     }
 
-    /// Takes the first record off the front, and gives its offset too. It keeps a clone of `hold`.
+    /// Takes the first record off the front, and gives its offset too.
     #[inline]
-    pub fn pop_front(&mut self, hold: &Hold) -> Option<(OwnedRecord, i64)> {
-        let mut records = self.iter(hold);
+    pub fn pop_front(&mut self) -> Option<(OwnedRecord, i64)> {
+        let mut records = self.iter();
         let record = records.next()?;
-        let (taken, rest_bytes) = ((record.to_owned(), record.offset()), records.rest.len());
+        let taken = (record.to_owned(), record.offset());
+        let rest_bytes = records.rest.len();
         self.start = self.batch.payload.len() - rest_bytes;
-        (self.index, self.count) = (self.index + 1, self.count - 1);
+        self.index += 1;
+        self.count -= 1;
         Some(taken)
     }
 
-    /// The records. Any that is made owned keeps a clone of `hold`.
+    /// How many bytes of the batch there are from the first record on.
+    pub fn remaining_bytes(&self) -> usize {
+        self.batch.payload.len() - self.start
+    }
+
+    /// The records.
     #[inline]
-    pub fn iter<'a>(&'a self, hold: &'a Hold) -> RunIter<'a> {
-        RunIter { batch: &self.batch, hold, rest: &self.batch.payload[self.start..], remaining: self.count }
+    pub fn iter(&self) -> RunIter<'_> {
+        RunIter { batch: &self.batch, rest: &self.batch.payload[self.start..], remaining: self.count }
     }
 }
 
@@ -174,7 +150,6 @@ impl Run {
 #[derive(Debug, Clone)]
 pub struct RunIter<'a> {
     batch: &'a Arc<SharedBatch>,
-    hold: &'a Hold,
     rest: &'a [u8],
     remaining: usize,
 }
@@ -186,7 +161,7 @@ impl<'a> Iterator for RunIter<'a> {
     fn next(&mut self) -> Option<RecordRef<'a>> {
         self.remaining = self.remaining.checked_sub(1)?;
         let from_end = self.rest.len();
-        Some(RecordRef { batch: self.batch, hold: self.hold, from_end, raw: RawRecord::take(&mut self.rest)? })
+        Some(RecordRef { batch: self.batch, tracker: None, number: 0, from_end, raw: RawRecord::take(&mut self.rest)? })
     }
 }
 
@@ -194,7 +169,9 @@ impl<'a> Iterator for RunIter<'a> {
 #[derive(Clone)]
 pub struct RecordRef<'a> {
     batch: &'a Arc<SharedBatch>,
-    hold: &'a Hold,
+    tracker: Option<&'a Arc<dyn Tracker>>,
+    /// What the tracker calls this record.
+    number: usize,
     /// Where the record starts, counted from the payload's end.
     from_end: usize,
     raw: RawRecord<'a>,
@@ -203,6 +180,12 @@ pub struct RecordRef<'a> {
 /// The token that the record's [`Run`] was made with.
 pub fn token_of(record: &RecordRef<'_>) -> u64 {
     record.batch.token
+}
+
+/// Has `tracker` hear of every owned copy of `record`, under `number`.
+#[inline(always)]
+pub fn track<'a>(record: RecordRef<'a>, tracker: &'a Arc<dyn Tracker>, number: usize) -> RecordRef<'a> {
+    RecordRef { tracker: Some(tracker), number, ..record }
 }
 
 impl<'a> RecordRef<'a> {
@@ -274,8 +257,24 @@ impl<'a> RecordRef<'a> {
     }
 
     /// A record that can outlive this borrow. It shares the batch, and copies nothing.
+    ///
+    /// Auto-commit waits for it: see [`OwnedRecord`]. To keep a record that is done with, use [`detach`](Self::detach).
+    #[inline]
     pub fn to_owned(&self) -> OwnedRecord {
-        OwnedRecord { batch: self.batch.clone(), hold: self.hold.clone(), from_end: self.from_end }
+        OwnedRecord::new(self.batch.clone(), self.tracker.cloned(), self.number, self.from_end)
+    }
+
+    /// An independent copy, as for a cache. It holds no commit back, and keeps only its own bytes in memory.
+    pub fn detach(&self) -> OwnedRecord {
+        let SharedBatch { partition, header, payload, token, .. } = &**self.batch;
+        let from_here = &payload[payload.len() - self.from_end..];
+        let mut after = from_here;
+        RawRecord::skip(&mut after);
+        let payload = Bytes::copy_from_slice(&from_here[..from_here.len() - after.len()]);
+        let from_end = payload.len();
+        let batch =
+            SharedBatch { partition: partition.clone(), header: *header, payload, marks: Vec::new(), token: *token };
+        OwnedRecord::new(Arc::new(batch), None, 0, from_end)
     }
 }
 
@@ -294,11 +293,17 @@ impl fmt::Debug for RecordRef<'_> {
 
 /// A consumed record that can be kept or sent to another task.
 ///
-/// It keeps its whole batch in memory. While it lives, auto-commit does not pass the poll that it came from.
-#[derive(Clone)]
+/// One that comes from a poll holds auto-commit back until it is done:
+///
+/// - In the task that polls, it is done once it is dropped and the consumer is polled again.
+/// - In any other task, it is done only when it is [acknowledged](Self::ack) or a commit covers it. If it is dropped
+///   there first, the next poll fails with the kind `Unacknowledged`, and the record is read again.
+///
+/// It keeps its whole batch in memory. A [detached](Self::detach) copy does neither.
 pub struct OwnedRecord {
     batch: Arc<SharedBatch>,
-    hold: Hold,
+    tracker: Option<Arc<dyn Tracker>>,
+    number: usize,
     from_end: usize,
 }
 
@@ -313,12 +318,41 @@ macro_rules! as_for_record_ref {
 }
 
 impl OwnedRecord {
+    #[inline]
+    fn new(batch: Arc<SharedBatch>, tracker: Option<Arc<dyn Tracker>>, number: usize, from_end: usize) -> Self {
+        if let Some(tracker) = &tracker {
+            tracker.on_owned(number);
+        }
+        Self { batch, tracker, number, from_end }
+    }
+
     /// The record, borrowed.
     #[inline]
     pub fn view(&self) -> RecordRef<'_> {
-        let Self { batch, hold, from_end } = self;
+        let Self { batch, tracker, number, from_end } = self;
         let raw = RawRecord::take(&mut &batch.payload[batch.payload.len() - from_end..]);
-        RecordRef { batch, hold, from_end: *from_end, raw: raw.expect("these bytes were read as a record before") }
+        let raw = raw.expect("these bytes were read as a record before");
+        RecordRef { batch, tracker: tracker.as_ref(), number: *number, from_end: *from_end, raw }
+    }
+
+    /// Marks a poll's record as processed, for all of its clones.
+    ///
+    /// It does nothing to a detached record, or to one from a stream, a runner or a processor's step, which have their
+    /// own rules. It also does nothing if the partition has moved or been sought since.
+    pub fn ack(&self) {
+        if let Some(tracker) = &self.tracker {
+            tracker.on_acked(self.number);
+        }
+    }
+
+    /// Counts this record, and those before it in its poll, as yielded by an iterator.
+    ///
+    /// This is for a wrapper that looks ahead with `Records::peek`, as a decoder does, and has an iterator of its own.
+    #[inline]
+    pub fn mark_reached(&self) {
+        if let Some(tracker) = &self.tracker {
+            tracker.on_reached(self.number);
+        }
     }
 
     as_for_record_ref! {
@@ -333,19 +367,7 @@ impl OwnedRecord {
         leader_epoch -> Option<i32>;
         timestamp_ms -> i64;
         timestamp_type -> TimestampType;
-    }
-
-    /// An independent copy, which holds back no commit and keeps no batch in memory.
-    pub fn detach(&self) -> Self {
-        let SharedBatch { partition, header, payload, token, .. } = &*self.batch;
-        let from_here = &payload[payload.len() - self.from_end..];
-        let mut after = from_here;
-        RawRecord::skip(&mut after);
-        let payload = Bytes::copy_from_slice(&from_here[..from_here.len() - after.len()]);
-        let from_end = payload.len();
-        let batch =
-            SharedBatch { partition: partition.clone(), header: *header, payload, marks: Vec::new(), token: *token };
-        Self { batch: Arc::new(batch), hold: Hold::default(), from_end }
+        detach -> OwnedRecord;
     }
 
     /// The key as [`Bytes`] that share the batch.
@@ -356,6 +378,21 @@ impl OwnedRecord {
     /// The value as [`Bytes`] that share the batch.
     pub fn value_bytes(&self) -> Option<Bytes> {
         self.value().map(|value| self.batch.payload.slice_ref(value))
+    }
+}
+
+impl Clone for OwnedRecord {
+    fn clone(&self) -> Self {
+        Self::new(self.batch.clone(), self.tracker.clone(), self.number, self.from_end)
+    }
+}
+
+impl Drop for OwnedRecord {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(tracker) = &self.tracker {
+            tracker.on_dropped(self.number);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ottla_protocol::{
     batch::{Batches, Marker},
     compression::Decompressor,
-    consumed::{Hold, OwnedRecord, Run},
+    consumed::{OwnedRecord, Run},
 };
 use ottla_storage::MAX_DECOMPRESSED_BYTES;
 
@@ -24,7 +24,6 @@ pub(super) async fn read(
     limit: usize,
 ) -> Result<Vec<OwnedRecord>, Refusal> {
     let mut records = Vec::new();
-    let hold = Hold::default();
     let mut decompressor = Decompressor::new(MAX_DECOMPRESSED_BYTES);
     while !offsets.is_empty() && records.len() < limit {
         let size = ReadLimit { max_bytes: 1 << 20, at_least_one: true, list_aborted: committed };
@@ -46,7 +45,7 @@ pub(super) async fn read(
             } else if !(header.attributes.is_transactional() && aborting.contains(&header.producer_id)) {
                 let payload = Bytes::copy_from_slice(content.remainder());
                 let run = Run::new(replica.partition.clone(), header, payload, offsets.start, 0)?;
-                records.extend(run.iter(&hold).map(|record| record.to_owned()));
+                records.extend(run.iter().map(|record| record.to_owned()));
             }
         }
         if read.batches.is_empty() {

@@ -2,9 +2,9 @@
 
 use std::{fmt, ops::Deref, time::Duration};
 
-use ottla::{Assigned, Consumer, Event, Lost, Offsets, Records, Revoking, Skipped};
+use ottla::{Assigned, Consumer, Event, Lost, Revoking, Skipped};
 
-use super::{Codecs, Received};
+use super::{Codecs, TypedRecords};
 use crate::{Decode, Result};
 
 /// Polls typed records. It dereferences to its [`Consumer`], for `commit`, `seek`, `pause` and the rest.
@@ -45,7 +45,10 @@ impl<K: Decode, V: Decode> TypedConsumer<K, V> {
     /// the next call goes on with them. [`is_retriable`](crate::Error::is_retriable) says whether that may help.
     pub async fn poll(&mut self) -> Result<TypedRecords<K::Value, V::Value>> {
         loop {
-            if let TypedEvent::Records(records) = self.next_event().await? {
+            if self.pending.is_none() {
+                self.pending = Some(TypedRecords { raw: self.plain.poll().await?, received: Vec::new() });
+            }
+            if let Some(records) = self.decode_pending().await? {
                 return Ok(records);
             }
         }
@@ -62,26 +65,31 @@ impl<K: Decode, V: Decode> TypedConsumer<K, V> {
     /// Like [`poll`](Self::poll), but it also tells of rebalances and of positions that jump. It is cancel-safe.
     pub async fn next_event(&mut self) -> Result<TypedEvent<K::Value, V::Value>> {
         loop {
-            let pending = match &mut self.pending {
-                Some(pending) => pending,
-                None => match self.plain.next_event().await? {
-                    Event::Records(raw) => self.pending.insert(TypedRecords { raw, received: Vec::new() }),
+            if self.pending.is_none() {
+                match self.plain.next_event().await? {
+                    Event::Records(raw) => self.pending = Some(TypedRecords { raw, received: Vec::new() }),
                     Event::Assigned(event) => return Ok(TypedEvent::Assigned(event)),
                     Event::Revoking(event) => return Ok(TypedEvent::Revoking(event)),
                     Event::Lost(event) => return Ok(TypedEvent::Lost(event)),
                     Event::Skipped(event) => return Ok(TypedEvent::Skipped(event)),
                     // The crates release together, so there is no other.
                     _ => continue,
-                },
-            };
-            // Before, so that a seek gets past a record that cannot be fetched for. After, since the wait may be long.
-            pending.remove_superseded(&self.plain);
-            self.codecs.decode_rest(&pending.raw, &mut pending.received).await?;
-            pending.remove_superseded(&self.plain);
-            if let Some(records) = self.pending.take().filter(|records| !records.is_empty()) {
+                }
+            }
+            if let Some(records) = self.decode_pending().await? {
                 return Ok(TypedEvent::Records(records));
             }
         }
+    }
+
+    /// Finishes the poll that waits here, and gives it unless nothing is left of it.
+    async fn decode_pending(&mut self) -> Result<Option<TypedRecords<K::Value, V::Value>>> {
+        let Some(pending) = &mut self.pending else { return Ok(None) };
+        // Before, so that a seek gets past a record that cannot be fetched for. After, since the wait may be long.
+        pending.remove_superseded(&self.plain);
+        self.codecs.decode_rest(&pending.raw, &mut pending.received).await?;
+        pending.remove_superseded(&self.plain);
+        Ok(self.pending.take().filter(|records| !records.is_empty()))
     }
 
     /// See [`Consumer::close`].
@@ -106,88 +114,5 @@ impl<K: Decode, V: Decode> Deref for TypedConsumer<K, V> {
 impl<K: Decode, V: Decode> fmt::Debug for TypedConsumer<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("TypedConsumer").field(&self.codecs).field(&self.plain).finish()
-    }
-}
-
-/// The records of one poll, in order, each decoded or bad. Commit it as you would [`Records`].
-#[derive(Debug)]
-#[must_use = "records that are dropped count as processed"]
-pub struct TypedRecords<K, V> {
-    raw: Records,
-    received: Vec<Received<K, V>>,
-}
-
-impl<K, V> TypedRecords<K, V> {
-    /// How many records there are, bad ones included.
-    pub fn len(&self) -> usize {
-        self.received.len()
-    }
-
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.received.is_empty()
-    }
-
-    /// The records.
-    pub fn iter(&self) -> std::slice::Iter<'_, Received<K, V>> {
-        self.received.iter()
-    }
-
-    /// Takes the records out. What is left still commits the whole poll.
-    pub fn drain(&mut self) -> std::vec::Drain<'_, Received<K, V>> {
-        self.received.drain(..)
-    }
-
-    /// The poll as it was stored.
-    pub fn raw(&self) -> &Records {
-        &self.raw
-    }
-
-    /// The offsets after the first `count` records, to commit the part of a poll that is done.
-    pub fn offsets_after(&self, count: usize) -> Offsets {
-        self.raw.offsets_after(count)
-    }
-
-    fn remove_superseded(&mut self, consumer: &Consumer) {
-        let before = self.raw.len();
-        consumer.remove_superseded(&mut self.raw);
-        if self.raw.len() < before {
-            let remaining = Offsets::from(&self.raw);
-            self.received.retain(|record| {
-                let raw = record.as_ref().map_or_else(|bad| bad.raw(), |decoded| decoded.raw());
-                remaining.iter().any(|(partition, _)| partition == raw.topic_partition())
-            });
-        }
-    }
-}
-
-impl<K, V> Default for TypedRecords<K, V> {
-    fn default() -> Self {
-        Self { raw: Records::default(), received: Vec::new() }
-    }
-}
-
-impl<K, V> IntoIterator for TypedRecords<K, V> {
-    type Item = Received<K, V>;
-    type IntoIter = std::vec::IntoIter<Received<K, V>>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.received.into_iter()
-    }
-}
-
-impl<'a, K, V> IntoIterator for &'a TypedRecords<K, V> {
-    type Item = &'a Received<K, V>;
-    type IntoIter = std::slice::Iter<'a, Received<K, V>>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.iter()
-    }
-}
-
-/// Everything up to and including these records.
-impl<K, V> From<&TypedRecords<K, V>> for Offsets {
-    fn from(records: &TypedRecords<K, V>) -> Self {
-        Self::from(&records.raw)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{FutureExt, future::BoxFuture};
 use ottla::{BoxError, HandlerError, OwnedRecord, RecordRef, Records};
 
-use super::{BadRecord, Codecs, Decoded, MAX_PREPARATIONS, Received};
+use super::{BadRecord, Codecs, Decoded, DecodedRecords, MAX_PREPARATIONS, Received};
 use crate::{Context, Decode, Error, ErrorKind, Part, Result};
 
 /// A record's key and value, or the part that failed and why.
@@ -50,9 +50,9 @@ impl<K: Decode, V: Decode> Codecs<K, V> {
     }
 
     /// Decodes a plain poll, such as a [`Step`](ottla::Step)'s. The error is no fault of any record's.
-    pub async fn decode_all(&self, records: &Records) -> Result<Vec<Received<K::Value, V::Value>>> {
+    pub async fn decode_all(&self, records: &Records) -> Result<DecodedRecords<K::Value, V::Value>> {
         let mut received = Vec::new();
-        self.decode_rest(records, &mut received).await.map(|()| received)
+        self.decode_rest(records, &mut received).await.map(|()| DecodedRecords(received))
     }
 
     /// Turns a handler of decoded records into one for [`Runner::run`](ottla::Runner::run).
@@ -92,7 +92,7 @@ impl<K: Decode, V: Decode> Codecs<K, V> {
         received: &mut Vec<Received<K::Value, V::Value>>,
     ) -> Result<()> {
         received.reserve(records.len() - received.len());
-        for record in records.iter().skip(received.len()) {
+        for record in records.peek().skip(received.len()) {
             let mut attempt = self.attempt_now(&record);
             if must_prepare(&attempt) {
                 attempt = self.attempt(&record).await;

@@ -8,14 +8,16 @@ mod decoded;
 mod decoding;
 mod producer;
 mod record;
+mod records;
 mod streams;
 
 use std::{fmt, sync::Arc};
 
-pub use consumer::{TypedConsumer, TypedEvent, TypedRecords};
+pub use consumer::{TypedConsumer, TypedEvent};
 pub use decoded::{BadRecord, Decoded, Received, ReceivedMessage};
 pub use producer::TypedProducer;
 pub use record::TypedRecord;
+pub use records::{DecodedRecords, IntoIter, Iter, TypedRecords};
 pub use streams::{TypedPartitionStream, TypedStream};
 
 /// How often one record's codecs may prepare. Each needs once, and again only if its cache lost the result meanwhile.

@@ -226,3 +226,25 @@ async fn records_that_wait_are_still_given_after_their_log_is_truncated() {
     assert_eq!(ids(&records), [0, 1]);
     assert!(matches!(consumer.next_event().await.unwrap(), TypedEvent::Skipped(skipped) if skipped.to_offset() == 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_no_typed_iterator_yielded_comes_again() {
+    let world = World::start().await;
+    world.send_orders(0, 1..=6).await;
+    let mut consumer = world.orders().consumer(world.member().build().await.unwrap());
+    let id =
+        |record: Option<&ottla_codecs::Received<String, Order>>| record.unwrap().as_ref().unwrap().value().unwrap().id;
+    assert_eq!(id(consumer.poll().await.unwrap().iter().next()), 1);
+    assert_eq!(id(consumer.poll().await.unwrap().into_iter().next().as_ref()), 2);
+    assert_eq!(id(consumer.poll().await.unwrap().drain().next().as_ref()), 3);
+    consumer.poll().await.unwrap().retry();
+
+    let records = consumer.poll().await.unwrap();
+    tokio::spawn(async move { records.iter().flatten().next().unwrap().ack() }).await.unwrap();
+    assert!(consumer.poll().await.unwrap_err().to_string().contains("ack()"));
+    let records = consumer.poll().await.unwrap();
+    assert_eq!(ids(&records), [5, 6]);
+    tokio::spawn(async move { records.ack() }).await.unwrap();
+    consumer.close().await.unwrap();
+    assert_eq!(world.committed().await, 6);
+}

@@ -74,3 +74,16 @@ async fn a_step_whose_output_meets_an_outage_or_is_cancelled_is_made_again() {
     assert_eq!((written.len(), world.committed().await), (1, 1));
     assert_eq!(input.decode(written[0].clone()).await.unwrap().unwrap().value(), Some(&order(1)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_commits_only_the_decoded_records_that_its_loop_reached() {
+    let world = World::start().await;
+    world.send_orders(0, 1..=3).await;
+    let mut processor = Processor::new(world.member(), transactional(&world).await).await.unwrap();
+    for offset in 0..3 {
+        let step = processor.next_step().await.unwrap();
+        let decoded = world.orders().decode_all(step.records()).await.unwrap();
+        assert_eq!(decoded.into_iter().next().unwrap().unwrap().offset(), offset);
+        assert_eq!((step.commit().await.unwrap(), world.committed().await), (StepOutcome::Committed, offset + 1));
+    }
+}

@@ -5,10 +5,12 @@
 
 pub mod access;
 pub mod admin;
+pub mod commits;
 pub mod consuming;
 pub mod groups;
 pub mod offsets;
 pub mod producing;
+pub mod starts;
 pub mod streams;
 pub mod topics;
 pub mod transactions;
@@ -66,6 +68,22 @@ macro_rules! every_scenario {
     };
     (groups only, #[$test:meta] $target:expr) => {
         $crate::every_scenario!(@each #[$test] $target;
+            commits::polls_that_are_kept_count_only_if_the_program_polls_after_dropping_them,
+            commits::records_sent_to_a_writer_are_committed_up_to_its_last_ack,
+            commits::tasks_that_are_aborted_commit_nothing,
+            commits::a_loop_that_fails_and_polls_on_sees_the_rest_and_with_retry_all_of_the_poll,
+            commits::what_another_task_drops_is_an_error_and_comes_again,
+            commits::detached_records_hold_no_commit,
+            commits::a_step_commits_only_the_records_that_were_reached,
+            commits::offsets_of_an_aborted_transaction_come_again_unless_another_takes_them,
+            starts::members_of_a_new_group_replay_nothing,
+            starts::after_retention_what_is_left_is_read,
+            starts::past_the_end_a_seek_goes_to_the_end_and_a_commit_to_the_beginning,
+            starts::a_topic_that_is_made_again_is_read_from_its_start,
+            starts::partitions_added_between_two_runs_are_read_from_their_start,
+            starts::a_match_that_appeared_between_two_runs_is_read_from_its_start,
+            starts::a_program_that_fails_before_its_first_commit_loses_nothing,
+            starts::a_step_over_a_deleted_topic_leaves_no_offset_in_the_new_one,
             groups::a_loop_that_breaks_in_a_poll_and_closes_loses_nothing,
             groups::breaking_in_the_first_poll_after_starting_at_the_end_loses_nothing,
             groups::members_share_partitions_and_hand_them_over_with_no_loss_or_repeat,

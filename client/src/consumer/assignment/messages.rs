@@ -76,7 +76,7 @@ impl Assignment {
             if cursor.progress.window() >= window {
                 return None;
             }
-            let (record, offset) = first.run.pop_front(&self.unused_hold)?;
+            let (record, offset) = first.run.pop_front()?;
             first.from_offset = offset.saturating_add(1);
             let mut position = Position { offset: first.from_offset, leader_epoch: first.run.leader_epoch() };
             if first.run.is_empty() {
@@ -102,7 +102,7 @@ impl Assignment {
     ) -> Resolved {
         let Some(cursor) = self.cursors.get_mut(partition) else { return Resolved::default() };
         let (was_full, is_revoking) = (cursor.progress.window() >= window, cursor.tenure.is_revoking);
-        if cursor.progress.resolve(call, outcome, self.calls) && was_full {
+        if cursor.progress.resolve(call, outcome) && was_full {
             self.join_line(partition);
         }
         Resolved { is_revoking, was_full }

@@ -4,20 +4,31 @@
 
 mod messages;
 mod polls;
+mod topics;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 pub(super) use messages::{Given, PartitionStatus};
-use ottla_protocol::{TopicPartition, consumed::Hold};
+use ottla_protocol::TopicPartition;
+use tokio::{sync::Notify, time::Instant};
 
+use self::topics::TopicHistory;
 use super::{
     Offsets, Seek, SkipReason, Skipped,
     cursor::{Cursor, Item, Pause, Prefetched, Source},
     epochs::Epochs,
     offsets::{Mark, Position},
+    poll_tracker::{ChangedPolls, PollTracker},
     progress::Wait,
 };
-use crate::{Error, ErrorKind, Result, time::Backoff};
+use crate::{Error, ErrorKind, OffsetReset, Result, settings::ConsumerConfig, time::Backoff};
+
+/// How long a hand-over waits for the start of a partition whose leader or coordinator does not answer.
+const LONGEST_WAIT_FOR_START: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Assignment {
@@ -28,20 +39,28 @@ pub(super) struct Assignment {
     pub(super) given_records: u64,
     last_token: u64,
     backoff: Backoff,
-    /// Whether polls are followed until they are processed. Messages always are.
-    auto_commits: bool,
-    /// A stream has no use for holds, so all of its records share this one.
-    unused_hold: Hold,
+    config: Arc<ConsumerConfig>,
+    changed_polls: Arc<ChangedPolls>,
+    /// The poll that the application is busy with.
+    pub(super) last_poll: Option<Arc<PollTracker>>,
+    pub(super) topics: TopicHistory,
     /// How many calls for events have begun.
     pub(super) calls: u64,
     /// A partition has a new start that the group should know before anything else happens to this member.
     pub(super) has_new_start: bool,
+    /// The partitions whose offsets are in open transactions, even if they have been lost and given back since. No
+    /// automatic commit may overwrite those.
+    pub(super) in_open_transactions: BTreeSet<TopicPartition>,
+    /// A transaction with offsets of this consumer's did not commit.
+    pub(super) has_failed_transaction: bool,
+    /// A partition must ask for the group's offset again.
+    pub(super) needs_offsets: bool,
     /// A partition that was lagging wants records again.
     pub(super) has_hungry_stream: bool,
 }
 
 impl Assignment {
-    pub(super) fn new(backoff: Backoff, auto_commits: bool) -> Self {
+    pub(super) fn new(backoff: Backoff, config: Arc<ConsumerConfig>, application: Arc<Notify>) -> Self {
         Self {
             cursors: BTreeMap::new(),
             line: VecDeque::new(),
@@ -50,10 +69,15 @@ impl Assignment {
             // A random start keeps one consumer's tokens from being valid for another.
             last_token: fastrand::u64(..1 << 62),
             backoff,
-            auto_commits,
-            unused_hold: Hold::default(),
+            config,
+            changed_polls: ChangedPolls::new(application),
+            last_poll: None,
+            topics: TopicHistory::default(),
             calls: 0,
             has_new_start: false,
+            in_open_transactions: BTreeSet::new(),
+            has_failed_transaction: false,
+            needs_offsets: false,
             has_hungry_stream: false,
         }
     }
@@ -70,11 +94,18 @@ impl Assignment {
     pub(super) fn add(&mut self, partitions: impl IntoIterator<Item = TopicPartition>, source: Source) {
         for partition in partitions {
             self.last_token += 1;
-            self.cursors.entry(partition).or_insert_with(|| Cursor::new(self.last_token, source, self.backoff.clone()));
+            self.cursors.entry(partition).or_insert_with_key(|partition| {
+                let mut cursor = Cursor::new(self.last_token, source, self.backoff.clone());
+                cursor.tenure.topic_was_read = self.topics.was_read(partition.topic());
+                cursor
+            });
         }
     }
 
     pub(super) fn remove_where(&mut self, test: impl Fn(&Cursor) -> bool) {
+        for (partition, cursor) in self.cursors.iter().filter(|(_, cursor)| test(cursor)) {
+            self.topics.remember_position(partition, cursor);
+        }
         self.cursors.retain(|_, cursor| !test(cursor));
         self.line.retain(|partition| self.cursors.contains_key(partition));
         self.buffered_bytes = self.cursors.values().map(Cursor::buffered_bytes).sum();
@@ -82,7 +113,14 @@ impl Assignment {
 
     /// Stops giving and fetching all but the partitions to keep. What a commit needs stays.
     pub(super) fn begin_revoking(&mut self, keep: impl Fn(&TopicPartition) -> bool) {
+        let starts_at_the_end = match self.config.offset_reset {
+            None => true,
+            Some(reset) => reset == OffsetReset::Latest && self.config.auto_commits(),
+        };
         for (_, cursor) in self.cursors.iter_mut().filter(|(partition, _)| !keep(partition)) {
+            if starts_at_the_end && !cursor.tenure.is_revoking && cursor.is_active() {
+                cursor.tenure.awaits_start_until = Some(Instant::now() + LONGEST_WAIT_FOR_START);
+            }
             self.buffered_bytes -= cursor.buffered_bytes();
             cursor.items.clear();
             cursor.tenure.is_revoking = true;
@@ -102,7 +140,8 @@ impl Assignment {
         self.cursors.get_mut(partition).filter(|cursor| cursor.token == token)
     }
 
-    /// Ties the offsets that the application named to the assignment as it is now.
+    /// Takes offsets that the application is committing. The polled records before them now count as done, and those
+    /// offsets that it named are tied to the assignment as it is now.
     pub(super) fn adopt(&mut self, offsets: &mut Offsets) -> Result<()> {
         for mark in offsets.0.iter_mut().filter(|mark| mark.is_explicit) {
             if mark.offset.next_offset() < 0 {
@@ -112,6 +151,11 @@ impl Assignment {
             mark.token = self.cursor(&mark.partition)?.token;
         }
         offsets.0.sort_by(|a, b| a.partition.cmp(&b.partition));
+        for mark in &offsets.0 {
+            if let Some(cursor) = self.current(&mark.partition, mark.token) {
+                cursor.progress.cover(mark.offset.next_offset());
+            }
+        }
         Ok(())
     }
 
@@ -138,7 +182,7 @@ impl Assignment {
         if let Seek::Offset(..0) | Seek::OffsetWithEpoch(..0, _) | Seek::TimestampMs(..0) = to {
             return Err(Error::new(ErrorKind::InvalidInput, format!("cannot seek {partition} to the negative {to:?}")));
         }
-        self.restart(partition, Source::Lookup(to))?;
+        self.restart(partition, Source::Lookup(to))?.was_sought = true;
         to.position().into_iter().for_each(|position| self.start_at(partition, position));
         Ok(())
     }
@@ -160,10 +204,19 @@ impl Assignment {
     pub(super) fn start_at(&mut self, partition: &TopicPartition, start: Position) {
         let Some(cursor) = self.cursors.get_mut(partition) else { return };
         let source = std::mem::replace(&mut cursor.source, Source::Offset(start.offset));
+        cursor.tenure.topic_was_read = true;
+        self.topics.on_read(partition.topic());
+        if self.config.commits_starts() && matches!(source, Source::Reset(None | Some((_, SkipReason::TopicRecreated))))
+        {
+            cursor.start_to_commit = Some(start);
+            cursor.awaits_start_commit = true;
+            self.has_new_start = true;
+        }
         if let Source::Reset(Some((from, reason))) = source {
             return self.skip(Skipped { partition: partition.clone(), from, to: start.offset, reason });
         }
         cursor.epochs = Epochs::starting_at(start);
+        cursor.start = Some(start);
         if source == Source::Committed {
             cursor.position = Some(start);
             cursor.progress.set_committed(start);
@@ -182,7 +235,7 @@ impl Assignment {
         if to == from && reason == SkipReason::OutOfRange {
             return;
         }
-        if to < from {
+        if to < from && reason != SkipReason::TopicRecreated {
             // The log has shrunk. What is prefetched may be partly gone and partly not, so it is fetched again, and
             // only if the reader's own position is gone too is there a jump.
             if let freed @ 1.. = cursor.evict(0) {
@@ -252,6 +305,7 @@ impl Assignment {
             Item::Skipped(skipped) => {
                 let position = Position::at(skipped.to);
                 (cursor.position, cursor.unsaved_start) = (Some(position), Some(position));
+                cursor.start = Some(position);
                 cursor.progress.reach(position, Wait::Nothing, self.calls);
                 self.has_new_start = true;
                 Some(Ok(skipped))
@@ -262,6 +316,8 @@ impl Assignment {
 
     pub(super) fn on_committed(&mut self, mark: &Mark) {
         let Some(cursor) = self.current(&mark.partition, mark.token) else { return };
+        cursor.start_to_commit = None;
+        cursor.was_committed_lately = true;
         if mark.is_explicit {
             cursor.progress.set_committed(mark.offset.position);
         } else {
@@ -271,10 +327,36 @@ impl Assignment {
         self.join_line(&mark.partition);
     }
 
+    /// The starts that the default reset policy chose, and that the group does not have yet.
+    pub(super) fn starts_to_commit(&self) -> Offsets {
+        let starts = self
+            .cursors
+            .iter()
+            .filter_map(|(partition, cursor)| Some(Mark::reached(partition, cursor.start_to_commit?, cursor.token)));
+        Offsets(starts.collect())
+    }
+
+    /// The commit of `starts` has ended, in success or not, so their partitions may be fetched.
+    pub(super) fn on_start_commit_ended(&mut self, starts: &Offsets) {
+        for mark in &starts.0 {
+            if let Some(cursor) = self.current(&mark.partition, mark.token) {
+                cursor.awaits_start_commit = false;
+            }
+        }
+    }
+
+    /// A broker has refused a request for a partition. That is reported once for its topic, and tried again.
+    pub(super) fn on_refused(&mut self, partition: &TopicPartition, error: Error, now: Instant) {
+        if let Some(cursor) = self.cursors.get_mut(partition) {
+            cursor.note_outage(partition, &error, now);
+            self.topics.on_refused(partition.topic(), error);
+        }
+    }
+
     /// What has been processed and not committed.
     pub(super) fn uncommitted(&mut self) -> Offsets {
         let marks = self.cursors.iter_mut().filter_map(|(partition, cursor)| {
-            Some(Mark::reached(partition, cursor.progress.uncommitted(self.calls)?, cursor.token))
+            Some(Mark::reached(partition, cursor.progress.uncommitted()?, cursor.token))
         });
         Offsets(marks.collect())
     }

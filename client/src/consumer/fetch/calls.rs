@@ -175,15 +175,25 @@ pub(in crate::consumer) fn look_up(asks: &[Ask], config: &ConsumerConfig) -> Lis
 
 /// Where each of `asks` is. The offset is -1 if no record is as late as the time asked for.
 pub(in crate::consumer) fn looked_up(asks: &[Ask], response: Result<ListOffsetsResponse>) -> Vec<Result<Position>> {
-    positions(asks, ApiKey::LIST_OFFSETS, &response, |response| {
+    let mut found = positions(asks, ApiKey::LIST_OFFSETS, &response, |response| {
         let answers = response.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|found| {
-                // The epoch is that of the record at the offset, and a position needs that of the one before.
-                ((topic.name.as_str(), found.partition_index), (found.error_code, Position::at(found.offset)))
+                let position = Position { offset: found.offset, leader_epoch: found.leader_epoch };
+                ((topic.name.as_str(), found.partition_index), (found.error_code, position))
             })
         });
         answers.collect()
-    })
+    });
+    // The end comes with the leader's own epoch, by which a later truncation is noticed. Any other epoch is that of the
+    // record at the offset, and a position needs that of the one before.
+    for (ask, found) in asks.iter().zip(&mut found) {
+        if let Ok(position) = found
+            && ask.target != Seek::End
+        {
+            position.leader_epoch = -1;
+        }
+    }
+    found
 }
 
 pub(super) fn verify(asks: &[Ask]) -> OffsetForLeaderEpochRequest {

@@ -16,11 +16,11 @@ use ottla_protocol::{
 
 use crate::{
     Error, ErrorKind,
-    consumer::{cursor::Prefetched, offsets::Position},
+    consumer::{
+        cursor::{BATCH_OVERHEAD_BYTES, Prefetched},
+        offsets::Position,
+    },
 };
-
-/// About what a buffered batch costs beside its records.
-const BATCH_OVERHEAD_BYTES: usize = 192;
 
 /// What is left to decode of one partition's answer.
 #[derive(Debug)]

@@ -1,7 +1,4 @@
-use ottla_protocol::{
-    batch::{Attributes, BatchBuilder, BatchHeader, NewRecord, assign_offset},
-    consumed::Hold,
-};
+use ottla_protocol::batch::{Attributes, BatchBuilder, BatchHeader, NewRecord, assign_offset};
 
 use super::*;
 
@@ -42,8 +39,8 @@ fn fetched(from: i64, batches: &[Vec<u8>], aborted: &[(i64, i64)]) -> Fetched {
 }
 
 fn offsets(decoded: &Decoded) -> Vec<i64> {
-    let (runs, hold) = (decoded.batches.iter().flat_map(|(records, _)| records), Hold::default());
-    runs.flat_map(|records| records.run.iter(&hold)).map(|record| record.offset()).collect()
+    let runs = decoded.batches.iter().flat_map(|(records, _)| records);
+    runs.flat_map(|records| records.run.iter()).map(|record| record.offset()).collect()
 }
 
 /// The offsets given, and where the next fetch starts.

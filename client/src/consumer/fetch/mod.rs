@@ -4,6 +4,7 @@
 
 mod calls;
 mod decode;
+mod ends;
 mod planner;
 mod report;
 mod session;
@@ -24,6 +25,7 @@ use tokio::time::Instant;
 
 pub(super) use self::calls::{Ask, look_up, looked_up};
 use self::{
+    ends::EndLookups,
     planner::{Plan, Planner},
     report::Report,
     topics::Topics,
@@ -40,6 +42,7 @@ use crate::{
 /// The answer to a request that does not park.
 enum Found {
     Offsets(Result<ListOffsetsResponse>),
+    Ends(Result<ListOffsetsResponse>),
     EpochEnds(Result<OffsetForLeaderEpochResponse>),
 }
 
@@ -47,8 +50,11 @@ pub(super) struct Fetcher {
     shared: Arc<Shared>,
     planner: Planner,
     topics: Topics,
+    ends: EndLookups,
     report: Report,
     metadata: Watch,
+    /// Missing topics are to be created, and that has not been asked for yet.
+    may_create_topics: bool,
     decompressor: Decompressor,
     /// For fetches alone, since they park.
     pool: Pool,
@@ -64,7 +70,9 @@ impl Fetcher {
             planner: Planner::new(shared.config.clone(), shared.network.metadata_max_age),
             topics: Topics::new(subscription, first_round),
             decompressor: Decompressor::new(shared.config.max_decompressed_bytes),
+            ends: EndLookups::default(),
             report: Report::default(),
+            may_create_topics: shared.network.auto_create_topics,
             shared,
             metadata,
             pool,
@@ -81,16 +89,23 @@ impl Fetcher {
             let snapshot = self.metadata.snapshot();
             let plan = {
                 let (mut state, now) = (self.shared.state.lock(), Instant::now());
-                let is_missing_topics = self.topics.review(&snapshot, &mut state);
+                let is_missing_topics = self.topics.review(&snapshot, &mut state.assignment, now);
                 let mut plan = self.planner.plan(&mut state, &snapshot, &self.topics, now);
                 plan.needs_metadata |= is_missing_topics;
-                self.report.export(&state, &self.shared.network.meter, now);
+                plan.ends = self.ends.requests(&state.assignment, &snapshot, &self.shared.config, now, &mut plan.alarm);
+                state.report_refusals();
+                self.report.export(&state, &self.shared, now);
                 self.report.review(&state, &snapshot, &self.metadata, now, &mut plan.alarm);
-                if state.assignment.has_new_start {
+                if state.assignment.has_new_start || std::mem::take(&mut state.assignment.needs_offsets) {
                     self.shared.member.notify_one();
                 }
                 plan
             };
+            // The first look creates nothing. Under ZooKeeper, a topic that is being created would get the same answer as
+            // an old one without a leader, and could not be known for new.
+            if self.topics.is_ready() && std::mem::take(&mut self.may_create_topics) {
+                self.metadata.allow_creation();
+            }
             self.shared.wake_application();
             let (alarm, can_decode) = (plan.alarm, plan.can_decode);
             self.act(plan, &snapshot);
@@ -128,6 +143,9 @@ impl Fetcher {
         for (node, request) in plan.lookups {
             self.look_up(node, snapshot, request, Found::Offsets);
         }
+        for (node, request) in plan.ends {
+            self.look_up(node, snapshot, request, Found::Ends);
+        }
         for (node, request) in plan.verifications {
             self.look_up(node, snapshot, request, Found::EpochEnds);
         }
@@ -140,7 +158,7 @@ impl Fetcher {
         request: R,
         found: fn(Result<R::Response>) -> Found,
     ) {
-        let (pool, address) = (self.shared.client.0.brokers.pool.clone(), snapshot.brokers[&node].clone());
+        let (pool, address) = (self.shared.lookups.clone(), snapshot.brokers[&node].clone());
         let call = async move { pool.call_node(node, &address, &request, CallOptions::default()).await };
         self.lookups.push(call.map(move |response| (node, found(response))).boxed());
     }
@@ -161,6 +179,7 @@ impl Fetcher {
                 let (assignment, now) = (&mut self.shared.state.lock().assignment, Instant::now());
                 match found {
                     Found::Offsets(response) => self.planner.on_lookup(node, response, assignment, now),
+                    Found::Ends(response) => self.planner.needs_metadata |= self.ends.on_response(node, response, assignment),
                     Found::EpochEnds(response) => self.planner.on_verification(node, response, assignment, now),
                 }
             }

@@ -2,18 +2,23 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use ottla_protocol::{ErrorCode, TopicPartition};
+use ottla_protocol::{ErrorCode, TopicPartition, Uuid};
+use tokio::time::Instant;
 
 use crate::{
     Error,
-    consumer::{SkipReason, cursor::Source, state::State, subscription::Subscription},
+    consumer::{assignment::Assignment, subscription::Subscription},
     metadata::Snapshot,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Seen {
-    /// How many partitions it had when the consumer first looked.
+    /// How many partitions it had when the consumer first looked. `None` until a broker has told.
     first_partition_count: Option<usize>,
+    /// Its id when it was first seen to exist.
+    first_id: Option<Uuid>,
+    /// It has been deleted and made again since then.
+    is_recreated: bool,
     problem: Option<ErrorCode>,
 }
 
@@ -41,54 +46,66 @@ impl Topics {
         count.is_some_and(|count| partition.partition() as usize >= count)
     }
 
+    pub(super) fn is_recreated(&self, topic: &str) -> bool {
+        self.seen.get(topic).is_some_and(|seen| seen.is_recreated)
+    }
+
+    pub(super) fn is_match(&self, topic: &str) -> bool {
+        self.subscription.matches(topic)
+    }
+
     /// Takes in a snapshot. Gives whether a topic is missing, and should be asked about again.
-    pub(super) fn review(&mut self, snapshot: &Snapshot, state: &mut State) -> bool {
+    pub(super) fn review(&mut self, snapshot: &Snapshot, assignment: &mut Assignment, now: Instant) -> bool {
         if snapshot.round >= self.first_round && snapshot.round > self.reviewed_round {
             // A topic that a pattern comes to match later is new from its first partition on.
             let first_partition_count = self.is_ready().then_some(0);
             let mut earlier = std::mem::take(&mut self.seen);
-            for name in self.subscription.topics(snapshot) {
-                let seen = earlier.remove(&name).unwrap_or(Seen { first_partition_count, problem: None });
+            // A match that has no leader yet cannot be subscribed to, but it must not pass for new later.
+            let undescribed = snapshot.topics.iter().filter(|(name, topic)| topic.is_err() && self.is_match(name));
+            let mut names = self.subscription.topics(snapshot);
+            names.extend(undescribed.map(|(name, _)| name.clone()));
+            for name in names {
+                let mut seen = earlier.remove(&name).unwrap_or(Seen { first_partition_count, ..Seen::default() });
+                seen.review(&name, snapshot, assignment);
                 self.seen.insert(name, seen);
             }
+            if !earlier.is_empty() {
+                assignment.topics.retain(|topic| !earlier.contains_key(topic));
+            }
             self.reviewed_round = snapshot.round;
-            self.seen.iter_mut().for_each(|(name, seen)| seen.review(name, snapshot, state));
-            restart_recreated(snapshot, state);
+            assignment.on_topics_confirmed(Some(snapshot), now);
         }
         self.seen.values().any(|seen| seen.problem.is_some())
     }
 }
 
 impl Seen {
-    fn review(&mut self, name: &str, snapshot: &Snapshot, state: &mut State) {
+    fn review(&mut self, name: &str, snapshot: &Snapshot, assignment: &mut Assignment) {
         let Some(topic) = snapshot.topics.get(name) else { return };
-        let count =
-            topic.as_ref().map_or_else(|code| code.is_retriable().then_some(0), |topic| Some(topic.leaders.len()));
-        self.first_partition_count = self.first_partition_count.or(count);
-        let earlier = std::mem::replace(&mut self.problem, topic.as_ref().err().copied());
-        match self.problem.filter(|code| Some(*code) != earlier) {
-            Some(code) if code.is_retriable() => {
-                tracing::warn!(topic = name, %code, "the consumer waits for a topic to exist")
+        let earlier_problem = std::mem::replace(&mut self.problem, topic.as_ref().err().copied());
+        match topic {
+            Ok(topic) => {
+                self.first_partition_count.get_or_insert(topic.leaders.len());
+                // Without ids, only the time that it was missing shows that a topic is another one.
+                let was_missing = earlier_problem == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+                self.is_recreated |=
+                    self.first_id.is_some_and(|id| topic.replaces(id) || (id.is_zero() && was_missing));
+                self.first_id.get_or_insert(topic.id);
+                if earlier_problem.is_some_and(|code| !code.is_retriable()) {
+                    assignment.topics.on_recovered(name);
+                }
             }
-            Some(code) => state.report(Error::refused(format_args!("topic {name:?}"), code, None)),
-            None => {}
+            Err(code) if earlier_problem == Some(*code) => {}
+            Err(code) if code.is_retriable() => {
+                // Any other code, such as LEADER_NOT_AVAILABLE, leaves open whether the topic has old records.
+                if *code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
+                    self.first_partition_count.get_or_insert(0);
+                }
+                tracing::warn!(topic = name, %code, "the consumer waits for a topic to exist");
+            }
+            Err(code) => {
+                assignment.topics.on_refused(name, Error::refused(format_args!("topic {name:?}"), *code, None))
+            }
         }
-    }
-}
-
-/// Offsets in a deleted topic say nothing about the one that took its name.
-fn restart_recreated(snapshot: &Snapshot, state: &mut State) {
-    let mut recreated = Vec::new();
-    for (partition, cursor) in &mut state.assignment.cursors {
-        if let Some(topic) = snapshot.topic(partition.topic()).filter(|topic| topic.replaces(cursor.tenure.topic_id)) {
-            cursor.tenure.topic_id = topic.id;
-            recreated.push((
-                partition.clone(),
-                cursor.position.map(|position| (position.offset, SkipReason::TopicRecreated)),
-            ));
-        }
-    }
-    for (partition, skip) in recreated {
-        let _ = state.assignment.follow_log(&partition, Source::Reset(skip));
     }
 }

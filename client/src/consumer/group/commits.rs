@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::membership::Membership;
 use crate::{
     Error, ErrorKind, Result,
-    consumer::{assignment::Assignment, offsets::Mark, state::Commit},
+    consumer::{Offsets, assignment::Assignment, offsets::Mark, state::Commit},
     net::{self, CallOptions},
     telemetry::{Count, Meter, messaging_span, record_failure},
     time::Alarm,
@@ -135,38 +135,19 @@ impl Commits {
         }
     }
 
+    /// The offsets that the next request will carry.
+    pub(super) fn next_offsets(&self) -> Option<&Offsets> {
+        self.queue.front().map(|first| &first.commit.offsets)
+    }
+
     pub(super) fn request(
         &mut self,
         membership: &Membership,
         assignment: &Assignment,
     ) -> Option<(OffsetCommitRequest, CallOptions)> {
-        let topic_id =
-            |mark: &Mark| assignment.cursors.get(&mark.partition).map_or(Uuid::ZERO, |cursor| cursor.tenure.topic_id);
-        self.in_flight =
-            self.queue.front()?.commit.offsets.0.iter().map(|mark| (mark.clone(), topic_id(mark))).collect();
+        self.in_flight = with_topic_ids(self.next_offsets()?, assignment);
         self.first_is_in_flight = true;
-        let partition = |(mark, _): &(Mark, Uuid)| OffsetCommitRequestPartition {
-            partition_index: mark.partition.partition(),
-            committed_offset: mark.offset.position.offset,
-            committed_leader_epoch: mark.offset.position.leader_epoch,
-            committed_metadata: Some(mark.offset.metadata().to_owned()),
-        };
-        let topic = |(mark, topic_id): &(Mark, Uuid), partitions| OffsetCommitRequestTopic {
-            name: mark.partition.topic().to_owned(),
-            topic_id: *topic_id,
-            partitions,
-        };
-        let request = OffsetCommitRequest {
-            group_id: membership.group.clone(),
-            generation_id_or_member_epoch: membership.generation,
-            member_id: membership.member_id.clone(),
-            group_instance_id: membership.instance_id.clone(),
-            topics: net::by_topic(&self.in_flight, |(mark, _)| mark.partition.topic(), partition, topic),
-            ..Default::default()
-        };
-        // By id, offsets of a deleted topic cannot land on the one that took its name.
-        let has_ids = self.in_flight.iter().all(|(_, topic_id)| !topic_id.is_zero());
-        Some((request, if has_ids { CallOptions::default() } else { CallOptions::up_to(LAST_VERSION_WITH_NAMES) }))
+        Some(request(&self.in_flight, membership))
     }
 
     /// Takes in an answer. Offsets that may still succeed stay queued. Gives the error that the member should act on.
@@ -208,6 +189,44 @@ impl Commits {
     }
 }
 
+pub(super) fn with_topic_ids(offsets: &Offsets, assignment: &Assignment) -> Vec<(Mark, Uuid)> {
+    let topic_id =
+        |mark: &Mark| assignment.cursors.get(&mark.partition).map_or(Uuid::ZERO, |cursor| cursor.tenure.topic_id);
+    offsets.0.iter().map(|mark| (mark.clone(), topic_id(mark))).collect()
+}
+
+pub(super) fn request(marks: &[(Mark, Uuid)], membership: &Membership) -> (OffsetCommitRequest, CallOptions) {
+    let partition = |(mark, _): &(Mark, Uuid)| OffsetCommitRequestPartition {
+        partition_index: mark.partition.partition(),
+        committed_offset: mark.offset.position.offset,
+        committed_leader_epoch: mark.offset.position.leader_epoch,
+        committed_metadata: Some(mark.offset.metadata().to_owned()),
+    };
+    let topic = |(mark, topic_id): &(Mark, Uuid), partitions| OffsetCommitRequestTopic {
+        name: mark.partition.topic().to_owned(),
+        topic_id: *topic_id,
+        partitions,
+    };
+    let request = OffsetCommitRequest {
+        group_id: membership.group.clone(),
+        generation_id_or_member_epoch: membership.generation,
+        member_id: membership.member_id.clone(),
+        group_instance_id: membership.instance_id.clone(),
+        topics: net::by_topic(marks, |(mark, _)| mark.partition.topic(), partition, topic),
+        ..Default::default()
+    };
+    // By id, offsets of a deleted topic cannot land on the one that took its name.
+    let has_ids = marks.iter().all(|(_, topic_id)| !topic_id.is_zero());
+    (request, if has_ids { CallOptions::default() } else { CallOptions::up_to(LAST_VERSION_WITH_NAMES) })
+}
+
+/// Gives the first error in the answer to a commit that is not in the queue.
+pub(super) fn check(response: Result<OffsetCommitResponse>, membership: &Membership) -> Result<()> {
+    let response = response?;
+    let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+    answers.try_for_each(|answer| membership.check("to renew the offsets of", answer.error_code))
+}
+
 /// Whether a commit was refused for the generation or the member id that it carried.
 pub(super) fn is_superseded(error: &Error) -> bool {
     error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND)
@@ -229,6 +248,9 @@ impl Queued {
     fn drop_settled(&mut self, assignment: &mut Assignment) {
         let is_automatic = self.commit.reply.is_none();
         self.commit.offsets.0.retain(|Mark { partition, offset, token, is_explicit }| {
+            if is_automatic && assignment.in_open_transactions.contains(partition) {
+                return false;
+            }
             match assignment.current(partition, *token) {
                 Some(cursor) => {
                     // New metadata is worth storing with the same offset.

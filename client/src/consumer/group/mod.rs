@@ -7,6 +7,7 @@
 mod classic;
 mod commits;
 mod incremental;
+mod keep_alive;
 mod leader;
 mod member;
 mod membership;
@@ -51,10 +52,10 @@ impl GroupTask {
     /// Runs until the consumer is closed or dropped, and its last commit and its leaving are done or given up.
     pub(super) async fn run(&mut self) {
         let (mut membership, mut offsets): (InFlight, InFlight) = (None, None);
-        let (mut bell, mut fetcher_knows) = (Bell::default(), None);
+        let mut bell = Bell::default();
         loop {
             let (snapshot, mut alarm) = (self.metadata.snapshot(), Alarm::default());
-            let concerns_fetcher = {
+            {
                 let (mut state, now) = (self.shared.state.lock(), Instant::now());
                 if self.member.tick(&mut state, &snapshot, now, &mut alarm) {
                     let dropped = [membership.take(), offsets.take()].into_iter().filter_map(|request| request?.0);
@@ -67,20 +68,17 @@ impl GroupTask {
                     membership = self.member.next(&mut state, now, &mut alarm).map(|request| self.start(request));
                 }
                 if offsets.is_none() {
-                    offsets = self.member.next_for_offsets(&state, now, &mut alarm).map(|request| self.start(request));
+                    let request = self.member.next_for_offsets(&mut state, now, &mut alarm);
+                    state.is_committing = matches!(request, Some(Request::Commit(..) | Request::KeepAliveCommit(..)));
+                    offsets = request.map(|request| self.start(request));
                 }
-                // Until the first assignment there is nothing to fetch. After it, a commit or a turn that follows no reply
-                // is news only if partitions have come, have gone or are to go.
-                let news = (state.rebalances, state.assignment.cursors.len(), state.is_rebalancing);
-                (news.0 > 0 || news.1 > 0) && fetcher_knows.replace(news) != Some(news)
-            };
+                state.report_refusals();
+            }
             if self.member.awaits_topics() {
                 self.metadata.refresh();
             }
             self.shared.wake_application();
-            if concerns_fetcher {
-                self.shared.fetcher.notify_one();
-            }
+            self.shared.fetcher.notify_one();
             let reply = tokio::select! {
                 biased;
                 reply = reply_to(&mut membership) => reply,
@@ -88,7 +86,6 @@ impl GroupTask {
                 () = self.shared.member.notified() => continue,
                 () = bell.ring(alarm) => continue,
             };
-            fetcher_knows.take_if(|_| !matches!(reply, Reply::Commit(Ok(_))));
             self.member.on_reply(reply, &mut self.shared.state.lock(), Instant::now());
         }
     }
@@ -97,7 +94,7 @@ impl GroupTask {
         // The coordinator holds a join until every member has rejoined, and a sync until the leader has assigned.
         let parked = CallOptions { parks_for: self.shared.config.max_poll_interval, ..CallOptions::default() };
         let (plain, own) = (CallOptions::default(), &self.pool);
-        let free = if self.member.is_parked() { &self.brokers.pool } else { own };
+        let free = if self.member.is_parked() { &self.shared.lookups } else { own };
         match request {
             Request::FindCoordinator(of) => {
                 (None, self.brokers.clone().coordinator(of).map(Reply::FindCoordinator).boxed())
@@ -114,6 +111,13 @@ impl GroupTask {
             Request::ConsumerHeartbeat(to, request) => call(to, own, request, plain, Reply::ConsumerHeartbeat),
             Request::Commit(to, request, options) => call(to, free, request, options, Reply::Commit),
             Request::Starts(to, request, options) => call(to, free, request, options, Reply::Starts),
+            Request::GroupTopics(to, request, options) => call(to, free, request, options, Reply::GroupTopics),
+            Request::KeepAliveFetch(to, request, options) => call(to, free, request, options, Reply::KeepAliveFetch),
+            Request::KeepAliveCommit(to, request, options) => call(to, free, request, options, Reply::KeepAliveCommit),
+            Request::ConfirmTopics(topics) => {
+                let shared = self.shared.clone();
+                (None, async move { Reply::ConfirmTopics(shared.describe(topics).await) }.boxed())
+            }
         }
     }
 }
@@ -134,6 +138,7 @@ impl Drop for GroupTask {
     fn drop(&mut self) {
         self.shared.change(|state| {
             state.commits.clear();
+            state.is_committing = false;
             state.closed.get_or_insert(Err(Error::task_ended("consumer")));
             state.end();
         });

@@ -3,6 +3,8 @@
 //! Only offset -1 with no error at any level means that nothing is committed. Taking an error for that would reset
 //! the partition, and so lose or repeat records.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use litemap::LiteMap;
 use ottla_protocol::{
     ErrorCode, TopicPartition,
@@ -14,7 +16,7 @@ use ottla_protocol::{
 use tokio::time::Instant;
 
 use crate::{
-    Error, Result,
+    Error, ErrorKind, Result,
     consumer::{assignment::Assignment, cursor::Source, finished::FinishedOffsets, offsets::Offset},
     net::{self, CallOptions},
     time::Alarm,
@@ -59,6 +61,13 @@ pub(in crate::consumer) fn request(
     (request, CallOptions::up_to(LAST_VERSION_WITH_NAMES))
 }
 
+/// Asks for every offset that the group has.
+pub(super) fn request_all(group: &str) -> (OffsetFetchRequest, CallOptions) {
+    let groups = vec![OffsetFetchRequestGroup { group_id: group.to_owned(), topics: None, ..Default::default() }];
+    let request = OffsetFetchRequest { group_id: group.to_owned(), topics: None, groups, require_stable: false };
+    (request, CallOptions::up_to(LAST_VERSION_WITH_NAMES))
+}
+
 /// What a response says of each partition, in either layout.
 pub(in crate::consumer) struct Answers<'a> {
     group: &'a str,
@@ -97,8 +106,14 @@ impl<'a> Answers<'a> {
         match self.partitions.get(&(partition.topic(), partition.partition())) {
             Some((ErrorCode::NONE, offset)) => Ok(Some(offset.clone()).filter(|offset| offset.next_offset() >= 0)),
             Some((code, _)) => Err(self.refusal(*code)),
-            None => Err(self.refusal(ErrorCode::NETWORK_EXCEPTION)),
+            None => Err(Error::new(ErrorKind::Connection, format!("the answer to OffsetFetch leaves {partition} out"))),
         }
+    }
+
+    /// The topics in which the group has an offset.
+    pub(super) fn topics(&self) -> BTreeSet<Arc<str>> {
+        let committed = self.partitions.iter().filter(|(_, (_, offset))| offset.next_offset() >= 0);
+        committed.map(|((topic, _), _)| Arc::from(*topic)).collect()
     }
 }
 
@@ -119,13 +134,22 @@ pub(super) fn on_response(
     for (partition, token) in asked {
         let Some(cursor) = assignment.current(&partition, token).filter(|cursor| cursor.is_active()) else { continue };
         match answers.as_ref().map_err(Error::clone).and_then(|answers| answers.committed(&partition)) {
-            Ok(Some(offset)) => {
-                cursor.finished = FinishedOffsets::listed_in(&offset);
-                assignment.start_at(&partition, offset.position);
+            Ok(offset) => {
+                cursor.backoff.reset();
+                let had_outage = cursor.outage.take().is_some();
+                match offset {
+                    Some(offset) => {
+                        cursor.finished = FinishedOffsets::listed_in(&offset);
+                        assignment.start_at(&partition, offset.position);
+                    }
+                    None => cursor.source = Source::Reset(None),
+                }
+                if had_outage {
+                    assignment.topics.on_recovered(partition.topic());
+                }
             }
-            Ok(None) => cursor.source = Source::Reset(None),
-            Err(error) if error.is_retriable() => cursor.backoff.fail(now),
-            Err(error) => assignment.fail(&partition, error),
+            Err(error) if error.is_retriable() => cursor.note_outage(&partition, &error, now),
+            Err(error) => assignment.on_refused(&partition, error, now),
         }
     }
     Ok(())

@@ -170,6 +170,7 @@ fn poll_consumer<T>(
         if is_full(&state) {
             return None;
         }
+        state.poll_on(shared, now);
         state.begin_call(shared);
         while let Some(notice) = state.take_notice(shared) {
             if let Err(error) = notice {

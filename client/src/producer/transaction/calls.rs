@@ -90,6 +90,7 @@ impl Caller {
             Step::AddGroup(group) => self.add_group(group, pool).await.map(|()| None),
             Step::StoreOffsets(offsets) => {
                 let origin = offsets.origin.clone();
+                origin.confirm().await?;
                 self.store_offsets(offsets, pool).await?;
                 origin.on_stored();
                 Ok(None)
@@ -173,7 +174,13 @@ impl Caller {
         };
         let response = self.to.call(pool, request, options).await?;
         let results = response.topics.iter().flat_map(|topic| &topic.partitions);
-        check(&what, results.map(|result| result.error_code)).map_err(Error::stale_if_superseded)
+        check(&what, results.map(|result| result.error_code)).map_err(|error| match error.kind() {
+            // Were this tried again, the offsets could land on a new topic of the same name.
+            ErrorKind::UnknownTopicOrPartition => {
+                Error::new(ErrorKind::StaleOffsets, format!("the topic of the offsets is gone: {error}"))
+            }
+            _ => error.stale_if_superseded(),
+        })
     }
 
     async fn end(self, committed: bool, pool: Pool) -> Result<Option<Identity>> {

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
+    consumer::TransactionOutcome,
     metadata::{Coordinated, Coordinator},
     producer::{
         identity::{Identity, Protocol},
@@ -120,6 +121,7 @@ impl Machine {
     }
 
     pub(super) fn add_offsets(&mut self, offsets: GroupOffsets) {
+        self.scope.origins.push(offsets.origin.clone());
         self.scope.offsets.extend((!offsets.topics.is_empty()).then_some(offsets));
     }
 
@@ -134,6 +136,7 @@ impl Machine {
             ledger.doom.get_or_insert_with(|| {
                 Error::new(ErrorKind::TransactionAborted, "the record's transaction was aborted")
             });
+            self.scope.tell_consumers(TransactionOutcome::Aborted);
         }
         self.end(Phase::Aborting(None), waiter);
     }
@@ -256,6 +259,11 @@ impl Machine {
     fn conclude(&mut self, then: Phase, refusal: Option<Error>) {
         let is_fenced = refusal.as_ref().is_some_and(Error::is_fenced);
         let is_broken = matches!(then, Phase::Broken(_));
+        self.scope.tell_consumers(match (&self.phase, &refusal) {
+            (Phase::Committing, None) => TransactionOutcome::Committed,
+            _ if self.scope.may_be_committed => TransactionOutcome::Unknown,
+            _ => TransactionOutcome::Aborted,
+        });
         let verdict = match (std::mem::replace(&mut self.phase, then), refusal) {
             (Phase::Committing, Some(refusal)) if self.scope.may_be_committed => Err(unknown(refusal)),
             (Phase::Committing, Some(refusal)) => Err(aborted(refusal)),

@@ -95,6 +95,10 @@ impl TransactionalProducer {
         self.0.stats()
     }
 
+    pub(crate) fn transaction_timeout(&self) -> std::time::Duration {
+        self.0.shared().config.transaction_timeout
+    }
+
     pub(crate) async fn wait_until_settled(&self) -> Result<()> {
         self.settle(|_, _| ()).await
     }
@@ -125,7 +129,8 @@ impl Transaction<'_> {
     /// Commits a consumer's offsets with this transaction: past a poll's `&records`, or past one `&record`.
     ///
     /// The consumer needs a group and `enable.auto.commit=false`. If it loses the partitions before the offsets are
-    /// stored, the transaction aborts. After an abort it is not rewound, which a [`Processor`](crate::Processor) does.
+    /// stored, the transaction aborts. After an abort, its next poll goes back to what was last committed, unless a new
+    /// transaction has taken the offsets by then.
     pub async fn add_offsets(&self, consumer: &Consumer, offsets: impl Into<Offsets>) -> Result<()> {
         self.add_offsets_now(consumer, offsets.into())
     }

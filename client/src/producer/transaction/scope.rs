@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use ottla_protocol::{TopicPartition, messages::txn_offset_commit::TxnOffsetCommitRequestTopic};
 
-use crate::consumer::Origin;
+use crate::consumer::{Origin, TransactionOutcome};
 
 /// A group's offsets, with the membership that vouches for them (KIP-447).
 #[derive(Debug, Clone)]
@@ -25,8 +25,19 @@ pub(super) struct Scope {
     pub(super) added_groups: BTreeSet<String>,
     /// Not yet stored.
     pub(super) offsets: VecDeque<GroupOffsets>,
+    /// The consumers that must hear how the transaction ends.
+    pub(super) origins: Vec<Origin>,
     /// Some request may have opened the transaction at the coordinator.
     pub(super) has_begun: bool,
     /// Some attempt to commit ended without a definite refusal.
     pub(super) may_be_committed: bool,
+}
+
+impl Scope {
+    /// Tells the consumers whose offsets are in the transaction how it ends, unless they have been told.
+    pub(super) fn tell_consumers(&mut self, outcome: TransactionOutcome) {
+        for origin in self.origins.drain(..) {
+            origin.on_ended(outcome);
+        }
+    }
 }

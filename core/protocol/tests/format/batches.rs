@@ -4,7 +4,7 @@ use ottla_protocol::{
     TopicPartition,
     batch::{Attributes, Batch, BatchBuilder, BatchError, BatchHeader, Batches, Marker, NewRecord, next_sequence},
     compression::{Compression, Compressor, Decompressor},
-    consumed::{Hold, Run, TimestampType},
+    consumed::{Run, TimestampType},
 };
 
 type Pairs<'a> = &'a [(&'a str, Option<&'a [u8]>)];
@@ -92,8 +92,8 @@ fn null_and_empty_stay_apart_and_headers_keep_order_and_repeats() {
     let mut builder = BatchBuilder::default();
     builder.push(&NewRecord::new(1, None, Some(b""), headers));
     builder.push(&NewRecord::new(1, Some(b""), None, ()));
-    let (run, hold) = (run(&finish(builder), 0).unwrap(), Hold::default());
-    let records: Vec<_> = run.iter(&hold).map(|record| record.to_owned()).collect();
+    let run = run(&finish(builder), 0).unwrap();
+    let records: Vec<_> = run.iter().map(|record| record.to_owned()).collect();
     assert_eq!((records[0].key(), records[0].value()), (None, Some(&b""[..])));
     assert_eq!((records[1].key_bytes(), records[1].value_bytes()), (Some(Bytes::new()), None));
     assert_eq!(records[0].headers().map(|header| (header.key(), header.value())).collect::<Vec<_>>(), headers);
@@ -104,8 +104,8 @@ fn log_append_time_overrides_every_records_own_time() {
     let builder = numbered(3);
     let attributes = Attributes(Attributes::LOG_APPEND_TIME);
     let header = BatchHeader { attributes, max_timestamp: 5000, ..builder.header() };
-    let (run, hold) = (run(&builder.finish(header), 0).unwrap(), Hold::default());
-    let times: Vec<_> = run.iter(&hold).map(|record| (record.timestamp_ms(), record.timestamp_type())).collect();
+    let run = run(&builder.finish(header), 0).unwrap();
+    let times: Vec<_> = run.iter().map(|record| (record.timestamp_ms(), record.timestamp_type())).collect();
     assert_eq!(times, [(5000, TimestampType::LogAppendTime); 3]);
 }
 
@@ -114,9 +114,9 @@ fn a_run_starts_at_its_offset_and_splits_across_gaps() {
     let mut builder = BatchBuilder::default();
     [0, 2, 5, 6, 9].into_iter().for_each(|delta| builder.push_at(delta, &NewRecord::new(1, None, None, ())));
     let header = BatchHeader { base_offset: 100, ..builder.header() };
-    let (mut rest, hold) = (run(&builder.finish(header), 101).unwrap(), Hold::default());
+    let mut rest = run(&builder.finish(header), 101).unwrap();
     let (front, next_offset) = rest.split_front(2);
-    let offsets = |run: &Run| run.iter(&hold).map(|record| record.offset()).collect::<Vec<_>>();
+    let offsets = |run: &Run| run.iter().map(|record| record.offset()).collect::<Vec<_>>();
     assert_eq!((offsets(&front), next_offset, offsets(&rest)), (vec![102, 105], 106, vec![106, 109]));
 }
 
@@ -142,7 +142,7 @@ fn damage_is_caught_by_the_crc_and_never_panics_without_it() {
             let is_the_leaders_to_set = matches!(position, 0..8 | 12..16);
             assert_eq!(checked.is_ok(), is_the_leaders_to_set, "byte {position}");
             if let Ok(run) = run(&bytes, i64::MIN) {
-                assert_eq!(run.iter(&Hold::default()).map(|record| format!("{record:?}")).count(), run.len());
+                assert_eq!(run.iter().map(|record| format!("{record:?}")).count(), run.len());
             }
         }
     }

@@ -7,11 +7,8 @@ mod answers;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use ottla_protocol::{
-    TopicPartition,
-    messages::{
-        fetch::FetchRequest, list_offsets::ListOffsetsRequest, offset_for_leader_epoch::OffsetForLeaderEpochRequest,
-    },
+use ottla_protocol::messages::{
+    fetch::FetchRequest, list_offsets::ListOffsetsRequest, offset_for_leader_epoch::OffsetForLeaderEpochRequest,
 };
 use tokio::time::Instant;
 
@@ -45,6 +42,7 @@ pub(super) struct Plan {
     pub(super) abandoned: Vec<i32>,
     pub(super) fetches: Vec<(i32, FetchRequest, CallOptions)>,
     pub(super) lookups: Vec<(i32, ListOffsetsRequest)>,
+    pub(super) ends: Vec<(i32, ListOffsetsRequest)>,
     pub(super) verifications: Vec<(i32, OffsetForLeaderEpochRequest)>,
     pub(super) needs_metadata: bool,
     pub(super) can_decode: bool,
@@ -68,7 +66,7 @@ pub(super) struct Planner {
     undecoded: VecDeque<Fetched>,
     served: u64,
     full_since: Option<Instant>,
-    needs_metadata: bool,
+    pub(super) needs_metadata: bool,
     pub(super) hints: Hints,
 }
 
@@ -194,29 +192,54 @@ impl Planner {
             if cursor.is_busy || !cursor.is_active() || !cursor.backoff.is_over(now, &mut plan.alarm) {
                 continue;
             }
+            let topic = snapshot.topic(partition.topic());
+            if let Some(topic) = topic {
+                if cursor.tenure.topic_id.is_zero() {
+                    cursor.tenure.topic_id = topic.id;
+                }
+                if cursor.source == Source::Reset(None)
+                    && let Some(offset) = assignment.topics.position_before(partition, topic)
+                {
+                    cursor.source = Source::Reset(Some((offset, SkipReason::TopicRecreated)));
+                }
+            }
             let mut target = match (cursor.source, self.config.offset_reset) {
                 (Source::Offset(offset), _) if cursor.wants_records() => Seek::Offset(offset),
                 (Source::Offset(_) | Source::Committed, _) => continue,
                 (Source::Lookup(target), _) => target,
-                (Source::Reset(None), OffsetReset::Latest) if topics.is_new(partition) => Seek::Beginning,
-                (Source::Reset(_), OffsetReset::Latest) => Seek::End,
-                (Source::Reset(_), OffsetReset::Earliest) => Seek::Beginning,
-                (Source::Reset(lost), OffsetReset::None) => {
+                (Source::PastEnd { .. }, _) => Seek::End,
+                (Source::Reset(None), None) => {
+                    let name = partition.topic();
+                    let is_missed = topics.is_new(partition)
+                        || topics.is_recreated(name)
+                        || cursor.tenure.topic_was_read
+                        || (assignment.topics.has_read_a_match() && topics.is_match(name));
+                    if is_missed { Seek::Beginning } else { Seek::End }
+                }
+                (Source::Reset(None | Some((_, SkipReason::TopicRecreated))), Some(OffsetReset::Latest))
+                    if topics.is_new(partition) =>
+                {
+                    Seek::Beginning
+                }
+                (Source::Reset(_), Some(OffsetReset::Latest)) => Seek::End,
+                (Source::Reset(_), None | Some(OffsetReset::Earliest)) => Seek::Beginning,
+                (Source::Reset(lost), Some(OffsetReset::None)) => {
                     stranded.push((partition.clone(), no_offset(lost)));
                     continue;
                 }
             };
-            let topic = snapshot.topic(partition.topic());
             let leader = topic.and_then(|topic| topic.leader(partition.partition()));
             let (Some(topic), Some(leader), Some(mut node)) = (topic, leader, leader.and_then(|leader| leader.node))
             else {
                 plan.needs_metadata = true;
-                let missing = Error::new(ErrorKind::UnknownTopicOrPartition, "it does not exist, or has no leader");
-                note_outage(partition, cursor, &missing, now);
+                let missing = match snapshot.topics.get(partition.topic()) {
+                    Some(Err(code)) if !code.is_retriable() => Error::refused(format_args!("{partition}"), *code, None),
+                    _ => Error::new(ErrorKind::UnknownTopicOrPartition, "it does not exist, or has no leader"),
+                };
+                cursor.note_outage(partition, &missing, now);
                 cursor.backoff.arm(&mut plan.alarm);
                 continue;
             };
-            cursor.tenure.topic_id = topic.id;
             cursor.follower = cursor.follower.filter(|follower| {
                 follower.leader_epoch == leader.epoch
                     && now < follower.until
@@ -266,12 +289,6 @@ fn set_busy(asks: &[Ask], is_busy: bool, assignment: &mut Assignment) {
     for ask in asks {
         assignment.current(&ask.partition, ask.token).into_iter().for_each(|cursor| cursor.is_busy = is_busy);
     }
-}
-
-fn note_outage(partition: &TopicPartition, cursor: &mut Cursor, error: &Error, now: Instant) {
-    cursor.backoff.fail(now);
-    cursor.outage = Some((cursor.outage.take().map_or(now, |(since, _)| since), error.clone()));
-    tracing::debug!(%partition, %error, "a partition will be tried again");
 }
 
 fn no_offset(lost: Option<(i64, SkipReason)>) -> Error {

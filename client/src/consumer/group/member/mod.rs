@@ -19,16 +19,17 @@ use tokio::time::Instant;
 
 use super::{
     classic::{self, Classic, Stage},
-    commits::Commits,
+    commits::{self, Commits},
     incremental::{self, Incremental},
+    keep_alive::KeepAlive,
     leader::{Assigned, Election},
     membership::Membership,
     starts,
 };
 use crate::{
     Error, GroupProtocol, Result,
-    consumer::{state::State, subscription::Subscription},
-    metadata::{Coordinated, Coordinator, Watch},
+    consumer::{Offsets, state::State, subscription::Subscription},
+    metadata::{Coordinated, Coordinator, Snapshot, Watch},
     net::CallOptions,
     settings::{ConsumerConfig, NetworkConfig},
     time::{Alarm, Backoff},
@@ -50,6 +51,12 @@ pub(super) enum Request {
     ConsumerHeartbeat(Coordinator, ConsumerGroupHeartbeatRequest),
     Commit(Coordinator, OffsetCommitRequest, CallOptions),
     Starts(Coordinator, OffsetFetchRequest, CallOptions),
+    /// Which topics the group has read before.
+    GroupTopics(Coordinator, OffsetFetchRequest, CallOptions),
+    KeepAliveFetch(Coordinator, OffsetFetchRequest, CallOptions),
+    KeepAliveCommit(Coordinator, OffsetCommitRequest, CallOptions),
+    /// Whether these topics are still the ones that the next commit's offsets were reached in.
+    ConfirmTopics(BTreeSet<Arc<str>>),
 }
 
 #[derive(Debug)]
@@ -64,6 +71,10 @@ pub(super) enum Reply {
     ConsumerHeartbeat(Result<ConsumerGroupHeartbeatResponse>),
     Commit(Result<OffsetCommitResponse>),
     Starts(Result<OffsetFetchResponse>),
+    GroupTopics(Result<OffsetFetchResponse>),
+    KeepAliveFetch(Result<OffsetFetchResponse>),
+    KeepAliveCommit(Result<OffsetCommitResponse>),
+    ConfirmTopics(Option<Arc<Snapshot>>),
 }
 
 #[derive(Debug)]
@@ -111,6 +122,15 @@ pub(in crate::consumer) struct Member {
     /// What the subscription comes to, and in which revision of the metadata.
     topics: (BTreeSet<Arc<str>>, Option<u64>),
     commits: Commits,
+    /// Commits of starts that have not ended, each with its number.
+    start_commits: Vec<(u64, Offsets)>,
+    /// `None` for a classic member, whose group keeps its offsets for as long as it has members.
+    keep_alive: Option<KeepAlive>,
+    /// The default reset policy must know which topics the group had read before this consumer joined. Asked any later,
+    /// the first commits of a new group's other members would make its topics look read.
+    needs_group_topics: bool,
+    /// The application has been told of a refusal that is being tried again.
+    has_reported_refusal: bool,
     is_closing: bool,
     /// The coordinator is holding a join or a sync, and does not count the time against the session.
     is_parked: bool,
@@ -148,6 +168,10 @@ impl Member {
             api_timeout: network.api_timeout,
             membership: Membership::new(group, config.instance_id.clone().filter(|_| !subscription.is_empty())),
             phase: if subscription.is_empty() { Phase::Stable } else { Phase::Joining },
+            start_commits: Vec::new(),
+            keep_alive: (!matches!(protocol, Protocol::Classic(_))).then(|| KeepAlive::new(now)),
+            needs_group_topics: config.commits_starts(),
+            has_reported_refusal: false,
             protocol,
             handover: None,
             first_round: if needs_metadata { subscription.watch(metadata) } else { 0 },
@@ -202,6 +226,7 @@ impl Member {
     /// The request about membership to send, given that none is in flight.
     pub(super) fn next(&mut self, state: &mut State, now: Instant, alarm: &mut Alarm) -> Option<Request> {
         let has_errand = match self.phase {
+            Phase::Joining if self.needs_group_topics => false,
             Phase::Joining => !self.topics.0.is_empty() || !self.membership.member_id.is_empty(),
             Phase::Stable => self.heartbeat_is_due(now, alarm),
             Phase::Leaving => true,
@@ -251,22 +276,59 @@ impl Member {
         if self.is_closing { Vec::new() } else { starts::wanted(&state.assignment, now, alarm) }
     }
 
+    fn keep_alive_is_due(&self, now: Instant, alarm: &mut Alarm) -> bool {
+        let may_commit = self.phase == Phase::Stable && !self.is_closing;
+        may_commit && self.keep_alive.as_ref().is_some_and(|keep_alive| keep_alive.is_due(now, alarm))
+    }
+
+    fn wants_group_topics(&self) -> bool {
+        self.needs_group_topics && !self.is_closing && !matches!(self.phase, Phase::Resting { .. })
+    }
+
     fn has_offsets_work(&self, state: &State, now: Instant, alarm: &mut Alarm) -> bool {
-        let has_work = !self.commits.is_empty() || !self.wanted_starts(state, now, alarm).is_empty();
+        let has_work = !self.commits.is_empty()
+            || self.wants_group_topics()
+            || self.keep_alive_is_due(now, alarm)
+            || !self.wanted_starts(state, now, alarm).is_empty();
         has_work && self.offsets_backoff.is_over(now, alarm)
     }
 
     /// The request about offsets to send, given that none is in flight.
-    pub(super) fn next_for_offsets(&mut self, state: &State, now: Instant, alarm: &mut Alarm) -> Option<Request> {
-        let to = self.coordinator.clone().filter(|_| self.has_offsets_work(state, now, alarm))?;
-        self.asked_starts = self.wanted_starts(state, now, alarm);
-        if self.asked_starts.is_empty() {
-            let (request, options) = self.commits.request(&self.membership, &state.assignment)?;
-            return Some(Request::Commit(to, request, options));
+    pub(super) fn next_for_offsets(&mut self, state: &mut State, now: Instant, alarm: &mut Alarm) -> Option<Request> {
+        let fetched = self.keep_alive.as_mut().and_then(|keep_alive| keep_alive.take_fetched(&mut state.assignment));
+        let to = self.coordinator.clone()?;
+        if let Some(offsets) = fetched {
+            let marks = commits::with_topic_ids(&offsets, &state.assignment);
+            let (request, options) = commits::request(&marks, &self.membership);
+            return Some(Request::KeepAliveCommit(to, request, options));
         }
-        let partitions: Vec<_> = self.asked_starts.iter().map(|(partition, _)| partition.clone()).collect();
-        let (request, options) = starts::request(&partitions, &self.membership.group, true);
-        Some(Request::Starts(to, request, options))
+        if !self.has_offsets_work(state, now, alarm) {
+            return None;
+        }
+        let group = &self.membership.group;
+        if self.wants_group_topics() {
+            let (request, options) = starts::request_all(group);
+            return Some(Request::GroupTopics(to, request, options));
+        }
+        self.asked_starts = self.wanted_starts(state, now, alarm);
+        if !self.asked_starts.is_empty() {
+            let partitions: Vec<_> = self.asked_starts.iter().map(|(partition, _)| partition.clone()).collect();
+            let (request, options) = starts::request(&partitions, group, true);
+            return Some(Request::Starts(to, request, options));
+        }
+        if self.keep_alive_is_due(now, alarm) {
+            let quiet = self.keep_alive.as_mut()?.begin(&mut state.assignment, now, alarm);
+            if !quiet.is_empty() {
+                let (request, options) = starts::request(&quiet, group, true);
+                return Some(Request::KeepAliveFetch(to, request, options));
+            }
+        }
+        let unconfirmed = state.assignment.unconfirmed_topics(self.commits.next_offsets()?, now);
+        if !unconfirmed.is_empty() {
+            return Some(Request::ConfirmTopics(unconfirmed));
+        }
+        let (request, options) = self.commits.request(&self.membership, &state.assignment)?;
+        Some(Request::Commit(to, request, options))
     }
 
     /// Gives up every partition with no hand-over, and whatever a join had achieved so far.

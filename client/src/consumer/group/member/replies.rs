@@ -2,14 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use ottla_protocol::{ErrorCode, TopicPartition};
+use ottla_protocol::{ErrorCode, TopicPartition, messages::offset_fetch::OffsetFetchResponse};
 use tokio::time::Instant;
 
 use super::{Member, Phase, Protocol, Reply};
 use crate::{
     Error, ErrorKind, Result,
     consumer::{
-        group::{classic::Stage, commits::is_superseded, starts},
+        group::{
+            classic::Stage,
+            commits::{self, is_superseded},
+            starts,
+        },
         state::State,
     },
 };
@@ -30,6 +34,16 @@ impl Member {
                 let outcome = starts::on_response(asked, response, &self.membership.group, &mut state.assignment, now);
                 self.on_offsets_outcome(outcome, state, now);
             }
+            Reply::GroupTopics(response) => self.on_group_topics(response, state, now),
+            Reply::KeepAliveFetch(response) => {
+                let Some(keep_alive) = &mut self.keep_alive else { return };
+                let outcome = keep_alive.on_fetched(response, &self.membership.group, &mut state.assignment);
+                self.on_keep_alive_outcome(outcome, state, now);
+            }
+            Reply::KeepAliveCommit(response) => {
+                self.on_keep_alive_outcome(commits::check(response, &self.membership), state, now);
+            }
+            Reply::ConfirmTopics(snapshot) => state.assignment.on_topics_confirmed(snapshot.as_deref(), now),
             Reply::FindCoordinator(Ok(coordinator)) => self.coordinator = Some(coordinator),
             _ if self.phase == Phase::Leaving => self.rest(state),
             reply => {
@@ -90,6 +104,7 @@ impl Member {
     fn on_alive(&mut self, state: &mut State) {
         // Counted from the sending, since the coordinator's own timer started no earlier.
         self.renew_session(state, self.heartbeat_at);
+        self.has_reported_refusal = false;
         self.backoff.reset();
         (self.phase, self.is_parked, self.heartbeat_is_owed, self.refused_joins) = (Phase::Stable, false, false, 0);
     }
@@ -114,6 +129,37 @@ impl Member {
         }
         if adds || !revokes {
             state.assign(partitions);
+        }
+    }
+
+    fn on_group_topics(&mut self, response: Result<OffsetFetchResponse>, state: &mut State, now: Instant) {
+        match response.and_then(|response| Ok(starts::Answers::of(&response, &self.membership.group)?.topics())) {
+            Ok(topics) => {
+                let has_match = topics.iter().any(|topic| self.subscription.matches(topic));
+                state.assignment.set_group_topics(topics, has_match);
+                self.needs_group_topics = false;
+                self.has_reported_refusal = false;
+                self.on_offsets_outcome(Ok(()), state, now);
+            }
+            Err(error) if error.is_retriable() => self.on_offsets_outcome(Err(error), state, now),
+            Err(error) => {
+                self.report_once(&error, state);
+                self.offsets_backoff.fail(now);
+                self.note_failure(error, self.offsets_backoff.failures());
+            }
+        }
+    }
+
+    fn on_keep_alive_outcome(&mut self, outcome: Result<()>, state: &mut State, now: Instant) {
+        if let Err(error) = &outcome {
+            tracing::debug!(messaging.consumer.group.name = self.membership.group, %error, "offsets were not renewed");
+        }
+        self.on_offsets_outcome(outcome, state, now);
+    }
+
+    fn report_once(&mut self, error: &Error, state: &mut State) {
+        if !std::mem::replace(&mut self.has_reported_refusal, true) {
+            state.report_refusal(error.clone());
         }
     }
 
@@ -163,6 +209,11 @@ impl Member {
             ErrorCode::UNRELEASED_INSTANCE_ID if self.holder_may_be_dead(now) => self.back_off(error, now),
             // A group that is deleted, or turns to the other protocol, has forgotten its members.
             ErrorCode::GROUP_ID_NOT_FOUND if self.phase == Phase::Stable => self.lose(state, &error, Phase::Joining),
+            // These concern one topic or one moment. If they last, the session ends, and the partitions are lost then.
+            ErrorCode::TOPIC_AUTHORIZATION_FAILED | ErrorCode::UNKNOWN_SERVER_ERROR => {
+                self.report_once(&error, state);
+                self.back_off(error, now);
+            }
             _ if error.is_retriable() => {
                 self.doubt_coordinator(&error);
                 self.back_off(error, now);

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use ottla_protocol::consumed::HoldState;
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{Handover, Member, Phase, Protocol};
@@ -44,6 +43,9 @@ impl Member {
         }
         self.auto_commit_when_due(state, now, alarm);
         self.commits.settle(&mut state.assignment, &self.last_error, now, alarm);
+        for (_, starts) in self.start_commits.extract_if(.., |(number, _)| self.commits.has_answered(*number)) {
+            state.assignment.on_start_commit_ended(&starts);
+        }
 
         match (self.phase, state.close_by) {
             (_, Some(deadline)) => interrupts |= self.go_on_closing(state, alarm.reached(deadline, now)),
@@ -61,6 +63,9 @@ impl Member {
     fn check_liveness(&mut self, state: &mut State, now: Instant, alarm: &mut Alarm) -> bool {
         let Some(session_ends) = state.session_ends else { return false };
         let patience = self.config.max_poll_interval;
+        if !self.config.is_max_poll_interval_set {
+            state.note_iteration(now);
+        }
         if !self.is_parked && alarm.reached(session_ends, now) {
             self.coordinator = None;
             self.lose(state, &"no heartbeat was answered within session.timeout.ms", Phase::Joining);
@@ -110,7 +115,7 @@ impl Member {
     /// Gives whether the hand-over is done.
     fn go_on_handing_over(&mut self, state: &mut State, now: Instant, alarm: &mut Alarm) -> bool {
         let Some(Handover { deadline, mut last_commit }) = self.handover.take() else { return false };
-        if last_commit.is_none() && state.has_let_go() {
+        if last_commit.is_none() && state.has_let_go() && !state.awaits_starts(now, alarm) {
             self.auto_commit(state, now);
             self.commit_finished(state, now);
             self.commits.settle(&mut state.assignment, &self.last_error, now, alarm);
@@ -127,7 +132,7 @@ impl Member {
 
     fn auto_commit_when_due(&mut self, state: &mut State, now: Instant, alarm: &mut Alarm) {
         let has_new_start = std::mem::take(&mut state.assignment.has_new_start);
-        if !self.config.auto_commits() || self.is_closing {
+        if !(self.config.auto_commits() || self.config.commits_starts()) || self.is_closing {
             return;
         }
         let is_due = self.auto_commit_at <= now;
@@ -141,10 +146,17 @@ impl Member {
         }
     }
 
+    /// Commits the starts that the group lacks and, under auto-commit, what has been processed.
     fn auto_commit(&mut self, state: &mut State, now: Instant) {
+        let deadline = now + self.api_timeout;
+        let starts = state.assignment.starts_to_commit();
+        if !starts.is_empty() {
+            self.commits.push(Commit { offsets: starts.clone(), deadline, reply: None });
+            self.start_commits.push((self.commits.last_number(), starts));
+        }
         let offsets = state.assignment.uncommitted();
         if self.config.auto_commits() && !offsets.is_empty() {
-            self.commits.push(Commit { offsets, deadline: now + self.api_timeout, reply: None });
+            self.commits.push(Commit { offsets, deadline, reply: None });
         }
     }
 
@@ -159,19 +171,13 @@ impl Member {
     }
 
     fn warn_if_held_back(&mut self, state: &State, now: Instant) {
-        for (partition, cursor) in &state.assignment.cursors {
+        for (partition, cursor) in state.assignment.cursors.iter().filter(|_| self.config.auto_commits()) {
             let (since, reason) = match cursor.progress.held_back_by() {
                 Some(Wait::Ack(since)) => (*since, "an earlier message has not been acknowledged"),
-                Some(Wait::Poll(loan)) => match loan.state(state.assignment.calls) {
-                    HoldState::Held => {
-                        (loan.since, "an earlier poll's records, or an owned record from them, have not been dropped")
-                    }
-                    HoldState::Panicked => (
-                        loan.since,
-                        "a panic dropped an earlier poll's records: seek back to them, or commit past them",
-                    ),
-                    HoldState::Released => continue,
-                },
+                Some(Wait::Poll(polled)) if polled.done_count().is_some() => (
+                    polled.tracker().given_at(),
+                    "an earlier poll's records, or an owned record from them, have not been dropped or acknowledged",
+                ),
                 _ => continue,
             };
             if now >= since.max(self.held_back_warned_at) + HELD_BACK_WARNING {

@@ -1,0 +1,67 @@
+//! A broker's refusal is reported once, and tried again.
+
+use std::time::Duration;
+
+use ottla::{ApiKey, ErrorCode, OffsetReset, Record};
+use ottla_broker::{Broker, Fault};
+use ottla_protocol::messages::offset_fetch::OffsetFetchRequest;
+use ottla_tests::{Log, Tap, Target, idle, read};
+
+const REFUSALS: [(ApiKey, ErrorCode); 4] = [
+    (ApiKey::OFFSET_FETCH, ErrorCode::UNKNOWN_SERVER_ERROR),
+    (ApiKey::LIST_OFFSETS, ErrorCode::TOPIC_AUTHORIZATION_FAILED),
+    (ApiKey::FETCH, ErrorCode::TOPIC_AUTHORIZATION_FAILED),
+    (ApiKey::METADATA, ErrorCode::TOPIC_AUTHORIZATION_FAILED),
+];
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_given_once_for_a_topic_and_reading_resumes_by_itself() {
+    for (api, code) in REFUSALS {
+        for target in Target::for_each_protocol(Broker::builder).await {
+            target.create(3, &[]).await;
+            target.fill(1, 0..3).await;
+            let fault = target.broker().inject(Fault::on(api).error(code).until_released());
+            let mut consumer = target.member().build().await.unwrap();
+            assert_eq!(consumer.poll().await.unwrap_err().code(), Some(code), "{api}");
+            idle(&mut consumer, 30).await;
+            assert!((5..200).contains(&fault.hits()), "{api}: {}", fault.hits());
+            fault.release();
+            assert_eq!(read(&mut consumer, 3).await, [0, 1, 2]);
+
+            let (api, code) = REFUSALS[2];
+            target.broker().inject(Fault::on(api).error(code));
+            assert_eq!(consumer.poll().await.unwrap_err().code(), Some(code), "a new refusal is news again");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runner_outlasts_refusals() {
+    let of_the_group =
+        [ApiKey::JOIN_GROUP, ApiKey::CONSUMER_GROUP_HEARTBEAT].map(|api| (api, ErrorCode::UNKNOWN_SERVER_ERROR));
+    for target in Target::for_each_protocol(Broker::builder).await {
+        target.create(1, &[]).await;
+        target.client.admin().set_group_offsets(&target.group, [((&*target.topic, 0), 0)]).await.all().unwrap();
+        target.create_other(1).await;
+        target.producer(&[]).await.send(Record::to(&target.topic).value("1")).await.unwrap();
+        for (api, code) in REFUSALS.into_iter().chain(of_the_group) {
+            target.broker().inject(Fault::on(api).error(code).times(2));
+        }
+        let builder = target.at_defaults_on(&target.client).subscribe_matching("topic-.*");
+        let runner =
+            builder.build().await.unwrap().into_runner().shutdown_on(tokio::time::sleep(Duration::from_secs(30)));
+        runner.run(|_| async { Ok::<_, ottla::Error>(()) }).await.unwrap();
+        assert_eq!(target.committed(0).await, Some(1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_leaves_a_partition_out_is_logged() {
+    let (log, target) = (Log::start(), Target::in_memory().await);
+    target.create(1, &[]).await;
+    let tap = Tap::new(&target.endpoint);
+    tap.rewrite::<OffsetFetchRequest>(|response| response.groups.iter_mut().for_each(|group| group.topics.clear()));
+    let builder = target.at_defaults_on(&tap.client().build().await.unwrap()).auto_offset_reset(OffsetReset::Earliest);
+    idle(&mut builder.subscribe([&target.topic]).build().await.unwrap(), 15).await;
+    assert_eq!(log.lines_with(&["WARN", "makes no progress", "OffsetFetch leaves"]).len(), 1);
+}

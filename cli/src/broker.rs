@@ -87,22 +87,45 @@ fn parse_topic(text: &str) -> Result<(String, i32), &'static str> {
 impl Arguments {
     fn into_builder(self) -> BrokerBuilder {
         let mut builder = Broker::builder().set_default("listeners", DEFAULT_LISTENER);
-        builder = self.file.into_iter().fold(builder, BrokerBuilder::properties_file);
-        builder = self.listen.into_iter().fold(builder, BrokerBuilder::listen);
-        builder = self.data_dir.into_iter().fold(builder, BrokerBuilder::data_dir);
-        builder = self.nodes.into_iter().fold(builder.racks(self.racks), BrokerBuilder::nodes);
-        builder = self.transaction_version.into_iter().fold(builder, BrokerBuilder::transaction_version);
-        builder = if self.tls { builder.tls() } else { builder };
-        builder = if self.mutual_tls { builder.mutual_tls() } else { builder };
-        builder = self.users.into_iter().fold(builder, |builder, (name, password)| builder.user(name, password));
-        builder = self.overrides.into_iter().fold(builder, |builder, (name, value)| builder.set(name, value));
-        self.topics.into_iter().fold(builder, |builder, (name, partitions)| builder.topic(name, partitions))
+        if let Some(file) = self.file {
+            builder = builder.properties_file(file);
+        }
+        if let Some(listen) = self.listen {
+            builder = builder.listen(listen);
+        }
+        if let Some(data_dir) = self.data_dir {
+            builder = builder.data_dir(data_dir);
+        }
+        builder = builder.racks(self.racks);
+        if let Some(nodes) = self.nodes {
+            builder = builder.nodes(nodes);
+        }
+        if let Some(transaction_version) = self.transaction_version {
+            builder = builder.transaction_version(transaction_version);
+        }
+        if self.tls {
+            builder = builder.tls();
+        }
+        if self.mutual_tls {
+            builder = builder.mutual_tls();
+        }
+        for (name, password) in self.users {
+            builder = builder.user(name, password);
+        }
+        for (name, value) in self.overrides {
+            builder = builder.set(name, value);
+        }
+        for (name, partitions) in self.topics {
+            builder = builder.topic(name, partitions);
+        }
+        builder
     }
 }
 
 pub(crate) async fn run(arguments: Arguments) -> failure::Result {
     // Before the broker is announced, so that a signal sent at once still gives a clean stop.
-    let (mut stop, json) = (StopSignals::listen()?, arguments.json);
+    let mut stop = StopSignals::listen()?;
+    let json = arguments.json;
     let client_config = arguments.client_config.clone();
     let broker = tokio::select! {
         biased;

@@ -164,7 +164,8 @@ fn kind_and_name(resource: &Resource) -> (&'static str, Option<String>) {
 }
 
 async fn describe(arguments: &Arguments, admin: &Admin, resources: Vec<Resource>, out: &mut Output) -> Result {
-    let (mut failures, mut objects) = (Failures::default(), Vec::new());
+    let mut failures = Failures::default();
+    let mut objects = Vec::new();
     for (resource, settings) in admin.describe_settings_of(resources).await {
         let Some(mut settings) = failures.check(settings) else { continue };
         settings.retain(|setting| arguments.all || setting.source() == resource.own_source());
@@ -183,7 +184,9 @@ async fn describe(arguments: &Arguments, admin: &Admin, resources: Vec<Resource>
             let synonyms = setting.synonyms().iter();
             let synonyms =
                 synonyms.map(|from| format!("{}:{}={}", from.source(), from.name(), from.value().unwrap_or("null")));
-            let (name, value, sensitive) = (setting.name(), setting.value().unwrap_or("null"), setting.is_sensitive());
+            let name = setting.name();
+            let value = setting.value().unwrap_or("null");
+            let sensitive = setting.is_sensitive();
             writeln!(out, "  {name}={value} sensitive={sensitive} synonyms={{{}}}", joined(synonyms, ", "))?;
         }
     }
@@ -230,7 +233,8 @@ async fn alter(arguments: &Arguments, resource: Resource, out: &mut Output) -> R
     admin.alter_settings(resource, deleted.iter().copied().fold(changes, SettingChanges::delete)).await?;
     match name {
         name if arguments.json => {
-            let (kinds, added) = (format!("{kind}s"), Vec::from_iter(added.keys()));
+            let kinds = format!("{kind}s");
+            let added = Vec::from_iter(added.keys());
             json_line(out, &json!({ "entity_type": kinds, "entity_name": name, "added": added, "deleted": deleted }))?;
         }
         Some(name) => writeln!(out, "Completed updating config for {kind} {name}.")?,

@@ -76,7 +76,9 @@ impl ClientSettings {
     }
 
     pub(crate) fn set_if_given(&mut self, name: &str, value: Option<impl ToString>) {
-        value.into_iter().for_each(|value| self.set(name, value));
+        if let Some(value) = value {
+            self.set(name, value);
+        }
     }
 
     pub(crate) fn set_default(&mut self, name: &str, value: impl ToString) {

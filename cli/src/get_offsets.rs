@@ -98,13 +98,15 @@ impl Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, out: &mut Output) -> Result {
-    let (admin, rules) = (arguments.connection.admin().await?, arguments.rules());
+    let admin = arguments.connection.admin().await?;
+    let rules = arguments.rules();
     let mut topics = admin.list_topics().await?;
     topics.retain(|topic| {
         rules.iter().any(|rule| rule.covers(topic.name()))
             && !(arguments.exclude_internal_topics && topic.is_internal())
     });
-    let (mut failures, mut partitions) = (Failures::default(), Vec::new());
+    let mut failures = Failures::default();
+    let mut partitions = Vec::new();
     for (name, topic) in admin.describe_topics(topics.iter().map(|topic| topic.name())).await {
         let Some(topic) = failures.check(topic) else { continue };
         let numbers = topic.partitions().iter().map(|partition| partition.partition());

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use regex::Regex;
+use regex_lite::Regex;
 
 /// Matches whole names. As in Kafka's tools, a comma separates alternatives, and spaces and outer quotes are dropped.
 #[derive(Debug, Clone)]
@@ -33,10 +33,7 @@ impl FromStr for TopicPattern {
         let alternatives = expression(text);
         // Alone first, or a stray parenthesis could pair up with the ones that are added.
         let whole = Regex::new(&alternatives).and_then(|_| Regex::new(&format!("^(?:{alternatives})$")));
-        let whole = whole.map_err(|error| {
-            let cause = error.to_string();
-            format!("it is not a regular expression: {}", cause.rsplit("error: ").next().unwrap_or_default())
-        })?;
+        let whole = whole.map_err(|cause| format!("it is not a regular expression: {cause}"))?;
         Ok(Self { text: text.to_owned(), whole })
     }
 }

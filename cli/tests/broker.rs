@@ -1,10 +1,6 @@
 //! `ottla broker` as a process: its flags, what it prints, and how it stops.
 #![cfg(unix)]
 
-#[path = "../../embedded-broker/tests/it/raw/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the broker's own tests use the rest")]
-mod raw;
-
 use std::{
     fs,
     io::{BufRead, BufReader, Read},
@@ -13,7 +9,7 @@ use std::{
 };
 
 use ottla_protocol::messages::api_versions::ApiVersionsRequest;
-use raw::*;
+use ottla_raw_requests::*;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 

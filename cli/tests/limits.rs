@@ -1,14 +1,10 @@
 //! Each of the broker's limits, passed while its process may not have much memory. It must refuse, and serve on.
 #![cfg(target_os = "linux")]
 
-#[path = "../../embedded-broker/tests/it/raw/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the broker's own tests use the rest")]
-mod raw;
-
 use std::process::Stdio;
 
 use ottla::{Client, Compression, ErrorCode, NewTopic, Record};
-use raw::*;
+use ottla_raw_requests::*;
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines},
     process::{Child, ChildStderr, Command},

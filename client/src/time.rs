@@ -2,6 +2,7 @@
 
 use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
 
+use ottla_transport::ExponentialBackoff;
 use tokio::time::{Instant, Sleep};
 
 /// As good as for ever, and small enough to add to any instant.
@@ -62,29 +63,21 @@ impl Bell {
     }
 }
 
-/// Waits that double after each failure, with the 20% jitter of KIP-580.
+/// Counts the failures of one operation, and knows when its next attempt may start.
 #[derive(Debug, Clone)]
 pub(crate) struct Backoff {
-    initial: Duration,
-    max: Duration,
+    delays: ExponentialBackoff,
     failures: u32,
     until: Option<Instant>,
 }
 
 impl Backoff {
     pub(crate) fn new(initial: Duration, max: Duration) -> Self {
-        Self { initial, max, failures: 0, until: None }
+        Self { delays: ExponentialBackoff::new(initial, max), failures: 0, until: None }
     }
 
     pub(crate) fn fail(&mut self, now: Instant) {
-        let wait = self.initial.saturating_mul(1 << self.failures.min(20)).min(self.max).min(FOREVER);
-        // The maximum narrows the range that is drawn from. Capping the drawn wait instead would give every client
-        // in a long outage exactly the maximum, and they would retry in step.
-        // A first wait above the maximum asks for a constant wait, as it does in Java.
-        let shortest = if self.initial > self.max { wait } else { wait.mul_f64(0.8) };
-        let longest = wait.mul_f64(1.2).min(self.max);
-        // fastrand's generator is the thread's own, which a simulation can seed.
-        self.until = Some(now + shortest + (longest - shortest).mul_f64(fastrand::f64()));
+        self.until = Some(now + self.delays.delay(self.failures));
         self.failures = self.failures.saturating_add(1);
     }
 
@@ -94,7 +87,8 @@ impl Backoff {
     }
 
     pub(crate) fn reset(&mut self) {
-        (self.failures, self.until) = (0, None);
+        self.failures = 0;
+        self.until = None;
     }
 
     /// The failures since the last reset.

@@ -113,7 +113,7 @@ impl Error {
     }
 
     /// Whether, coming from a decoder, this condemns one record and says nothing of the next.
-    pub(crate) fn condemns_record(&self) -> bool {
+    pub(crate) fn is_bad_record(&self) -> bool {
         matches!(self.kind(), ErrorKind::Decode | ErrorKind::InvalidSchema | ErrorKind::NotFound)
     }
 

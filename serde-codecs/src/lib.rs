@@ -38,8 +38,6 @@ mod codec;
 mod error;
 #[cfg(feature = "json")]
 mod json;
-#[cfg(feature = "json-schema")]
-mod json_schema;
 mod primitives;
 #[cfg(feature = "protobuf-prost-0-14")]
 mod protobuf;
@@ -55,13 +53,13 @@ pub use codec::{Context, Decode, Encode, Part};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "json")]
 pub use json::Json;
-#[cfg(feature = "json-schema")]
-pub use json_schema::JsonSchema;
 pub use primitives::{Binary, Boolean, Double, Float, Integer, Long, Short, Utf8, Uuid};
 #[cfg(feature = "protobuf-prost-0-14")]
 pub use protobuf::Protobuf;
+#[cfg(feature = "json-schema")]
+pub use registry::json_schema::JsonSchema;
 #[cfg(all(feature = "protobuf-prost-0-14", feature = "registry"))]
-pub use protobuf::ProtobufSchema;
+pub use registry::protobuf::ProtobufSchema;
 #[cfg(any(feature = "avro", feature = "registry"))]
 pub use schema::{Reference, Schema, SchemaType};
 pub use typed::{

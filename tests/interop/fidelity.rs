@@ -1,4 +1,4 @@
-//! The same raw requests go to Apache Kafka 4.4 and to our broker, and the whole responses must agree.
+//! Identical raw requests go to Apache Kafka 4.4 and to our broker, and the whole responses must agree.
 //!
 //! Left out of the comparison are the wording of errors, and what differs between any two clusters. Where we differ
 //! from Kafka on purpose, docs/broker.md says so.
@@ -6,9 +6,6 @@
 mod admin;
 mod consumer_groups;
 mod groups;
-#[path = "../../embedded-broker/tests/it/raw/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the broker's own tests use the rest")]
-pub(crate) mod raw;
 mod records;
 mod topics;
 mod transactions;
@@ -17,6 +14,7 @@ use std::{fmt::Debug, time::Duration};
 
 use ottla_broker::Broker;
 use ottla_protocol::{ErrorCode, Uuid, frame::Request, messages::list_groups::ListGroupsRequest};
+pub(crate) use ottla_raw_requests as raw;
 use ottla_transport::WallClock;
 
 use self::raw::{LATEST, Member, Raw, list_offsets_request};

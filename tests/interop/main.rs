@@ -11,13 +11,14 @@ mod members;
 mod migration;
 mod mixed_groups;
 mod old_formats_client;
-mod outside;
 mod secured_broker;
 mod secured_kafka;
 mod storage;
 mod three_nodes;
 mod tools;
 mod transactions_client;
+
+use ottla_tests::outside;
 
 mod scenarios {
     ottla_tests::every_scenario!(

@@ -49,7 +49,7 @@ impl Authority {
         self.sign(params(name, hosts))
     }
 
-    /// The same, which expired years ago.
+    /// Issues a certificate that expired years ago.
     pub fn issue_expired(&self, name: &str, hosts: &[&str]) -> Identity {
         let mut params = params(name, hosts);
         expire(&mut params);

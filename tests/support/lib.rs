@@ -3,6 +3,7 @@
 mod certificates;
 pub mod failovers;
 mod log;
+pub mod outside;
 mod raw;
 pub mod scenarios;
 mod tap;

@@ -46,7 +46,7 @@ impl Target {
         Self { endpoint, client, topic, group, protocol: GroupProtocol::Classic, broker: None }
     }
 
-    /// The same target, for a group under the consumer protocol (KIP-848).
+    /// Switches a target's group to the consumer protocol (KIP-848).
     pub async fn with_consumer_protocol(target: impl Future<Output = Self>) -> Self {
         Self { protocol: GroupProtocol::Consumer, ..target.await }
     }
@@ -152,12 +152,12 @@ impl Target {
         self.grouped().subscribe([&self.topic])
     }
 
-    /// The same before it subscribes.
+    /// A consumer in the target's group that has not subscribed yet.
     pub fn grouped(&self) -> ConsumerBuilder {
         self.grouped_on(&self.client)
     }
 
-    /// The same on another client.
+    /// A consumer in the target's group on another client, not yet subscribed.
     pub fn grouped_on(&self, client: &Client) -> ConsumerBuilder {
         self.at_defaults_on(client).auto_offset_reset(OffsetReset::Earliest)
     }

@@ -82,7 +82,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "CLASS")]
     key_deserializer: Option<String>,
 
-    /// The same for values.
+    /// As --key-deserializer, for values.
     #[arg(long, value_name = "CLASS")]
     value_deserializer: Option<String>,
 
@@ -171,14 +171,15 @@ impl Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, out: &mut Output) -> Result {
-    let (formatter, settings) = (arguments.formatter()?, arguments.settings()?);
+    let formatter = arguments.formatter()?;
+    let settings = arguments.settings()?;
     let commits = settings.get("group.id").is_some()
         && settings.get("enable.auto.commit").is_none_or(|enabled| enabled.eq_ignore_ascii_case("true"));
     let client = settings.connect().await?;
     let signal = first_signal()?;
     let consumer = arguments.consumer(&client).await?;
 
-    let mut printing = Printing { arguments, formatter, consumer, commits, total: 0 };
+    let mut printing = ConsoleConsumer { arguments, formatter, consumer, commits, total: 0 };
     let printed = printing.print_all(signal, out).await;
     let closed = printing.consumer.close().await;
     if !printed.as_ref().is_err_and(|error| is_closed_pipe(&**error)) {
@@ -187,7 +188,7 @@ pub(crate) async fn run(arguments: Arguments, out: &mut Output) -> Result {
     printed.and(closed.map_err(Into::into))
 }
 
-struct Printing {
+struct ConsoleConsumer {
     arguments: Arguments,
     formatter: Formatter,
     consumer: Consumer,
@@ -195,15 +196,17 @@ struct Printing {
     total: u64,
 }
 
-impl Printing {
+impl ConsoleConsumer {
     fn is_done(&self) -> bool {
         self.arguments.max_messages.is_some_and(|limit| self.total >= limit)
     }
 
     /// Records are written before the next poll begins, which is when auto-commit counts them as processed.
     async fn print_all(&mut self, signal: impl Future<Output = ()>, out: &mut Output) -> Result {
-        let (mut signal, mut closed) = (pin!(signal), pin!(closed_stdout()));
-        let (timeout, mut text) = (self.arguments.timeout_ms.map(Duration::from_millis), Vec::new());
+        let mut signal = pin!(signal);
+        let mut closed = pin!(closed_stdout());
+        let timeout = self.arguments.timeout_ms.map(Duration::from_millis);
+        let mut text = Vec::new();
         let mut unreported = Vec::new();
         while !self.is_done() {
             let records = tokio::select! {

@@ -35,7 +35,9 @@ pub(super) fn is_interactive() -> bool {
 }
 
 fn read(max_line_bytes: usize, sender: &mpsc::Sender<io::Result<Chunk>>) -> io::Result<()> {
-    let (mut lines, mut buffer, prompts) = (Lines::default(), vec![0; READ_BYTES], is_interactive());
+    let mut lines = Lines::default();
+    let mut buffer = vec![0; READ_BYTES];
+    let prompts = is_interactive();
     loop {
         if prompts && lines.partial_bytes() == 0 {
             let _ = io::stdout().write_all(b">").and_then(|()| io::stdout().flush());

@@ -43,23 +43,23 @@ pub(crate) struct Arguments {
     sync: bool,
 
     #[command(flatten)]
-    tuning: Tuning,
+    setting_flags: SettingFlags,
 
     #[command(flatten)]
     connection: Connection,
 }
 
 /// Declares the flags that Kafka's tool has for single settings.
-macro_rules! tuning {
+macro_rules! setting_flags {
     ($($flag:ident = $setting:literal,)*) => {
         #[derive(Debug, clap::Args)]
         #[command(next_help_heading = "Short for --command-property")]
-        struct Tuning {$(
+        struct SettingFlags {$(
             #[arg(long, value_name = "VALUE", allow_negative_numbers = true, help = $setting)]
             $flag: Option<String>,
         )*}
 
-        impl Tuning {
+        impl SettingFlags {
             fn apply(&self, settings: &mut ClientSettings) {
                 $(settings.set_if_given($setting, self.$flag.as_ref());)*
             }
@@ -67,7 +67,7 @@ macro_rules! tuning {
     };
 }
 
-tuning! {
+setting_flags! {
     request_required_acks = "acks",
     batch_size = "batch.size",
     max_partition_memory_bytes = "batch.size",
@@ -84,37 +84,44 @@ tuning! {
 pub(crate) async fn run(arguments: Arguments) -> Result {
     let reader = LineReader::new(Properties::load(arguments.reader_config.as_deref(), &arguments.reader_property)?)?;
     let mut settings = arguments.connection.settings()?;
-    arguments.tuning.apply(&mut settings);
+    arguments.setting_flags.apply(&mut settings);
     settings.set_if_given("compression.type", arguments.compression_codec);
     settings.set_default("client.id", "console-producer");
     let max_request_bytes = settings.get("max.request.size").and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
     let producer = settings.connect().await?.producer().build().await?;
 
-    let mut sending = Sending { arguments, reader, producer, lines_read: 0, pending: VecDeque::new() };
-    let read = sending.read_all(MIN_LINE_LIMIT_BYTES.max(max_request_bytes)).await;
+    let mut console = ConsoleProducer { arguments, reader, producer, lines_read: 0, pending: VecDeque::new() };
+    let read = console.read_all(MIN_LINE_LIMIT_BYTES.max(max_request_bytes)).await;
     if input::is_interactive() {
         // The last prompt is still open.
         let _ = writeln!(std::io::stdout());
     }
     // A line that was not delivered comes before the one at which reading stopped.
-    sending.deliver_the_rest().await.and(read)
+    console.deliver_the_rest().await.and(read)
 }
 
-struct Sending {
+struct ConsoleProducer {
     arguments: Arguments,
     reader: LineReader,
     producer: Producer,
     lines_read: u64,
-    /// Each line that is on its way, with its number. `buffer.memory` bounds how many there are.
-    pending: VecDeque<(u64, Delivery)>,
+    /// The lines that are not yet stored. `buffer.memory` bounds how many there are.
+    pending: VecDeque<PendingLine>,
 }
 
-impl Sending {
+struct PendingLine {
+    number: u64,
+    delivery: Delivery,
+}
+
+impl ConsoleProducer {
     /// Enqueues lines until the input ends, a signal comes, or a line fails.
     async fn read_all(&mut self, max_line_bytes: usize) -> Result {
-        let (mut signal, mut interrupted) = (pin!(first_signal()?), false);
+        let mut signal = pin!(first_signal()?);
+        let mut interrupted = false;
         let file_bytes = input::file_bytes();
-        let (progress, mut chunks) = (input::progress_bar(file_bytes), input::read_stdin(max_line_bytes));
+        let progress = input::progress_bar(file_bytes);
+        let mut chunks = input::read_stdin(max_line_bytes);
         loop {
             let chunk = tokio::select! {
                 biased;
@@ -152,14 +159,14 @@ impl Sending {
         if self.arguments.sync {
             delivery.await.map_err(|cause| format!("line {number}: {cause}"))?;
         } else {
-            self.pending.push_back((number, delivery));
+            self.pending.push_back(PendingLine { number, delivery });
         }
         Ok(())
     }
 
     async fn deliver_the_rest(mut self) -> Result {
         let first = async {
-            for (number, delivery) in std::mem::take(&mut self.pending) {
+            for PendingLine { number, delivery } in std::mem::take(&mut self.pending) {
                 delivery.await.map_err(|cause| undelivered(number, &cause))?;
             }
             Ok(())
@@ -171,8 +178,8 @@ impl Sending {
 }
 
 /// Forgets lines as they are stored, and finishes only if one is not. It is cancel-safe.
-async fn first_failure(pending: &mut VecDeque<(u64, Delivery)>) -> String {
-    while let Some((number, delivery)) = pending.front_mut() {
+async fn first_failure(pending: &mut VecDeque<PendingLine>) -> String {
+    while let Some(PendingLine { number, delivery }) = pending.front_mut() {
         let outcome = delivery.await.map_err(|cause| undelivered(*number, &cause));
         pending.pop_front();
         if let Err(failure) = outcome {

@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 use ottla::Record;
-use regex::bytes::Regex;
+use regex_lite::Regex;
 
 use crate::{
     failure::{Result, misuse},
@@ -25,30 +25,46 @@ pub(super) struct LineReader {
 
 type Parsed<T> = std::result::Result<T, String>;
 
+/// A property whose text has a special meaning in a line.
+struct Marker {
+    name: &'static str,
+    text: String,
+}
+
+impl Marker {
+    fn must_differ_from(&self, other: &Self) -> Result {
+        if self.text == other.text {
+            return misuse(format_args!("{} and {} are both {:?}, and must differ", self.name, other.name, self.text));
+        }
+        Ok(())
+    }
+}
+
 impl LineReader {
     pub(super) fn new(mut properties: Properties) -> Result<Self> {
         let mut separator = |name, default| match properties.text_or(name, default) {
             text if text.is_empty() => misuse(format_args!("{name} cannot be empty")),
-            text => Ok((name, text)),
+            text => Ok(Marker { name, text }),
         };
         let key = separator("key.separator", "\t")?;
         let delimiter = separator("headers.delimiter", "\t")?;
         let between = separator("headers.separator", ",")?;
         let within = separator("headers.key.separator", ":")?;
-        let null = properties.text("null.marker").map(|marker| ("null.marker", marker));
-        let with_null = null.iter().flat_map(|null| [&key, &delimiter, &between, &within].map(|other| (null, other)));
-        for (a, b) in [(&delimiter, &between), (&delimiter, &within), (&between, &within)].into_iter().chain(with_null)
-        {
-            if a.1 == b.1 {
-                return misuse(format_args!("{} and {} are both {:?}, and must differ", a.0, b.0, a.1));
+        let null = properties.text("null.marker").map(|text| Marker { name: "null.marker", text });
+        delimiter.must_differ_from(&between)?;
+        delimiter.must_differ_from(&within)?;
+        between.must_differ_from(&within)?;
+        if let Some(null) = &null {
+            for other in [&key, &delimiter, &between, &within] {
+                null.must_differ_from(other)?;
             }
         }
         let reader = Self {
-            headers_delimiter: properties.flag("parse.headers", false)?.then_some(delimiter.1),
-            key_separator: properties.flag("parse.key", false)?.then_some(key.1),
-            headers_separator: separator_pattern(&between.1)?,
-            headers_key_separator: within.1,
-            null_marker: null.map(|(_, marker)| marker),
+            headers_delimiter: properties.flag("parse.headers", false)?.then_some(delimiter.text),
+            key_separator: properties.flag("parse.key", false)?.then_some(key.text),
+            headers_separator: separator_pattern(&between.text)?,
+            headers_key_separator: within.text,
+            null_marker: null.map(|null| null.text),
             ignore_error: properties.flag("ignore.error", false)?,
         };
         properties.finish("reader", HARMLESS).map(|()| reader)
@@ -67,9 +83,8 @@ impl LineReader {
         let (key, value) = self.split_off(rest, "key.separator", self.key_separator.as_deref())?;
         let mut record = Record::to(topic).key(key).value(self.unless_null(value));
         // Nothing between two separators, or before the delimiter, is no header.
-        for pair in
-            headers.iter().flat_map(|headers| self.headers_separator.split(headers)).filter(|pair| !pair.is_empty())
-        {
+        let pairs = headers.map(|headers| split_at_matches(headers, &self.headers_separator)).unwrap_or_default();
+        for pair in pairs.into_iter().filter(|pair| !pair.is_empty()) {
             let (name, value) = match split(pair, &self.headers_key_separator) {
                 Some((name, value)) => (name, self.unless_null(value)),
                 None if self.ignore_error => (pair, None),
@@ -103,8 +118,24 @@ impl LineReader {
 
 /// Kafka's tool takes this separator, alone of all, for a regular expression. One such as `|` can only be meant literally.
 fn separator_pattern(text: &str) -> Result<Regex> {
-    let pattern = Regex::new(text).ok().filter(|pattern| text.chars().count() > 1 && !pattern.is_match(b""));
-    Ok(pattern.map_or_else(|| Regex::new(&regex::escape(text)), Ok)?)
+    let pattern = Regex::new(text).ok().filter(|pattern| text.chars().count() > 1 && !pattern.is_match(""));
+    Ok(pattern.map_or_else(|| Regex::new(&regex_lite::escape(text)), Ok)?)
+}
+
+/// A header's value may be any bytes, and a pattern matches only text. So each run of valid UTF-8 is searched alone.
+fn split_at_matches<'a>(bytes: &'a [u8], separator: &Regex) -> Vec<&'a [u8]> {
+    let mut parts = Vec::new();
+    let mut part_start = 0;
+    let mut chunk_start = 0;
+    for chunk in bytes.utf8_chunks() {
+        for found in separator.find_iter(chunk.valid()) {
+            parts.push(&bytes[part_start..chunk_start + found.start()]);
+            part_start = chunk_start + found.end();
+        }
+        chunk_start += chunk.valid().len() + chunk.invalid().len();
+    }
+    parts.push(&bytes[part_start..]);
+    parts
 }
 
 fn split<'a>(text: &'a [u8], separator: &str) -> Option<(&'a [u8], &'a [u8])> {
@@ -113,6 +144,19 @@ fn split<'a>(text: &'a [u8], separator: &str) -> Option<(&'a [u8], &'a [u8])> {
 
 fn missing(name: &str, separator: &str, text: &[u8]) -> String {
     const SHOWN_BYTES: usize = 80;
-    let (start, more) = (&text[..text.len().min(SHOWN_BYTES)], if text.len() > SHOWN_BYTES { "…" } else { "" });
+    let start = &text[..text.len().min(SHOWN_BYTES)];
+    let more = if text.len() > SHOWN_BYTES { "…" } else { "" };
     format!("there is no {name} ({separator:?}) in {:?}{more}", String::from_utf8_lossy(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn headers_that_are_not_text_are_split_and_keep_their_bytes() {
+        let separator = separator_pattern("; *").unwrap();
+        let parts = split_at_matches(b"a:\xff\xfe;  b:\xc3\xa9\xc3;c:", &separator);
+        assert_eq!(parts, [&b"a:\xff\xfe"[..], b"b:\xc3\xa9\xc3", b"c:"]);
+    }
 }

@@ -15,7 +15,8 @@ use crate::{
 };
 
 pub(super) async fn run(arguments: &Arguments, admin: &Admin, out: &mut Output) -> Result {
-    let (mut failures, mut objects) = (Failures::default(), Vec::new());
+    let mut failures = Failures::default();
+    let mut objects = Vec::new();
     for (id, group) in admin.describe_groups(arguments.groups(admin).await?).await {
         let Some(group) = failures.check(group) else { continue };
         let mut lag = None;
@@ -52,7 +53,8 @@ fn offsets(group: &str, mut rows: Vec<PartitionLag>, verbose: bool) -> Table {
         let owner = row.owner();
         (Reverse(owner.map(|owner| owner.assignment().len())), owner.map(|owner| owner.id().to_owned()))
     });
-    let (rows, mut table) = (|| rows.iter(), Table::default());
+    let rows = || rows.iter();
+    let mut table = Table::default();
     table.fitted("GROUP", 15, rows().map(|_| group));
     table.fitted("TOPIC", 15, rows().map(|row| row.partition().topic()));
     table.fixed("PARTITION", 10, rows().map(|row| row.partition().partition()));
@@ -69,7 +71,8 @@ fn offsets(group: &str, mut rows: Vec<PartitionLag>, verbose: bool) -> Table {
 }
 
 fn members(group: &GroupDescription, verbose: bool) -> Table {
-    let (members, mut table) = (|| group.members().iter(), Table::default());
+    let members = || group.members().iter();
+    let mut table = Table::default();
     table.fitted("GROUP", 15, members().map(|_| group.id()));
     table.fitted("CONSUMER-ID", 15, members().map(MemberDescription::id));
     if members().any(|member| member.instance_id().is_some()) {
@@ -98,7 +101,8 @@ fn assignment(partitions: &[TopicPartition]) -> String {
 }
 
 fn state(group: &GroupDescription, verbose: bool) -> Table {
-    let (broker, mut table) = (group.coordinator(), Table::default());
+    let broker = group.coordinator();
+    let mut table = Table::default();
     table.fitted("GROUP", 15, [group.id()]);
     table.fitted("COORDINATOR (ID)", 25, [format!("{}:{}  ({})", broker.host(), broker.port(), broker.id())]);
     table.fixed("ASSIGNMENT-STRATEGY", 20, [or_dash(group.assignor())]);

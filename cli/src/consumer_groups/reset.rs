@@ -96,13 +96,14 @@ impl Arguments {
 }
 
 pub(super) async fn run(arguments: &super::Arguments, admin: &Admin, out: &mut Output) -> Result {
-    let (reset, only_group) =
-        (&arguments.reset, if let [group] = &arguments.group[..] { Some(&**group) } else { None });
+    let reset = &arguments.reset;
+    let only_group = if let [group] = &arguments.group[..] { Some(&**group) } else { None };
     if !reset.all_topics && arguments.topic.is_empty() && reset.from_file.is_none() {
         return misuse("--reset-offsets needs --topic or --all-topics");
     }
     let file = reset.from_file.as_deref().map(|path| plan_file::read(path, only_group)).transpose()?;
-    let (mut failures, mut plan) = (Failures::default(), Plan::new());
+    let mut failures = Failures::default();
+    let mut plan = Plan::new();
     for group in arguments.groups(admin).await? {
         let offsets = failures.check(reset_group(arguments, admin, &group, file.as_ref()).await).unwrap_or_default();
         plan.extend(

@@ -62,7 +62,8 @@ pub(super) async fn run(arguments: &Arguments, admin: &Admin, interval: Duration
 }
 
 async fn watch(arguments: &Arguments, admin: &Admin, interval: Duration, out: &mut Output) -> Result {
-    let (mut ticks, mut trends) = (tokio::time::interval(interval), Trends::new());
+    let mut ticks = tokio::time::interval(interval);
+    let mut trends = Trends::new();
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut first = true;
     loop {
@@ -80,9 +81,11 @@ async fn watch(arguments: &Arguments, admin: &Admin, interval: Duration, out: &m
 }
 
 async fn sample(arguments: &Arguments, admin: &Admin, trends: &mut Trends) -> Result<Vec<Row>> {
-    let (mut rows, mut earlier) = (Vec::new(), std::mem::take(trends));
+    let mut rows = Vec::new();
+    let mut earlier = std::mem::take(trends);
     for group in arguments.groups(admin).await? {
-        let (partitions, now) = (admin.group_lag(&group).await?, Instant::now());
+        let partitions = admin.group_lag(&group).await?;
+        let now = Instant::now();
         for lag in partitions {
             let key = (group.clone(), lag.partition().clone());
             let [mut end, mut committed] = earlier.remove(&key).unwrap_or_default();
@@ -105,7 +108,8 @@ fn row_json(row: &Row) -> Value {
 
 /// The totals, and then a table.
 fn render(rows: &[Row]) -> Vec<String> {
-    let (each, mut table) = (|| rows.iter(), Table::default());
+    let each = || rows.iter();
+    let mut table = Table::default();
     let rate = |rate: Option<f64>| or_dash(rate.map(|rate| format!("{rate:.*}", usize::from(rate < 100.0))));
     let largest = each().filter_map(|row| row.lag.lag()).max().unwrap_or(0);
     let several_groups = each().any(|row| row.group != rows[0].group);
@@ -163,7 +167,8 @@ mod tests {
 
     #[test]
     fn a_rate_covers_the_window_and_starts_afresh_after_a_reset() {
-        let (start, mut trend) = (Instant::now(), Trend::default());
+        let start = Instant::now();
+        let mut trend = Trend::default();
         let mut rate = |seconds, offset| trend.rate(offset, start + Duration::from_secs(seconds));
         assert_eq!((rate(0, None), rate(1, Some(0)), rate(6, Some(50))), (None, None, Some(10.0)));
         assert_eq!((rate(11, Some(50)), rate(21, Some(50))), (Some(5.0), Some(0.0)));

@@ -54,7 +54,8 @@ fn dump_entries<const N: usize>(
 ) -> Result {
     let mut first_fault = None;
     for (index, entry) in entries::<N>(dump.path)?.enumerate() {
-        let (entry, line) = (entry?, dump.line("entry", ""));
+        let entry = entry?;
+        let line = dump.line("entry", "");
         let is_padding = entry == [0; N];
         if is_padding && (index > 0 || dump.json) {
             break;
@@ -78,9 +79,11 @@ pub(super) fn dump_offsets(arguments: &Arguments, dump: &mut Dump<'_>) -> Result
     if dump.path.metadata()?.len() == 0 {
         return Ok(dump.remark(format!("{} is empty.", dump.path.display()))?);
     }
-    let (base, mut segment) = (base_offset(dump.path)?, segment_of(arguments, dump.path)?);
+    let base = base_offset(dump.path)?;
+    let mut segment = segment_of(arguments, dump.path)?;
     dump_entries::<8>(arguments, dump, |mut entry, line| {
-        let (offset, position) = (base.saturating_add(entry.get_i32().into()), entry.get_u32());
+        let offset = base.saturating_add(entry.get_i32().into());
+        let position = entry.get_u32();
         let found = segment.as_mut().map(|segment| segment.header_at(position.into()).ok().flatten());
         let fault = match found.map(|header| header.map(|header| header.last_offset())) {
             Some(None) => Some(format!("it puts offset {offset} at position {position}, where no batch starts")),
@@ -94,9 +97,12 @@ pub(super) fn dump_offsets(arguments: &Arguments, dump: &mut Dump<'_>) -> Result
 }
 
 pub(super) fn dump_times(arguments: &Arguments, dump: &mut Dump<'_>) -> Result {
-    let (base, mut segment, mut position) = (base_offset(dump.path)?, segment_of(arguments, dump.path)?, 0);
+    let base = base_offset(dump.path)?;
+    let mut segment = segment_of(arguments, dump.path)?;
+    let mut position = 0;
     dump_entries::<12>(arguments, dump, |mut entry, line| {
-        let (timestamp, offset) = (entry.get_i64(), base.saturating_add(entry.get_i32().into()));
+        let timestamp = entry.get_i64();
+        let offset = base.saturating_add(entry.get_i32().into());
         let fault = segment.as_mut().and_then(|segment| {
             loop {
                 match segment.header_at(position).ok().flatten() {

@@ -53,7 +53,7 @@ pub(crate) struct Arguments {
     #[arg(long)]
     verify_index_only: bool,
 
-    /// The same, and says so if the index is sound.
+    /// As --verify-index-only, and also says so if the index is sound.
     #[arg(long)]
     index_sanity_check: bool,
 

@@ -62,7 +62,9 @@ pub(super) fn dump(arguments: &Arguments, dump: &mut Dump<'_>) -> Result {
     }
     let mut segment = Segment::open(dump.path)?;
     segment.length = segment.length.min(arguments.max_bytes.unwrap_or(u64::MAX));
-    let (mut position, mut bytes, mut first_failure) = (0, Vec::new(), None);
+    let mut position = 0;
+    let mut bytes = Vec::new();
+    let mut first_failure = None;
     let mut decompressor = Decompressor::new(MAX_DECOMPRESSED_BYTES);
     while let Some(header) = segment.header_at(position)? {
         bytes.resize(header.size(), 0);
@@ -105,7 +107,8 @@ pub(super) fn optional_long(line: Line, name: &str, value: Option<i64>) -> Line 
 }
 
 fn batch_line(dump: &Dump<'_>, batch: &Batch<'_>, position: u64) -> Line {
-    let (header, attributes) = (&batch.header, batch.header.attributes);
+    let header = &batch.header;
+    let attributes = batch.header.attributes;
     let line = dump
         .line("batch", "")
         .field("baseOffset", header.base_offset)

@@ -12,7 +12,8 @@ const CHECKED_FROM: usize = 6;
 const ENTRY_BYTES: usize = 46;
 
 pub(super) fn dump(dump: &mut Dump<'_>) -> Result {
-    let (file, mut content) = (File::open(dump.path)?, Vec::new());
+    let file = File::open(dump.path)?;
+    let mut content = Vec::new();
     let length = file.metadata()?.len();
     file.take(length).read_to_end(&mut content)?;
     let (mut header, entries) = content.split_at_checked(HEADER_BYTES).ok_or("it is cut short")?;
@@ -28,7 +29,9 @@ pub(super) fn dump(dump: &mut Dump<'_>) -> Result {
     for mut entry in entries.chunks_exact(ENTRY_BYTES) {
         let line =
             dump.line("producer", "").field("producerId", entry.get_i64()).field("producerEpoch", entry.get_i16());
-        let (last_sequence, last_offset, offset_delta) = (entry.get_i32(), entry.get_i64(), entry.get_i32());
+        let last_sequence = entry.get_i32();
+        let last_offset = entry.get_i64();
+        let offset_delta = entry.get_i32();
         let timestamp = entry.get_i64();
         let line = line.field("coordinatorEpoch", entry.get_i32());
         let first_offset = Some(entry.get_i64()).filter(|offset| *offset >= 0);

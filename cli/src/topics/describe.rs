@@ -17,7 +17,7 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[group(multiple = true, conflicts_with_all = ["create", "list", "alter", "delete"])]
 #[command(next_help_heading = "Describing only")]
-pub(super) struct Only {
+pub(super) struct PartitionFilter {
     /// The partitions that have a replica out of sync.
     #[arg(long)]
     under_replicated_partitions: bool,
@@ -40,7 +40,7 @@ pub(super) struct Only {
     topics_with_overrides: bool,
 }
 
-impl Only {
+impl PartitionFilter {
     fn picks_partitions(&self) -> bool {
         self.under_replicated_partitions
             || self.unavailable_partitions
@@ -49,7 +49,8 @@ impl Only {
     }
 
     fn shows(&self, partition: &PartitionDescription, min_in_sync: usize) -> bool {
-        let (in_sync, offline) = (partition.in_sync_replicas().len(), partition.leader().is_none());
+        let in_sync = partition.in_sync_replicas().len();
+        let offline = partition.leader().is_none();
         !(self.picks_partitions() || self.topics_with_overrides)
             || (self.under_replicated_partitions && in_sync < partition.replicas().len())
             || (self.unavailable_partitions && offline)
@@ -59,22 +60,29 @@ impl Only {
 }
 
 /// What is shown of one topic.
-struct Shown<'a> {
+struct TopicReport<'a> {
     topic: &'a TopicDescription,
     overrides: Vec<&'a Setting>,
     partitions: Vec<&'a PartitionDescription>,
 }
 
-pub(super) async fn run(admin: &Admin, names: Vec<&str>, only: &Only, json: bool, out: &mut Output) -> Result {
+pub(super) async fn run(
+    admin: &Admin,
+    names: Vec<&str>,
+    only: &PartitionFilter,
+    json: bool,
+    out: &mut Output,
+) -> Result {
     let resources = names.iter().map(|&name| Resource::topic(name));
     let (topics, settings) = tokio::join!(admin.describe_topics(&names), admin.describe_settings_of(resources));
-    let (mut failures, mut objects) = (Failures::default(), Vec::new());
+    let mut failures = Failures::default();
+    let mut objects = Vec::new();
     for ((_, topic), (_, settings)) in topics.into_iter().zip(settings) {
         let Some((topic, settings)) = failures.check(topic.and_then(|topic| Ok((topic, settings?)))) else { continue };
         let min_in_sync = settings.iter().find(|setting| setting.name() == "min.insync.replicas");
         let min_in_sync = min_in_sync.and_then(|setting| setting.value()?.parse().ok()).unwrap_or(1);
         let partitions = topic.partitions().iter().filter(|partition| only.shows(partition, min_in_sync));
-        let shown = Shown { topic: &topic, overrides: overrides(&settings), partitions: partitions.collect() };
+        let shown = TopicReport { topic: &topic, overrides: overrides(&settings), partitions: partitions.collect() };
         if shown.partitions.is_empty() && (only.picks_partitions() || shown.overrides.is_empty()) {
             continue;
         }
@@ -102,7 +110,7 @@ fn overrides(settings: &[Setting]) -> Vec<&Setting> {
     overrides
 }
 
-impl Shown<'_> {
+impl TopicReport<'_> {
     fn replication_factor(&self) -> usize {
         self.topic.partitions().first().map_or(0, |partition| partition.replicas().len())
     }
@@ -111,7 +119,8 @@ impl Shown<'_> {
         let name = self.topic.name();
         if with_heading {
             let id = self.topic.id().map(|id| format!("\tTopicId: {id}")).unwrap_or_default();
-            let (count, factor) = (self.topic.partitions().len(), self.replication_factor());
+            let count = self.topic.partitions().len();
+            let factor = self.replication_factor();
             let settings = self.overrides.iter().map(|set| format!("{}={}", set.name(), set.value().unwrap_or("null")));
             let settings = joined(settings, ",");
             writeln!(

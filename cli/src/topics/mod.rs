@@ -87,7 +87,7 @@ pub(crate) struct Arguments {
     json: bool,
 
     #[command(flatten)]
-    only: describe::Only,
+    only: describe::PartitionFilter,
 
     #[command(flatten)]
     connection: Connection,
@@ -111,7 +111,8 @@ pub(crate) async fn run(arguments: Arguments, out: &mut Output) -> Result {
         .topic
         .as_deref()
         .map(|text| text.parse::<TopicPattern>().or_else(|cause| misuse(format_args!("--topic {text}: {cause}"))));
-    let (pattern, admin) = (pattern.transpose()?, arguments.connection.admin().await?);
+    let pattern = pattern.transpose()?;
+    let admin = arguments.connection.admin().await?;
     let topics = arguments.matching(pattern.as_ref(), &admin).await?;
     let names = topics.iter().map(TopicListing::name);
     if arguments.describe {
@@ -158,8 +159,12 @@ impl Arguments {
 async fn create(arguments: &Arguments, out: &mut Output) -> Result {
     let name = arguments.topic.as_deref().unwrap_or_default();
     let mut topic = NewTopic::new(name).replicas(arguments.replica_assignment.iter().map(|brokers| brokers.0.clone()));
-    topic = arguments.partitions.into_iter().fold(topic, NewTopic::partitions);
-    topic = arguments.replication_factor.into_iter().fold(topic, NewTopic::replication_factor);
+    if let Some(partitions) = arguments.partitions {
+        topic = topic.partitions(partitions);
+    }
+    if let Some(replication_factor) = arguments.replication_factor {
+        topic = topic.replication_factor(replication_factor);
+    }
     topic = arguments.config.iter().fold(topic, |topic, (name, value)| topic.set(name, value.trim()));
     let created = match arguments.connection.admin().await?.create_topic(topic).await {
         Ok(()) => Some(name),

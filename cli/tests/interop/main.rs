@@ -1,10 +1,9 @@
 //! The `ottla` command against Kafka's own tools. `tests/interop/run` starts the Apache Kafka that these need.
 
 mod dump_log;
-#[path = "../../../tests/interop/outside.rs"]
-#[allow(dead_code, reason = "the other interop tests use the rest")]
-mod outside;
 mod tutorial;
+
+use ottla_tests::outside;
 
 const OTTLA: &str = env!("CARGO_BIN_EXE_ottla");
 

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Stdio};
 
-use regex::Regex;
+use regex_lite::Regex;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,

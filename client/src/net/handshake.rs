@@ -101,14 +101,14 @@ pub(super) async fn in_time<T>(peer: &Peer, work: impl AsyncFnOnce(&mut Stage) -
 
 async fn shake_hands(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut Stage) -> Result<Opened> {
     let (config, mut lease) = (&peer.config, None);
-    if let Some(tunnel) = &config.security.tunnel {
+    if let Some(tls) = &config.security.tls {
         *stage = Stage::Tls;
         // Boxed, as the login is, so that a plain connection does not carry their state.
-        stream = Box::pin(tunnel.open(&peer.address.host, stream)).await?;
+        stream = Box::pin(tls.open(&peer.address.host, stream)).await?;
     }
     *stage = Stage::Versions;
     let mut socket = Socket { frames: FrameReader::new(stream, FRAME_LIMIT_BYTES), skips_stray_replies: false };
-    let hung_up = match config.security.tunnel {
+    let hung_up = match config.security.tls {
         Some(_) => {
             "it hung up after the TLS handshake, so it is stopping, wants another client certificate, or is not Kafka"
         }

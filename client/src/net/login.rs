@@ -15,7 +15,7 @@ use ottla_security::{
 use tokio::time::Instant;
 
 use super::handshake::{Socket, Stage, Versions};
-use crate::{BoxError, Error, ErrorKind, Login, Result, Sasl, Token, security::Source, time::FOREVER};
+use crate::{BoxError, Error, ErrorKind, Login, Result, Sasl, Token, security::CredentialSource, time::FOREVER};
 
 /// For how long a broker accepts requests after an authentication (KIP-368).
 #[derive(Debug, Clone, Copy)]
@@ -41,13 +41,13 @@ impl<'a> Dialogue<'a> {
     pub(super) async fn log_in(mut self, sasl: &Sasl, stage: &mut Stage) -> Result<Option<Lease>> {
         *stage = Stage::Credentials;
         match &sasl.source {
-            Source::Logins(logins, keys) => {
+            CredentialSource::Logins(logins, keys) => {
                 let login = logins.login().await.map_err(unavailable)?;
                 *stage = Stage::Sasl;
                 let outcome = self.with_password(sasl, &login, keys).await;
                 outcome.map_err(|error| error.context(format_args!("cannot log in as {:?}", login.user)))?;
             }
-            Source::Tokens(tokens) => {
+            CredentialSource::Tokens(tokens) => {
                 let token = tokens.token().await.map_err(unavailable)?;
                 *stage = Stage::Sasl;
                 let outcome = self.with_token(sasl, &token).await;

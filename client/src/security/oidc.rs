@@ -12,7 +12,7 @@ use reqwest::{StatusCode, Url, header, redirect::Policy};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Token, TokenProvider, tunnel::system_roots};
+use super::{Token, TokenProvider};
 use crate::{BoxError, Error, ErrorKind, Result, time::FOREVER};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -40,18 +40,31 @@ pub struct OidcClientCredentials {
     url: Url,
     client_id: String,
     client_secret: Secret,
-    pub(super) scope: Option<String>,
     parameters: Vec<(String, String)>,
+    options: OidcOptions,
+    http: OnceLock<Result<reqwest::Client, String>>,
+    /// Held during a request, so that connections that open together share one.
+    cached: Mutex<Option<CachedToken>>,
+}
+
+/// The optional settings of a token request.
+#[derive(Default)]
+pub(super) struct OidcOptions {
+    pub(super) scope: Option<String>,
+    /// Whether the id and secret are URL-encoded in the `Authorization` header.
     pub(super) encodes_header: bool,
     pub(super) authorities: Option<Pem>,
     pub(super) connect_timeout: Option<Duration>,
     pub(super) read_timeout: Option<Duration>,
-    http: OnceLock<Result<reqwest::Client, String>>,
-    /// Held during a request, so that connections that open together share one.
-    cached: Mutex<Option<Cached>>,
 }
 
-struct Cached {
+struct TokenResponse {
+    status: StatusCode,
+    /// `Null` if the body is not JSON.
+    body: Value,
+}
+
+struct CachedToken {
     token: Token,
     fresh_until: Instant,
     valid_until: Instant,
@@ -67,20 +80,24 @@ impl OidcClientCredentials {
             url,
             client_id: client_id.into(),
             client_secret: client_secret.into().into(),
-            scope: None,
             parameters: Vec::new(),
-            encodes_header: false,
-            authorities: None,
-            connect_timeout: None,
-            read_timeout: None,
+            options: OidcOptions::default(),
             http: OnceLock::new(),
             cached: Mutex::new(None),
         })
     }
 
+    /// Also builds the HTTP client, so that a bad CA fails when the Kafka client is built and not at the first login.
+    pub(super) fn with_options(self, options: OidcOptions) -> Result<Self, String> {
+        let provider = Self { options, http: OnceLock::new(), ..self };
+        provider.http()?;
+        Ok(provider)
+    }
+
     /// The scopes to ask for, separated by spaces.
-    pub fn scope(self, scope: impl Into<String>) -> Self {
-        Self { scope: Some(scope.into()), ..self }
+    pub fn scope(mut self, scope: impl Into<String>) -> Self {
+        self.options.scope = Some(scope.into());
+        self
     }
 
     /// Another field of the request, such as `audience`.
@@ -90,42 +107,42 @@ impl OidcClientCredentials {
     }
 
     /// Trusts these authorities for the endpoint, instead of the system's.
-    pub fn ca_pem(self, pem: impl Into<String>) -> Self {
-        let authorities = Some(Pem::inline("the token endpoint's CA", &pem.into().into()));
-        Self { authorities, http: OnceLock::new(), ..self }
+    pub fn ca_pem(mut self, pem: impl Into<String>) -> Self {
+        self.options.authorities = Some(Pem::inline("the token endpoint's CA", &pem.into().into()));
+        Self { http: OnceLock::new(), ..self }
     }
 
     /// The URL without what may be secret in it.
-    fn place(&self) -> String {
+    fn redacted_url(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
-    pub(super) fn http(&self) -> Result<&reqwest::Client, String> {
+    fn http(&self) -> Result<&reqwest::Client, String> {
         self.http.get_or_init(|| self.build_http()).as_ref().map_err(String::clone)
     }
 
     fn build_http(&self) -> Result<reqwest::Client, String> {
         let is_local = matches!(self.url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        let roots = match &self.authorities {
+        let roots = match &self.options.authorities {
             Some(pem) => tls::roots(pem)?,
-            None if self.url.scheme() == "https" => system_roots("https.ca.location")?,
+            None if self.url.scheme() == "https" => tls::system_roots("https.ca.location")?,
             None => rustls::RootCertStore::empty(),
         };
         if self.url.scheme() == "http" && !is_local {
-            tracing::warn!("the client secret goes to {} without encryption", self.place());
+            tracing::warn!("the client secret goes to {} without encryption", self.redacted_url());
         }
-        let config = rustls::ClientConfig::builder_with_provider(tls::provider("")?)
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| cause.to_string())?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let config = tls::https_config(roots, None)?;
         // A redirect could lead the secret anywhere.
         let mut http = reqwest::Client::builder().tls_backend_preconfigured(config).redirect(Policy::none());
-        http = if is_local { http.no_proxy() } else { http };
-        http = self.connect_timeout.into_iter().fold(http, reqwest::ClientBuilder::connect_timeout);
-        http = match self.read_timeout {
+        if is_local {
+            http = http.no_proxy();
+        }
+        if let Some(timeout) = self.options.connect_timeout {
+            http = http.connect_timeout(timeout);
+        }
+        http = match self.options.read_timeout {
             Some(timeout) => http.read_timeout(timeout),
-            None => http.timeout(DEFAULT_TIMEOUT + self.connect_timeout.unwrap_or_default()),
+            None => http.timeout(DEFAULT_TIMEOUT + self.options.connect_timeout.unwrap_or_default()),
         };
         http.build().map_err(|cause| cause.to_string())
     }
@@ -133,32 +150,36 @@ impl OidcClientCredentials {
     fn form(&self) -> String {
         let mut form = form_urlencoded::Serializer::new(String::new());
         form.append_pair("grant_type", "client_credentials");
-        form.extend_pairs(self.scope.iter().map(|scope| ("scope", scope))).extend_pairs(&self.parameters).finish()
+        form.extend_pairs(self.options.scope.iter().map(|scope| ("scope", scope)))
+            .extend_pairs(&self.parameters)
+            .finish()
     }
 
-    async fn post(&self) -> Result<(StatusCode, Value)> {
-        let encode = |text: &str| match self.encodes_header {
+    async fn post(&self) -> Result<TokenResponse> {
+        let encode = |text: &str| match self.options.encodes_header {
             true => form_urlencoded::byte_serialize(text.as_bytes()).collect(),
             false => text.to_owned(),
         };
-        let request = (self.http().map_err(|problem| Error::new(ErrorKind::Settings, problem))?.post(self.url.clone()))
+        let http = self.http().map_err(|problem| Error::new(ErrorKind::Settings, problem))?;
+        let request = http
+            .post(self.url.clone())
             .basic_auth(encode(&self.client_id), Some(encode(self.client_secret.expose())))
             .header(header::ACCEPT, "application/json")
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-        let mut response = request.body(self.form()).send().await.map_err(unreachable)?;
+        let mut response = request.body(self.form()).send().await.map_err(request_failed)?;
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        while let Some(chunk) = response.chunk().await.map_err(request_failed)? {
             body.extend(chunk);
             if body.len() > MAX_ANSWER_BYTES {
                 return Err(Error::new(ErrorKind::Credentials, "its answer is larger than 1 MiB"));
             }
         }
-        Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
+        Ok(TokenResponse { status: response.status(), body: serde_json::from_slice(&body).unwrap_or_default() })
     }
 
-    async fn fetch(&self) -> Result<Cached> {
+    async fn fetch(&self) -> Result<CachedToken> {
         let asked = Instant::now();
-        let (status, answer) = self.post().await?;
+        let TokenResponse { status, body: answer } = self.post().await?;
         if !status.is_success() {
             return Err(self.refusal(status, &answer));
         }
@@ -172,7 +193,7 @@ impl OidcClientCredentials {
         let lifetime =
             seconds.map_or(ASSUMED_LIFETIME, |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
         let lifetime = lifetime.min(FOREVER);
-        Ok(Cached { token, fresh_until: asked + lifetime.mul_f64(FRESH_PART), valid_until: asked + lifetime })
+        Ok(CachedToken { token, fresh_until: asked + lifetime.mul_f64(FRESH_PART), valid_until: asked + lifetime })
     }
 
     /// Only the standard fields are quoted, since the rest of an answer may echo the request.
@@ -180,14 +201,14 @@ impl OidcClientCredentials {
         let fields = ["error", "error_description"].into_iter().filter_map(|field| answer[field].as_str());
         let hide = |text: &str| text.replace(self.client_secret.expose(), "[hidden]");
         let detail: String = fields.map(|text| format!(": {:.300}", hide(text))).collect();
-        let passes = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-        let kind = if passes { ErrorKind::Credentials } else { ErrorKind::Authentication };
+        let is_transient = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+        let kind = if is_transient { ErrorKind::Credentials } else { ErrorKind::Authentication };
         Error::new(kind, format!("it answered {status} to the client {:?}{detail}", self.client_id))
     }
 }
 
 /// reqwest keeps the real reason in the last of its sources.
-fn unreachable(error: reqwest::Error) -> Error {
+fn request_failed(error: reqwest::Error) -> Error {
     let error = error.without_url();
     let reason = std::iter::successors(error.source(), |&cause| cause.source()).last().unwrap_or(&error);
     Error::new(ErrorKind::Credentials, format!("the request failed: {reason}"))
@@ -200,7 +221,8 @@ impl TokenProvider for OidcClientCredentials {
         if let Some(fresh) = cached.as_ref().filter(|cached| Instant::now() < cached.fresh_until) {
             return Ok(fresh.token.clone());
         }
-        let fetched = self.fetch().await.map_err(|error| error.context(format_args!("no token from {}", self.place())));
+        let fetched =
+            self.fetch().await.map_err(|error| error.context(format_args!("no token from {}", self.redacted_url())));
         let now = Instant::now();
         match (fetched, cached.as_mut().filter(|cached| now < cached.valid_until)) {
             (Ok(new), _) => Ok(cached.insert(new).token.clone()),
@@ -221,6 +243,6 @@ impl TokenProvider for OidcClientCredentials {
 impl fmt::Debug for OidcClientCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut shown = f.debug_struct("OidcClientCredentials");
-        shown.field("token_endpoint", &self.place()).field("client_id", &self.client_id).finish_non_exhaustive()
+        shown.field("token_endpoint", &self.redacted_url()).field("client_id", &self.client_id).finish_non_exhaustive()
     }
 }

@@ -22,12 +22,12 @@ use crate::SaslMechanism;
 #[must_use = "it does nothing until it is given to a ClientBuilder"]
 pub struct Sasl {
     pub(crate) mechanism: SaslMechanism,
-    pub(crate) source: Source,
+    pub(crate) source: CredentialSource,
     pub(crate) extensions: Vec<(String, String)>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum CredentialSource {
     Logins(Arc<dyn LoginProvider>, Arc<KeyCache>),
     Tokens(Arc<dyn TokenProvider>),
 }
@@ -50,12 +50,16 @@ impl Sasl {
 
     /// PLAIN or SCRAM, with a password that may change.
     pub fn with_logins(mechanism: SaslMechanism, logins: impl LoginProvider) -> Self {
-        Self { mechanism, source: Source::Logins(Arc::new(logins), Arc::default()), extensions: Vec::new() }
+        Self { mechanism, source: CredentialSource::Logins(Arc::new(logins), Arc::default()), extensions: Vec::new() }
     }
 
     /// OAUTHBEARER, which sends the token itself. Use it with TLS.
     pub fn oauth_bearer(tokens: impl TokenProvider) -> Self {
-        Self { mechanism: SaslMechanism::OAuthBearer, source: Source::Tokens(Arc::new(tokens)), extensions: Vec::new() }
+        Self {
+            mechanism: SaslMechanism::OAuthBearer,
+            source: CredentialSource::Tokens(Arc::new(tokens)),
+            extensions: Vec::new(),
+        }
     }
 
     /// Sends a name and a value with each token (KIP-342), such as Confluent Cloud's `logicalCluster`.
@@ -66,13 +70,17 @@ impl Sasl {
 
     pub(crate) fn checked(self) -> Result<Self, String> {
         let takes_logins = self.mechanism == SaslMechanism::Plain || Hash::of(self.mechanism).is_some();
-        match self.source {
-            Source::Logins(..) if !takes_logins => {
-                Err(format!("{} takes tokens: use Sasl::oauth_bearer", self.mechanism))
+        if matches!(self.source, CredentialSource::Logins(..)) {
+            if !takes_logins {
+                return Err(format!("{} takes tokens: use Sasl::oauth_bearer", self.mechanism));
             }
-            Source::Logins(..) if !self.extensions.is_empty() => Err("only OAUTHBEARER has extensions".to_owned()),
-            _ => self.extensions.iter().try_for_each(|(name, value)| bearer::check_extension(name, value)),
-        }?;
+            if !self.extensions.is_empty() {
+                return Err("only OAUTHBEARER has extensions".to_owned());
+            }
+        }
+        for (name, value) in &self.extensions {
+            bearer::check_extension(name, value)?;
+        }
         Ok(self)
     }
 }

@@ -10,38 +10,38 @@ use ottla_security::{
 use ottla_settings::value::{boolean, list, number, one_of};
 use ottla_transport::WallClock;
 
-use super::{Given, Login, Sasl, Token};
+use super::{Login, Sasl, SecuritySettings, Token};
 use crate::SaslMechanism;
 
-pub(super) fn read(given: &mut Given, clock: &WallClock) -> Result<Sasl, String> {
-    let mechanism = given.parsed("sasl.mechanism", parse_mechanism)?;
-    let module = given.secret("sasl.jaas.config").map(|text| jaas::parse(text.expose()));
+pub(super) fn read(settings: &mut SecuritySettings, clock: &WallClock) -> Result<Sasl, String> {
+    let mechanism = settings.parsed("sasl.mechanism", parse_mechanism)?;
+    let module = settings.secret("sasl.jaas.config").map(|text| jaas::parse(text.expose()));
     let module = module.transpose().map_err(|reason| format!("sasl.jaas.config: {reason}"))?;
-    let mechanism = choose(mechanism, module.as_ref())?;
-    let mut module = module.unwrap_or(Module { class: String::new(), options: Vec::new() });
+    let mechanism = choose_mechanism(mechanism, module.as_ref())?;
+    let mut module = module.unwrap_or_default();
     let sasl = match mechanism {
-        SaslMechanism::OAuthBearer => tokens(given, &mut module, clock)?,
-        _ => Sasl::with_logins(mechanism, login(given, &mut module, mechanism)?),
+        SaslMechanism::OAuthBearer => tokens(settings, &mut module, clock)?,
+        _ => Sasl::with_logins(mechanism, login(settings, &mut module, mechanism)?),
     };
-    // It only names a Kerberos service, and many files carry it along.
+    // serviceName only names a Kerberos service, and many files carry it along.
     module.take("serviceName");
-    // So does a broker's line, which lists its users beside its own login, when it is reused for a client.
-    module.options.retain(|(name, _)| !name.starts_with("user_"));
-    match module.options.first() {
+    // A broker's JAAS line lists its users beside its own login, and is often reused for a client.
+    module.take_prefixed("user_");
+    match module.first_option_name() {
         // After a stray quotation mark, a name may be a piece of the password.
         Some(_) if mechanism != SaslMechanism::OAuthBearer => {
             Err(format!("sasl.jaas.config: with {mechanism}, the only options are username and password"))
         }
-        Some((name, _)) => Err(format!("sasl.jaas.config: the option {name} is not supported here")),
+        Some(name) => Err(format!("sasl.jaas.config: the option {name} is not supported here")),
         None => Ok(sasl),
     }
 }
 
 /// Kafka's default is Kerberos. So without the setting, only a module that has one mechanism can tell.
-fn choose(named: Option<SaslMechanism>, module: Option<&Module>) -> Result<SaslMechanism, String> {
+fn choose_mechanism(named: Option<SaslMechanism>, module: Option<&Module>) -> Result<SaslMechanism, String> {
     const UNSET: &str = "SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
-    let Some(Module { class, .. }) = module else { return named.ok_or(UNSET.to_owned()) };
-    let implied = match class.as_str() {
+    let Some(module) = module else { return named.ok_or(UNSET.to_owned()) };
+    let implied = match module.class() {
         "PlainLoginModule" => Some("PLAIN"),
         "ScramLoginModule" => None,
         "OAuthBearerLoginModule" => Some("OAUTHBEARER"),
@@ -60,14 +60,19 @@ fn choose(named: Option<SaslMechanism>, module: Option<&Module>) -> Result<SaslM
 }
 
 /// A value that a setting or an option of the module may give. Where both do, the setting wins, as in Java.
-fn either(given: &mut Given, setting: &str, module: &mut Module, option: &str) -> Option<Secret> {
+fn setting_or_option(
+    settings: &mut SecuritySettings,
+    setting: &str,
+    module: &mut Module,
+    option: &str,
+) -> Option<Secret> {
     let from_module = module.take(option).filter(|value| !value.expose().is_empty());
-    given.secret(setting).or(from_module)
+    settings.secret(setting).or(from_module)
 }
 
-fn login(given: &mut Given, module: &mut Module, mechanism: SaslMechanism) -> Result<Login, String> {
-    let user = either(given, "sasl.username", module, "username");
-    match (user, either(given, "sasl.password", module, "password")) {
+fn login(settings: &mut SecuritySettings, module: &mut Module, mechanism: SaslMechanism) -> Result<Login, String> {
+    let user = setting_or_option(settings, "sasl.username", module, "username");
+    match (user, setting_or_option(settings, "sasl.password", module, "password")) {
         (Some(user), Some(password)) => Ok(Login { user: user.expose().to_owned(), password }),
         _ => Err(format!(
             "{mechanism} needs sasl.username and sasl.password, or a username and a password in sasl.jaas.config"
@@ -75,25 +80,25 @@ fn login(given: &mut Given, module: &mut Module, mechanism: SaslMechanism) -> Re
     }
 }
 
-fn tokens(given: &mut Given, module: &mut Module, clock: &WallClock) -> Result<Sasl, String> {
-    given.parsed("sasl.login.callback.handler.class", |class| match class.rsplit('.').next() {
+fn tokens(settings: &mut SecuritySettings, module: &mut Module, clock: &WallClock) -> Result<Sasl, String> {
+    settings.parsed("sasl.login.callback.handler.class", |class| match class.rsplit('.').next() {
         Some("OAuthBearerLoginCallbackHandler" | "OAuthBearerUnsecuredLoginCallbackHandler") => Ok(()),
         _ => Err("Ottla cannot load Java classes: give Sasl::oauth_bearer a TokenProvider instead".to_owned()),
     })?;
-    given.parsed("sasl.oauthbearer.method", |text| one_of(text, &[("default", ()), ("oidc", ())]))?;
+    settings.parsed("sasl.oauthbearer.method", |text| one_of(text, &[("default", ()), ("oidc", ())]))?;
     let mut extensions =
         [module.take_prefixed("extension_"), module.take_prefixed("unsecuredLoginExtension_")].concat();
-    for pair in list(&given.text("sasl.oauthbearer.extensions").unwrap_or_default()) {
+    for pair in list(&settings.text("sasl.oauthbearer.extensions").unwrap_or_default()) {
         let (name, value) =
             pair.split_once('=').ok_or("sasl.oauthbearer.extensions: expected name=value,name=value")?;
         extensions.push((name.trim().to_owned(), value.trim().into()));
     }
-    let sasl = match given.text("sasl.oauthbearer.token.endpoint.url") {
+    let sasl = match settings.text("sasl.oauthbearer.token.endpoint.url") {
         Some(url) => match url.strip_prefix("file:") {
             Some(path) => from_file(path.strip_prefix("//").unwrap_or(path).into()),
-            None => oidc(url, given, module)?,
+            None => oidc(url, settings, module)?,
         },
-        None => unsecured(given, module, clock.clone(), &mut extensions)?,
+        None => unsecured(settings, module, clock.clone(), &mut extensions)?,
     };
     Ok(extensions.into_iter().fold(sasl, |sasl, (name, value)| sasl.extension(name, value.expose())))
 }
@@ -111,16 +116,18 @@ fn from_file(path: PathBuf) -> Sasl {
 }
 
 fn unsecured(
-    given: &mut Given,
+    settings: &mut SecuritySettings,
     module: &mut Module,
     clock: WallClock,
     extensions: &mut Vec<(String, Secret)>,
 ) -> Result<Sasl, String> {
-    let mut librdkafka = Module { class: String::new(), options: Vec::new() };
-    if given.parsed("enable.sasl.oauthbearer.unsecure.jwt", boolean)? == Some(true) {
-        let text = given.text("sasl.oauthbearer.config").unwrap_or_default();
+    let mut librdkafka = Module::default();
+    if settings.parsed("enable.sasl.oauthbearer.unsecure.jwt", boolean)? == Some(true) {
+        let text = settings.text("sasl.oauthbearer.config").unwrap_or_default();
         let pairs = text.split_whitespace().map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        librdkafka.options.extend(pairs.map(|(name, value)| (name.to_owned(), value.into())));
+        for (name, value) in pairs {
+            librdkafka.add_option(name, value.into());
+        }
     }
     extensions.extend(librdkafka.take_prefixed("extension_"));
     let mut take = |java, other| module.take(java).or(librdkafka.take(other)).map(|value| value.expose().to_owned());
@@ -133,7 +140,7 @@ fn unsecured(
         take("unsecuredLoginLifetimeSeconds", "lifeSeconds").map_or(Ok(3600), |text| number(&text, 1..=i32::MAX));
     let lifetime_ms =
         1000 * i64::from(seconds.map_err(|expected| format!("the token's lifetime in seconds: {expected}"))?);
-    if let Some((name, _)) = librdkafka.options.first() {
+    if let Some(name) = librdkafka.first_option_name() {
         return Err(format!("sasl.oauthbearer.config: the option {name} is not supported"));
     }
     Ok(Sasl::oauth_bearer(move || {
@@ -142,40 +149,43 @@ fn unsecured(
 }
 
 #[cfg(not(feature = "oidc"))]
-fn oidc(_: String, _: &mut Given, _: &mut Module) -> Result<Sasl, String> {
+fn oidc(_: String, _: &mut SecuritySettings, _: &mut Module) -> Result<Sasl, String> {
     Err("sasl.oauthbearer.token.endpoint.url needs the oidc feature of the ottla crate".to_owned())
 }
 
 #[cfg(feature = "oidc")]
-fn oidc(url: String, given: &mut Given, module: &mut Module) -> Result<Sasl, String> {
+fn oidc(url: String, settings: &mut SecuritySettings, module: &mut Module) -> Result<Sasl, String> {
     use ottla_security::tls::Pem;
     use ottla_settings::value::milliseconds;
 
-    given.parsed("sasl.oauthbearer.grant.type", |text| {
+    use super::oidc::{OidcClientCredentials, OidcOptions};
+
+    settings.parsed("sasl.oauthbearer.grant.type", |text| {
         one_of(text, &[("client_credentials", ())]).map_err(|expected| format!("{expected}, or a TokenProvider"))
     })?;
-    let id = either(given, "sasl.oauthbearer.client.credentials.client.id", module, "clientId");
-    let secret = either(given, "sasl.oauthbearer.client.credentials.client.secret", module, "clientSecret");
+    let id = setting_or_option(settings, "sasl.oauthbearer.client.credentials.client.id", module, "clientId");
+    let secret =
+        setting_or_option(settings, "sasl.oauthbearer.client.credentials.client.secret", module, "clientSecret");
     let (id, secret) = id.zip(secret).ok_or(
         "the token endpoint needs sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret, or a clientId and a \
          clientSecret in sasl.jaas.config",
     )?;
-    let mut provider =
-        super::OidcClientCredentials::new(&url, id.expose(), secret.expose()).map_err(|e| e.to_string())?;
-    provider.scope = either(given, "sasl.oauthbearer.scope", module, "scope").map(|scope| scope.expose().to_owned());
-    provider.encodes_header = given.parsed("sasl.oauthbearer.header.urlencode", boolean)?.unwrap_or(false);
+    let provider = OidcClientCredentials::new(&url, id.expose(), secret.expose()).map_err(|cause| cause.to_string())?;
     let timeout = |text: &str| milliseconds(text, 1..=i32::MAX as u64);
-    provider.connect_timeout = given.parsed("sasl.login.connect.timeout.ms", timeout)?;
-    provider.read_timeout = given.parsed("sasl.login.read.timeout.ms", timeout)?;
     module.take("ssl.truststore.type");
-    let file = either(given, "https.ca.location", module, "ssl.truststore.location");
-    provider.authorities = match either(given, "https.ca.pem", module, "ssl.truststore.certificates") {
-        Some(text) => Some(Pem::inline("https.ca.pem", &text)),
-        None => {
-            let file = file.filter(|path| path.expose() != "probe");
-            file.map(|path| Pem::file("https.ca.location", path.expose())).transpose()?
-        }
+    let ca_file = setting_or_option(settings, "https.ca.location", module, "ssl.truststore.location");
+    let ca_text = setting_or_option(settings, "https.ca.pem", module, "ssl.truststore.certificates");
+    let options = OidcOptions {
+        scope: setting_or_option(settings, "sasl.oauthbearer.scope", module, "scope")
+            .map(|scope| scope.expose().to_owned()),
+        encodes_header: settings.parsed("sasl.oauthbearer.header.urlencode", boolean)?.unwrap_or(false),
+        connect_timeout: settings.parsed("sasl.login.connect.timeout.ms", timeout)?,
+        read_timeout: settings.parsed("sasl.login.read.timeout.ms", timeout)?,
+        authorities: match (ca_text, ca_file) {
+            (Some(text), _) => Some(Pem::inline("https.ca.pem", &text)),
+            (None, Some(path)) if path.expose() != "probe" => Some(Pem::file("https.ca.location", path.expose())?),
+            (None, _) => None,
+        },
     };
-    provider.http()?;
-    Ok(Sasl::oauth_bearer(provider))
+    Ok(Sasl::oauth_bearer(provider.with_options(options)?))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ottla_security::Secret;
 
-use super::Given;
+use super::SecuritySettings;
 
 const TRUST: &[&str] = &["ssl.truststore.location", "ssl.truststore.certificates", "ssl.truststore.type"];
 const IDENTITY: &[&str] = &[
@@ -55,7 +55,8 @@ impl Tls {
 
     /// Shows the certificate chain in one PEM file, and signs with the key in another. They may be the same file.
     pub fn identity_files(self, chain: impl AsRef<Path>, key: impl AsRef<Path>) -> Self {
-        let (chain, key) = (chain.as_ref().to_string_lossy(), key.as_ref().to_string_lossy());
+        let chain = chain.as_ref().to_string_lossy();
+        let key = key.as_ref().to_string_lossy();
         self.unset(IDENTITY).set("ssl.certificate.location", chain).set("ssl.key.location", key)
     }
 
@@ -75,8 +76,10 @@ impl Tls {
         self.set("ssl.endpoint.identification.algorithm", if verify { "https" } else { "none" })
     }
 
-    pub(super) fn overrule(self, given: &mut Given) {
-        self.0.into_iter().for_each(|(name, value)| given.replace(name, value));
+    pub(super) fn apply_to(self, settings: &mut SecuritySettings) {
+        for (name, value) in self.0 {
+            settings.replace(name, value);
+        }
     }
 }
 
@@ -85,13 +88,13 @@ impl Tls {
 pub(super) mod absent {
     use ottla_transport::ByteStream;
 
-    use crate::{Error, Result, security::Given};
+    use crate::{Error, Result, security::SecuritySettings};
 
     #[derive(Debug)]
-    pub(crate) enum Tunnel {}
+    pub(crate) enum TlsConnector {}
 
-    impl Tunnel {
-        pub(in crate::security) fn new(_: &mut Given) -> Result<Self, String> {
+    impl TlsConnector {
+        pub(in crate::security) fn new(_: &mut SecuritySettings) -> Result<Self, String> {
             Err("TLS needs the tls feature of the ottla crate, and Ottla will not send in the clear instead".to_owned())
         }
 

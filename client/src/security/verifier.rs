@@ -1,4 +1,4 @@
-//! Judging a broker's certificate. rustls does the checks, and this only leaves out those that the settings turn off.
+//! Verifying a broker's certificate. rustls does the checks, and this only leaves out those that the settings turn off.
 
 use std::sync::Arc;
 
@@ -17,17 +17,16 @@ use ottla_security::tls::{
     },
 };
 
-use super::tunnel::system_roots;
-
+/// Which parts of a broker's certificate are checked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Strictness {
+pub(super) enum Verification {
     ChainAndName,
     Chain,
     Nothing,
 }
 
 #[derive(Debug)]
-pub(super) struct Verifier {
+pub(super) struct CertificateVerifier {
     /// `None` accepts any certificate.
     chains: Option<Arc<WebPkiServerVerifier>>,
     /// The certificates that the user named, which are trusted even as a broker's own.
@@ -36,28 +35,28 @@ pub(super) struct Verifier {
     provider: Arc<CryptoProvider>,
 }
 
-impl Verifier {
+impl CertificateVerifier {
     pub(super) fn new(
         authorities: Option<&Pem>,
         revoked: Option<&Pem>,
-        strictness: Strictness,
+        verification: Verification,
         provider: Arc<CryptoProvider>,
     ) -> Result<Self, String> {
         let chains = || {
-            let roots = authorities.map_or_else(|| system_roots("ssl.truststore.location"), tls::roots)?;
+            let roots = authorities.map_or_else(|| tls::system_roots("ssl.truststore.location"), tls::roots)?;
             WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
                 .with_crls(revoked.map(Pem::revocation_lists).transpose()?.unwrap_or_default())
                 .only_check_end_entity_revocation()
                 .build()
                 .map_err(|cause| format!("ssl.crl.location: {cause}"))
         };
-        let chains = (strictness != Strictness::Nothing).then(chains).transpose()?;
+        let chains = (verification != Verification::Nothing).then(chains).transpose()?;
         let pinned = authorities.map(Pem::certificates).transpose()?.unwrap_or_default();
-        Ok(Self { chains, pinned, checks_name: strictness == Strictness::ChainAndName, provider })
+        Ok(Self { chains, pinned, checks_name: verification == Verification::ChainAndName, provider })
     }
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for CertificateVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,

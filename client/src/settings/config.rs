@@ -9,7 +9,7 @@ use ottla_transport::TcpConnector;
 use super::SettingValue;
 use crate::{
     assignor::{AnyAssignor, CooperativeSticky, Range},
-    security::{Given, Security},
+    security::{Security, SecuritySettings},
     telemetry::Meter,
     time::Backoff,
 };
@@ -110,7 +110,7 @@ choices! {
 pub(crate) struct Config {
     pub(crate) bootstrap_servers: Option<String>,
     /// Until the client is built. From then on `network` has what they made.
-    pub(crate) security: Given,
+    pub(crate) security: SecuritySettings,
     pub(crate) network: NetworkConfig,
     pub(crate) producer: ProducerConfig,
     pub(crate) consumer: ConsumerConfig,

@@ -1,6 +1,6 @@
 //! Settings by name: collected by the builders, and checked all at once before any IO.
 //!
-//! Every name that Kafka's Java client or librdkafka knows is obeyed ([`obeyed`], [`Given`]), or else is without effect and
+//! Every name that Kafka's Java client or librdkafka knows is obeyed ([`obeyed`], [`SecuritySettings`]), or else is without effect and
 //! warned of, or refused ([`foreign`]). Any other name is an error.
 
 mod config;
@@ -17,7 +17,7 @@ use litemap::LiteMap;
 use ottla_settings::{Problems, properties};
 
 use self::{foreign::Treatment, obeyed::Scope};
-use crate::{Error, ErrorKind, security::Given};
+use crate::{Error, ErrorKind, security::SecuritySettings};
 
 /// What a builder builds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,7 +64,8 @@ impl Settings {
                     Some(Treatment::AsOttlaDoes) => {}
                     Some(Treatment::NoEffect(reason)) => tracing::warn!("the setting {name} has no effect: {reason}"),
                     Some(Treatment::Refused(reason)) => problems.bad_value(name, value, reason),
-                    None => problems.unknown_name(name, obeyed::names().chain(Given::names()).chain(foreign::names())),
+                    None => problems
+                        .unknown_name(name, obeyed::names().chain(SecuritySettings::names()).chain(foreign::names())),
                 }
                 continue;
             };

@@ -57,7 +57,9 @@ pub fn claims(token: &Secret) -> Option<Claims> {
     let decode =
         |part: &str| serde_json::from_slice::<Value>(&URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).ok()?).ok();
     let mut parts = token.expose().splitn(3, '.');
-    let (header, body, signature) = (decode(parts.next()?)?, decode(parts.next()?)?, parts.next()?);
+    let header = decode(parts.next()?)?;
+    let body = decode(parts.next()?)?;
+    let signature = parts.next()?;
     Some(Claims {
         subject: body["sub"].as_str().map(str::to_owned),
         expires_ms: body["exp"].as_f64().map(|seconds| (seconds * 1000.0).round() as i64),

@@ -5,15 +5,28 @@ use std::{iter::Peekable, str::Chars};
 use crate::Secret;
 
 /// One login module, and its options in order.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Module {
-    /// The class without its package, such as `PlainLoginModule`.
-    pub class: String,
-    /// Names and values.
-    pub options: Vec<(String, Secret)>,
+    class: String,
+    options: Vec<(String, Secret)>,
 }
 
 impl Module {
+    /// The class without its package, such as `PlainLoginModule`.
+    pub fn class(&self) -> &str {
+        &self.class
+    }
+
+    /// Appends an option.
+    pub fn add_option(&mut self, name: &str, value: Secret) {
+        self.options.push((name.to_owned(), value));
+    }
+
+    /// The name of the first option that has not been taken.
+    pub fn first_option_name(&self) -> Option<&str> {
+        self.options.first().map(|(name, _)| name.as_str())
+    }
+
     /// Removes an option, and gives its value.
     pub fn take(&mut self, name: &str) -> Option<Secret> {
         let taken = self.options.extract_if(.., |(option, _)| option == name);
@@ -31,7 +44,8 @@ impl Module {
 pub fn parse(text: &str) -> Result<Module, &'static str> {
     const SHAPE: &str = r#"expected the form: LoginModuleClass required name="value" name="value";"#;
     let mut chars = text.chars().peekable();
-    let (class, flag) = (word(&mut chars), word(&mut chars).to_ascii_lowercase());
+    let class = word(&mut chars);
+    let flag = word(&mut chars).to_ascii_lowercase();
     if !["required", "requisite", "sufficient", "optional"].contains(&flag.as_str()) {
         return Err(SHAPE);
     }

@@ -1,8 +1,10 @@
-//! How a client and a broker reach each other: addresses, byte streams over TCP or in memory, frames, and the clock.
+//! How a client and a broker reach each other: addresses, byte streams over TCP or in memory, frames, the clock, and
+//! the backoff between attempts.
 //!
 //! This crate is internal to Ottla: depend on `ottla` or `ottla-broker`, which re-export what is public.
 
 mod address;
+mod backoff;
 mod clock;
 mod connector;
 mod endpoint;
@@ -10,6 +12,7 @@ mod framing;
 mod memory;
 
 pub use address::{Address, InvalidAddress};
+pub use backoff::ExponentialBackoff;
 pub use clock::WallClock;
 pub use connector::{ByteStream, Connector, TcpConnector};
 pub use endpoint::{Endpoint, EndpointParts};

@@ -13,7 +13,6 @@ mod leadership;
 mod lifecycle;
 mod offsets;
 mod produce;
-mod raw;
 mod replication;
 mod retention;
 mod settings;
@@ -27,8 +26,8 @@ mod versions;
 use std::time::Duration;
 
 use ottla_broker::{Broker, BrokerBuilder, Endpoint, OwnedRecord, Topic};
+use ottla_raw_requests::{self as raw, Raw};
 use ottla_transport::EndpointParts;
-use raw::Raw;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);

@@ -11,7 +11,7 @@ const MAX_DEPTH: usize = 128;
 /// Nulls and empty records take no bytes, so the payload's size does not bound how many it can claim.
 const MAX_EMPTY_VALUES: usize = 1 << 16;
 
-pub(super) struct Input<'a> {
+pub(crate) struct Input<'a> {
     pub(super) rest: &'a [u8],
     empty_values: usize,
 }
@@ -35,13 +35,13 @@ pub(super) fn put_long(value: i64, out: &mut Vec<u8>) {
     out.push(bits as u8);
 }
 
-pub(super) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     put_long(bytes.len() as i64, out);
     out.extend_from_slice(bytes);
 }
 
 impl<'a> Input<'a> {
-    pub(super) fn new(bytes: &'a [u8]) -> Self {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes, empty_values: 0 }
     }
 
@@ -71,7 +71,7 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    pub(super) fn bytes(&mut self) -> Result<&'a [u8]> {
+    pub(crate) fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = usize::try_from(self.long()?).map_err(|_| Error::decode("an Avro length is negative"))?;
         self.take(length)
     }
@@ -103,7 +103,8 @@ impl<'a> Input<'a> {
                 return Ok(());
             }
             let size = if count < 0 { Some(self.long()?) } else { None };
-            let (count, start) = (count.saturating_abs(), self.rest.len());
+            let count = count.saturating_abs();
+            let start = self.rest.len();
             for index in 0..count {
                 let before = self.rest.len();
                 item(self, (index == 0).then_some(count))?;

@@ -34,7 +34,8 @@ fn float_of(json: &Value) -> Option<f64> {
 
 impl Writer<'_> {
     fn put(&mut self, id: TypeId, json: &Value, depth: usize) -> Option<()> {
-        let (depth, out) = (descend(depth).ok()?, &mut self.out);
+        let depth = descend(depth).ok()?;
+        let out = &mut self.out;
         self.allowance = self.allowance.checked_sub(1)?;
         match &self.types.0[id].shape {
             Shape::Null => json.as_null()?,

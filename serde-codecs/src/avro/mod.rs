@@ -5,27 +5,30 @@
 
 mod binary;
 mod defaults;
-#[cfg(feature = "registry")]
-mod framed;
 mod resolution;
 mod types;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
 use apache_avro::{reader::datum::GenericDatumReader, writer::datum::GenericDatumWriter};
+#[cfg(feature = "registry")]
+pub(crate) use binary::{Input, put_bytes};
 pub(crate) use resolution::Resolution;
 use serde::{Serialize, de::DeserializeOwned};
 pub(crate) use types::Types;
 
 use crate::{Context, Decode, Encode, Error, Result, Schema};
 
-type Tools<'a> = (GenericDatumWriter<'a>, GenericDatumReader<'a>);
+struct DatumCodec<'a> {
+    writer: GenericDatumWriter<'a>,
+    reader: GenericDatumReader<'a>,
+}
 
 self_cell::self_cell! {
-    struct Library {
+    struct ParsedSchema {
         owner: apache_avro::Schema,
         #[covariant]
-        dependent: Tools,
+        dependent: DatumCodec,
     }
 }
 
@@ -44,27 +47,30 @@ self_cell::self_cell! {
 pub struct Avro<T> {
     schema: Schema,
     types: Arc<Types>,
-    library: Arc<Library>,
+    parsed: Arc<ParsedSchema>,
     reading: Arc<Resolution>,
     value: PhantomData<fn() -> T>,
 }
 
-fn unusable(error: Error) -> Error {
+pub(crate) fn unusable(error: Error) -> Error {
     error.context("the Avro schema cannot be used")
 }
 
 impl<T> Avro<T> {
     /// A codec that writes and reads with `schema`, which must describe `T`.
     pub fn new(schema: Schema) -> Result<Self> {
-        let (types, joined) = Types::parse(&schema).map_err(unusable)?;
-        let library = apache_avro::Schema::parse(joined).and_then(|parsed| {
-            Library::try_new(parsed, |parsed| {
-                Ok((GenericDatumWriter::builder(parsed).build()?, GenericDatumReader::builder(parsed).build()?))
+        let (types, joined) = Types::parse_and_join(&schema).map_err(unusable)?;
+        let parsed = apache_avro::Schema::parse(joined).and_then(|parsed| {
+            ParsedSchema::try_new(parsed, |parsed| {
+                let writer = GenericDatumWriter::builder(parsed).build()?;
+                let reader = GenericDatumReader::builder(parsed).build()?;
+                Ok(DatumCodec { writer, reader })
             })
         });
-        let (library, types) = (library.map_err(Error::invalid_schema).map_err(unusable)?.into(), Arc::new(types));
+        let parsed = parsed.map_err(Error::invalid_schema).map_err(unusable)?.into();
+        let types = Arc::new(types);
         let reading = Resolution::new(types.clone(), &types).into();
-        Ok(Self { schema, types, library, reading, value: PhantomData })
+        Ok(Self { schema, types, parsed, reading, value: PhantomData })
     }
 
     /// Reads data that was written with `writer`, and resolves it to this codec's schema. Writing is not affected.
@@ -73,25 +79,30 @@ impl<T> Avro<T> {
         Ok(Self { reading: self.resolution_from(writer)?.into(), ..self })
     }
 
-    fn resolution_from(&self, writer: &Schema) -> Result<Resolution> {
-        Ok(Resolution::new(Types::parse(writer).map_err(unusable)?.0.into(), &self.types))
+    #[cfg(feature = "registry")]
+    pub(crate) fn types(&self) -> &Arc<Types> {
+        &self.types
+    }
+
+    pub(crate) fn resolution_from(&self, writer: &Schema) -> Result<Resolution> {
+        Ok(Resolution::new(Types::parse(writer).map_err(unusable)?.into(), &self.types))
     }
 
     #[inline]
-    fn write(&self, value: &T, out: &mut Vec<u8>) -> Result<()>
+    pub(crate) fn write(&self, value: &T, out: &mut Vec<u8>) -> Result<()>
     where
         T: Serialize,
     {
-        self.library.borrow_dependent().0.write_ser(out, value).map(drop).map_err(Error::encode)
+        self.parsed.borrow_dependent().writer.write_ser(out, value).map(drop).map_err(Error::encode)
     }
 
     #[inline]
-    fn read(&self, resolution: &Resolution, bytes: &[u8]) -> Result<T>
+    pub(crate) fn read(&self, resolution: &Resolution, bytes: &[u8]) -> Result<T>
     where
         T: DeserializeOwned,
     {
         let resolved = resolution.apply(bytes)?;
-        self.library.borrow_dependent().1.read_deser(&mut &*resolved).map_err(Error::decode)
+        self.parsed.borrow_dependent().reader.read_deser(&mut &*resolved).map_err(Error::decode)
     }
 }
 
@@ -115,9 +126,10 @@ impl<T: DeserializeOwned + Send + 'static> Decode for Avro<T> {
 
 impl<T> Clone for Avro<T> {
     fn clone(&self) -> Self {
-        let Self { schema, types, library, reading, value } = self;
-        let (library, reading) = (library.clone(), reading.clone());
-        Self { schema: schema.clone(), types: types.clone(), library, reading, value: *value }
+        let Self { schema, types, parsed, reading, value } = self;
+        let parsed = parsed.clone();
+        let reading = reading.clone();
+        Self { schema: schema.clone(), types: types.clone(), parsed, reading, value: *value }
     }
 }
 

@@ -53,13 +53,19 @@ pub struct Resolution {
     is_identity: bool,
     /// The writer's fields that the reader has no place for.
     #[cfg(feature = "registry")]
-    pub(super) discarded: Vec<String>,
+    discarded: Vec<String>,
 }
 
 impl Resolution {
+    /// The fields of the writer that the reader lacks.
+    #[cfg(feature = "registry")]
+    pub(crate) fn discarded(&self) -> &[String] {
+        &self.discarded
+    }
+
     pub(crate) fn new(writer: Arc<Types>, reader: &Types) -> Self {
-        let (queue, known, discarded) = Default::default();
-        let mut planner = Planner { writer: &writer, reader, queue, known, discarded };
+        let mut planner =
+            Planner { writer: &writer, reader, queue: Vec::new(), known: HashMap::new(), discarded: Vec::new() };
         planner.step_for(ROOT, ROOT);
         let mut steps = Vec::new();
         while let Some(&(from, to)) = planner.queue.get(steps.len()) {
@@ -85,18 +91,18 @@ impl Resolution {
     }
 
     #[cfg(feature = "registry")]
-    pub(super) fn is_identity(&self) -> bool {
+    pub(crate) fn is_identity(&self) -> bool {
         self.is_identity
     }
 
     #[cfg(feature = "registry")]
-    pub(super) fn writer(&self) -> &Types {
+    pub(crate) fn writer(&self) -> &Types {
         &self.writer
     }
 
     /// Checks that `bytes` are exactly one value of the writer's, and gives it as the reader would have written it.
     #[inline]
-    pub(super) fn apply<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+    pub(crate) fn apply<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         let mut input = Input::new(bytes);
         if self.is_identity {
             input.skip(&self.writer, ROOT, 0)?;
@@ -124,7 +130,9 @@ impl Resolution {
             Step::Enum(symbols) => put_long(input.choose(symbols)?.clone().map_err(Error::decode)?, out),
             kind @ (Step::Array(item) | Step::Map(item)) => {
                 input.items(|input, count| {
-                    count.into_iter().for_each(|count| put_long(count, out));
+                    if let Some(count) = count {
+                        put_long(count, out);
+                    }
                     if matches!(kind, Step::Map(_)) {
                         put_bytes(input.bytes()?, out);
                     }
@@ -151,7 +159,9 @@ impl Resolution {
         out: &mut Vec<u8>,
         depth: usize,
     ) -> Result<()> {
-        let (before, start, mut spans) = (input.rest.len(), out.len(), Vec::new());
+        let before = input.rest.len();
+        let start = out.len();
+        let mut spans = Vec::new();
         for next in moves {
             let from = out.len();
             match next {
@@ -163,7 +173,9 @@ impl Resolution {
         }
         if let Some(order) = order {
             let end = out.len();
-            order.iter().for_each(|index| out.extend_from_within(spans[*index].clone()));
+            for index in order {
+                out.extend_from_within(spans[*index].clone());
+            }
             out.drain(start..end);
         }
         input.count_if_empty(before)
@@ -239,7 +251,8 @@ impl Planner<'_> {
     }
 
     fn plan(&mut self, from_id: TypeId, to_id: TypeId) -> Result<Step, String> {
-        let (from, to) = (&self.writer.0[from_id], &self.reader.0[to_id]);
+        let from = &self.writer.0[from_id];
+        let to = &self.reader.0[to_id];
         let mismatch = |from: &str, to: &str| format!("the writer's {from} does not fit the reader's {to}");
         // Milliseconds read as microseconds, or a decimal at another scale, would be wrong without any sign of it.
         if let (Some(from), Some(to)) = (&from.logical, &to.logical)

@@ -55,8 +55,25 @@ pub(crate) struct Types(pub(super) Vec<Type>);
 pub(super) const ROOT: TypeId = 0;
 
 impl Types {
-    /// Gives the joined text too.
-    pub(crate) fn parse(schema: &Schema) -> Result<(Self, Value)> {
+    /// Whether the whole schema is `bytes`.
+    #[cfg(feature = "registry")]
+    pub(crate) fn is_plain_bytes(&self) -> bool {
+        self.0[ROOT].shape == Shape::Bytes
+    }
+
+    /// The full name of the schema's own type, if it is one that has a name.
+    #[cfg(feature = "registry")]
+    pub(crate) fn root_name(&self) -> Option<&str> {
+        let root = &self.0[ROOT];
+        matches!(root.shape, Shape::Record(_) | Shape::Enum { .. } | Shape::Fixed(_)).then_some(&root.name)
+    }
+
+    pub(crate) fn parse(schema: &Schema) -> Result<Self> {
+        Self::parse_and_join(schema).map(|(types, _)| types)
+    }
+
+    /// Also returns the schema as one JSON value, with the types of its references written into it.
+    pub(crate) fn parse_and_join(schema: &Schema) -> Result<(Self, Value)> {
         let parse = |schema: &Schema| {
             schema.expect(SchemaType::Avro)?;
             serde_json::from_str(schema.text()).map_err(|error| Error::invalid_schema(error).context("it is not JSON"))
@@ -66,7 +83,9 @@ impl Types {
         let referred = references.map(|to| parse(to.schema()).map_err(|error| error.context(to.name())));
         let referred = referred.collect::<Result<Vec<Value>>>()?;
         let mut joiner = Joiner::default();
-        referred.iter().for_each(|json| joiner.offer(json, ""));
+        for json in &referred {
+            joiner.offer(json, "");
+        }
         let (_, joined) = joiner.join(&root, "", 0).map_err(Error::invalid_schema)?;
         Ok((Self(joiner.types), joined))
     }
@@ -204,7 +223,8 @@ impl<'a> Joiner<'a> {
                 self.define(json, &mut joined, &name, depth).map_err(|problem| format!("in {name}: {problem}"))?
             }
             "array" | "map" => {
-                let (id, key) = (self.add(kind, Shape::Null), if kind == "map" { "values" } else { "items" });
+                let id = self.add(kind, Shape::Null);
+                let key = if kind == "map" { "values" } else { "items" };
                 let (inner, json) = self.join(&json[key], namespace, depth + 1)?;
                 joined.insert(key.into(), json);
                 self.types[id].shape = if kind == "map" { Shape::Map(inner) } else { Shape::Array(inner) };
@@ -243,7 +263,8 @@ impl<'a> Joiner<'a> {
                     let field_name = field["name"].as_str().ok_or("a field has no name")?.to_owned();
                     let (type_id, json) = self.join(&field["type"], namespace_of(name), depth + 1)?;
                     field["type"] = json;
-                    let (aliases, default) = (strings(&field["aliases"]), field.get("default").cloned());
+                    let aliases = strings(&field["aliases"]);
+                    let default = field.get("default").cloned();
                     Ok(Field { name: field_name, aliases, default, type_id })
                 });
                 Shape::Record(fields.collect::<Result<_, String>>()?)

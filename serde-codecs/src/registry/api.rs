@@ -69,7 +69,7 @@ pub(super) struct Definition {
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_avro")]
     pub(super) schema_type: TypeName,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
-    pub(super) references: Vec<Link>,
+    pub(super) references: Vec<SchemaReference>,
 }
 
 fn is_avro(name: &TypeName) -> bool {
@@ -82,14 +82,14 @@ fn or_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(f
 
 /// A reference as the registry keeps it. A version of -1 is the latest.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Link {
+pub(super) struct SchemaReference {
     pub(super) name: String,
     pub(super) subject: String,
     pub(super) version: i32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Refusal {
+pub(super) struct ErrorBody {
     pub(super) error_code: u32,
     #[serde(default)]
     pub(super) message: String,

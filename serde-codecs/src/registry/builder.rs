@@ -14,8 +14,8 @@ use percent_encoding::percent_decode_str;
 use super::{
     MemoryRegistry, Registry,
     http::{Http, secret},
-    tls::{Pem, Tls},
-    transport::{Destination, Patience, Transport},
+    tls::{self, PemSource},
+    transport::{Destination, RetryPolicy, Transport},
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -29,8 +29,13 @@ pub struct RegistryBuilder {
     token: Option<String>,
     tokens: Option<Arc<dyn TokenProvider>>,
     headers: Vec<(String, String)>,
-    tls: Tls,
-    patience: Patience,
+    authorities: Option<PemSource>,
+    certificate: Option<PemSource>,
+    key: Option<PemSource>,
+    timeout: Duration,
+    retries: u32,
+    first_wait: Duration,
+    max_wait: Duration,
     cache_capacity: usize,
     latest_ttl: Duration,
     problems: Problems,
@@ -69,14 +74,14 @@ const SETTINGS: &[(&str, Setter)] = &[
     }),
     ("bearer.auth.logical.cluster", |to, text| to.add_header("target-sr-cluster", text)),
     ("bearer.auth.identity.pool.id", |to, text| to.add_header("confluent-identity-pool-id", text)),
-    ("ssl.ca.location", |to, text| store(&mut to.tls.authorities, Some(Pem::File(text.into())))),
-    ("ssl.certificate.location", |to, text| store(&mut to.tls.certificate, Some(Pem::File(text.into())))),
-    ("ssl.key.location", |to, text| store(&mut to.tls.key, Some(Pem::File(text.into())))),
-    ("timeout", |to, text| store(&mut to.patience.timeout, seconds(text)?)),
-    ("http.read.timeout.ms", |to, text| store(&mut to.patience.timeout, milliseconds(text)?)),
-    ("max.retries", |to, text| store(&mut to.patience.retries, value::number(text, 0..=u32::MAX)?)),
-    ("retries.wait.ms", |to, text| store(&mut to.patience.first_wait, milliseconds(text)?)),
-    ("retries.max.wait.ms", |to, text| store(&mut to.patience.max_wait, milliseconds(text)?)),
+    ("ssl.ca.location", |to, text| store(&mut to.authorities, Some(PemSource::File(text.into())))),
+    ("ssl.certificate.location", |to, text| store(&mut to.certificate, Some(PemSource::File(text.into())))),
+    ("ssl.key.location", |to, text| store(&mut to.key, Some(PemSource::File(text.into())))),
+    ("timeout", |to, text| store(&mut to.timeout, seconds(text)?)),
+    ("http.read.timeout.ms", |to, text| store(&mut to.timeout, milliseconds(text)?)),
+    ("max.retries", |to, text| store(&mut to.retries, value::number(text, 0..=u32::MAX)?)),
+    ("retries.wait.ms", |to, text| store(&mut to.first_wait, milliseconds(text)?)),
+    ("retries.max.wait.ms", |to, text| store(&mut to.max_wait, milliseconds(text)?)),
     ("cache.capacity", |to, text| store(&mut to.cache_capacity, value::number(text, 1..=usize::MAX)?)),
     ("max.schemas.per.subject", |to, text| store(&mut to.cache_capacity, value::number(text, 1..=usize::MAX)?)),
     ("cache.latest.ttl.sec", |to, text| store(&mut to.latest_ttl, lifetime(text)?)),
@@ -103,12 +108,6 @@ const REFUSED: &[(&str, &str)] = &[
 
 impl RegistryBuilder {
     pub(super) fn new() -> Self {
-        let patience = Patience {
-            timeout: Duration::from_secs(10),
-            retries: 3,
-            first_wait: Duration::from_millis(200),
-            max_wait: Duration::from_secs(5),
-        };
         Self {
             urls: String::new(),
             memory: None,
@@ -116,8 +115,13 @@ impl RegistryBuilder {
             token: None,
             tokens: None,
             headers: Vec::new(),
-            tls: Tls::default(),
-            patience,
+            authorities: None,
+            certificate: None,
+            key: None,
+            timeout: Duration::from_secs(10),
+            retries: 3,
+            first_wait: Duration::from_millis(200),
+            max_wait: Duration::from_secs(5),
             cache_capacity: 1000,
             latest_ttl: Duration::from_secs(60),
             problems: Problems::default(),
@@ -162,34 +166,35 @@ impl RegistryBuilder {
 
     /// Trusts these certificates, in PEM, instead of the system's.
     pub fn ca_pem(mut self, certificates: impl Into<Vec<u8>>) -> Self {
-        self.tls.authorities = Some(Pem::Text(certificates.into()));
+        self.authorities = Some(PemSource::text(certificates.into()));
         self
     }
 
     /// Shows this certificate chain to the registry. Both are in PEM, and the key is not encrypted.
     pub fn identity_pem(mut self, certificates: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        self.tls.certificate = Some(Pem::Text(certificates.into()));
-        self.tls.key = Some(Pem::Text(key.into()));
+        self.certificate = Some(PemSource::text(certificates.into()));
+        self.key = Some(PemSource::text(key.into()));
         self
     }
 
     /// The deadline of one attempt, from connecting to the reply's last byte. The default is 10 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.patience.timeout = timeout;
+        self.timeout = timeout;
         self
     }
 
     /// How often a call is made again, at each URL, after a timeout, a broken connection, 408, 429 or any 5xx. The
     /// default is 3.
     pub fn retries(mut self, retries: u32) -> Self {
-        self.patience.retries = retries;
+        self.retries = retries;
         self
     }
 
     /// The wait before the first retry, which doubles up to `max`. A `Retry-After` can raise it to `max` too. The
     /// defaults are 200 ms and 5 s.
     pub fn retry_backoff(mut self, first: Duration, max: Duration) -> Self {
-        (self.patience.first_wait, self.patience.max_wait) = (first, max.min(A_DECADE));
+        self.first_wait = first;
+        self.max_wait = max.min(A_DECADE);
         self
     }
 
@@ -206,7 +211,8 @@ impl RegistryBuilder {
     /// Sets a value by its name in Confluent's clients, with or without `schema.registry.` before it.
     pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         let name = &*name.into();
-        let (short, value) = (name.strip_prefix("schema.registry.").unwrap_or(name), value.to_string());
+        let short = name.strip_prefix("schema.registry.").unwrap_or(name);
+        let value = value.to_string();
         if let Some((_, setter)) = SETTINGS.iter().find(|(known, _)| *known == short) {
             // No setter of a secret can fail, so none is printed.
             if let Err(expected) = setter(&mut self, &value) {
@@ -223,17 +229,22 @@ impl RegistryBuilder {
     /// Makes the client.
     pub fn build(mut self) -> Result<Registry> {
         let limits = [
-            (self.patience.timeout.is_zero(), "the timeout must not be 0"),
+            (self.timeout.is_zero(), "the timeout must not be 0"),
             (self.cache_capacity == 0, "the cache's capacity must be at least 1"),
             (self.latest_ttl < Duration::from_secs(1), "the latest version must be kept for at least 1 s"),
             (self.memory.is_some() && !self.urls.is_empty(), "it has both a URL and a registry in memory"),
         ];
-        limits.into_iter().filter(|(is_broken, _)| *is_broken).for_each(|(_, problem)| self.problems.push(problem));
+        for (is_broken, problem) in limits {
+            if is_broken {
+                self.problems.push(problem);
+            }
+        }
         let destination = self.memory.take().map(Destination::Memory);
         let destination = destination.or_else(|| self.http().map(|http| Destination::Http(http.into())));
         match (destination, self.problems.clone().into_result()) {
             (Some(destination), Ok(())) => {
-                let transport = Transport { destination, patience: self.patience };
+                let Self { timeout, retries, first_wait, max_wait, .. } = self;
+                let transport = Transport::new(destination, RetryPolicy { timeout, retries, first_wait, max_wait });
                 Ok(Registry::start(transport, self.cache_capacity, self.latest_ttl))
             }
             _ => Err(Error::new(ErrorKind::Settings, format!("cannot make a registry client: {}", self.problems))),
@@ -241,11 +252,12 @@ impl RegistryBuilder {
     }
 
     fn http(&mut self) -> Option<Http> {
-        let (mut urls, mut user_infos) = (Vec::new(), Vec::from_iter(self.user_info.clone()));
+        let mut urls = Vec::new();
+        let mut user_infos = Vec::from_iter(self.user_info.clone());
         for (text, number) in value::list(&self.urls).zip(1..) {
             match split_url(text) {
-                Some((url, user_info)) => {
-                    urls.push(url);
+                Some(RegistryUrl { base, user_info }) => {
+                    urls.push(base);
                     user_infos.extend(user_info);
                 }
                 // It is not printed, since it may hold a password.
@@ -272,22 +284,32 @@ impl RegistryBuilder {
                 None => self.problems.push(format!("the header {name:?} has a character that HTTP does not allow")),
             }
         }
-        let tls = self.tls.config(urls.iter().any(|url| url.starts_with("https:")));
-        Some(Http::new(urls, tls.map_err(|problem| self.problems.push(problem)).ok()?, headers, self.tokens.take()))
+        let uses_https = urls.iter().any(|url| url.starts_with("https:"));
+        let tls =
+            tls::client_config(uses_https, self.authorities.as_ref(), self.certificate.as_ref(), self.key.as_ref());
+        let http = tls.and_then(|tls| Http::new(urls, tls, headers, self.tokens.take()));
+        http.map_err(|problem| self.problems.push(problem)).ok()
     }
 }
 
-/// The URL without its credentials or a last slash, and those credentials.
-fn split_url(text: &str) -> Option<(String, Option<String>)> {
+struct RegistryUrl {
+    /// The URL without its credentials or a trailing slash.
+    base: String,
+    /// `user:password`.
+    user_info: Option<String>,
+}
+
+fn split_url(text: &str) -> Option<RegistryUrl> {
     let uri = text.parse::<Uri>().ok().filter(|uri| uri.query().is_none())?;
-    let (scheme, authority) = (uri.scheme_str().filter(|it| matches!(*it, "http" | "https"))?, uri.authority()?);
+    let scheme = uri.scheme_str().filter(|it| matches!(*it, "http" | "https"))?;
+    let authority = uri.authority()?;
     let split = authority.as_str().rsplit_once('@');
     let (user_info, address) = split.map_or((None, authority.as_str()), |(user, address)| (Some(user), address));
     if authority.host().is_empty() || (address != authority.host() && authority.port_u16().is_none()) {
         return None;
     }
     let user_info = user_info.map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
-    Some((format!("{scheme}://{address}{}", uri.path().trim_end_matches('/')), user_info))
+    Some(RegistryUrl { base: format!("{scheme}://{address}{}", uri.path().trim_end_matches('/')), user_info })
 }
 
 /// It shows nothing, since a URL or a header may hold a secret.

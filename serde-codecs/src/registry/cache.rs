@@ -1,4 +1,4 @@
-//! The registry's replies, kept within a bound. Callers that ask the same thing at once share one call.
+//! The registry's replies, kept within a bound. Callers that ask for the same thing at once share one call.
 //!
 //! A call runs in a task of its own, so a caller that is cancelled again and again still makes progress. An outage is
 //! never kept, and "not found" only briefly.
@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Weak,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -30,7 +30,7 @@ use crate::{Error, ErrorKind, Result};
 const NOT_FOUND_TTL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Question {
+pub(super) enum Query {
     Id(u32),
     Version(String, i32),
     Latest(String),
@@ -39,15 +39,15 @@ pub(super) enum Question {
 }
 
 #[derive(Debug)]
-pub(super) struct Answer {
+pub(super) struct CachedSchema {
     pub(super) id: u32,
-    /// 0 for the questions that give none.
+    /// 0 for the queries that give none.
     pub(super) version: i32,
     pub(super) definition: Definition,
     pub(super) expires: Option<Instant>,
 }
 
-type Outcome = Result<Arc<Answer>>;
+type Outcome = Result<Arc<CachedSchema>>;
 
 pub(super) fn subject_path(subject: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -56,12 +56,14 @@ pub(super) fn subject_path(subject: &str) -> String {
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(request: &Request, body: &'a [u8]) -> Result<T> {
     serde_json::from_slice(body).map_err(|error| {
-        let (method, path, body) = (&request.method, &request.path, excerpt(body));
+        let method = &request.method;
+        let path = &request.path;
+        let body = excerpt(body);
         Error::new(ErrorKind::Registry, format!("the reply to {method} {path} is malformed ({error}): {body}"))
     })
 }
 
-impl Question {
+impl Query {
     fn request(&self) -> Request {
         // Protobuf then comes as a descriptor. The other types have no such format, and ignore it.
         const FORMAT: &str = "format=serialized";
@@ -80,7 +82,7 @@ impl Question {
         Request { method, path, body: body.map(Bytes::from).unwrap_or_default() }
     }
 
-    async fn ask(&self, transport: &Transport, latest_ttl: Duration) -> Outcome {
+    async fn send(&self, transport: &Transport, latest_ttl: Duration) -> Outcome {
         #[derive(Deserialize)]
         struct Registered {
             id: u32,
@@ -102,18 +104,18 @@ impl Question {
             _ => parse(&request, &body)?,
         };
         let expires = matches!(self, Self::Latest(_)).then(|| Instant::now() + latest_ttl);
-        Ok(Arc::new(Answer { id, version, definition, expires }))
+        Ok(Arc::new(CachedSchema { id, version, definition, expires }))
     }
 }
 
 #[derive(Debug)]
 enum Slot {
-    /// The ticket tells this call from a later one, after the slot was cleared.
-    Asking {
-        ticket: u64,
+    /// The id tells this call from a later one, after the slot was cleared.
+    Pending {
+        call_id: u64,
         outcome: Shared<oneshot::Receiver<Outcome>>,
     },
-    Known {
+    Ready {
         outcome: Outcome,
         expires: Option<Instant>,
         used: u64,
@@ -122,8 +124,8 @@ enum Slot {
 
 #[derive(Debug, Default)]
 struct State {
-    slots: HashMap<Question, Slot>,
-    /// Counts uses, to order them and to make tickets.
+    slots: HashMap<Query, Slot>,
+    /// Counts uses, to order them and to make call ids.
     clock: u64,
     calls: JoinSet<()>,
 }
@@ -134,71 +136,82 @@ pub(super) struct Cache {
     pub(super) capacity: usize,
     pub(super) latest_ttl: Duration,
     state: Mutex<State>,
-    /// How often everything was forgotten. What a codec derived from an answer is void once this moves.
+    /// How often everything was forgotten. A codec drops what it derived from a reply once this changes.
     pub(super) clearings: AtomicU64,
-    /// Likewise for a latest version: it counts registrations too.
+    /// Counts registrations as well as clearings, since either can change a subject's latest version.
     pub(super) changes: AtomicU64,
 }
 
 impl Cache {
     pub(super) fn new(transport: Transport, capacity: usize, latest_ttl: Duration) -> Self {
-        let (state, clearings, changes) = Default::default();
-        Self { transport: transport.into(), capacity, latest_ttl, state, clearings, changes }
+        Self {
+            transport: transport.into(),
+            capacity,
+            latest_ttl,
+            state: Mutex::default(),
+            clearings: AtomicU64::new(0),
+            changes: AtomicU64::new(0),
+        }
     }
 
-    pub(super) async fn get(self: &Arc<Self>, question: Question) -> Outcome {
+    pub(super) async fn get(self: &Arc<Self>, query: Query) -> Outcome {
         let outcome = {
             let state = &mut *self.state.lock();
             state.clock += 1;
-            match state.slots.get_mut(&question) {
-                Some(Slot::Known { outcome, expires, used }) if expires.is_none_or(|at| Instant::now() < at) => {
+            match state.slots.get_mut(&query) {
+                Some(Slot::Ready { outcome, expires, used }) if expires.is_none_or(|at| Instant::now() < at) => {
                     *used = state.clock;
                     return outcome.clone();
                 }
-                // A call that ended and left its slot so was cut off with its runtime.
-                Some(Slot::Asking { outcome, .. }) if outcome.clone().now_or_never().is_none() => outcome.clone(),
-                _ => self.start(state, question),
+                // A pending call that has already ended was cancelled with its runtime, so it is made again.
+                Some(Slot::Pending { outcome, .. }) if outcome.clone().now_or_never().is_none() => outcome.clone(),
+                _ => self.start(state, query),
             }
         };
         outcome.await.unwrap_or_else(|_| Err(Error::unavailable("the task that called the schema registry has ended")))
     }
 
-    fn start(self: &Arc<Self>, state: &mut State, question: Question) -> Shared<oneshot::Receiver<Outcome>> {
+    fn start(self: &Arc<Self>, state: &mut State, query: Query) -> Shared<oneshot::Receiver<Outcome>> {
         let (reply, outcome) = oneshot::channel();
-        let (ticket, outcome) = (state.clock, outcome.shared());
-        state.slots.insert(question.clone(), Slot::Asking { ticket, outcome: outcome.clone() });
-        let (cache, transport, latest_ttl) = (Arc::downgrade(self), self.transport.clone(), self.latest_ttl);
+        let call_id = state.clock;
+        let outcome = outcome.shared();
+        state.slots.insert(query.clone(), Slot::Pending { call_id, outcome: outcome.clone() });
+        let cache = Arc::downgrade(self);
+        let transport = self.transport.clone();
+        let latest_ttl = self.latest_ttl;
         while state.calls.try_join_next().is_some() {}
         state.calls.spawn(async move {
-            let outcome = question.ask(&transport, latest_ttl).await;
-            Weak::upgrade(&cache).inspect(|cache| cache.settle(question, ticket, &outcome));
+            let outcome = query.send(&transport, latest_ttl).await;
+            if let Some(cache) = cache.upgrade() {
+                cache.on_response(query, call_id, &outcome);
+            }
             let _ = reply.send(outcome);
         });
         outcome
     }
 
-    fn settle(&self, question: Question, ticket: u64, outcome: &Outcome) {
+    fn on_response(&self, query: Query, call_id: u64, outcome: &Outcome) {
         let state = &mut *self.state.lock();
         // Even a registration that failed may have been stored.
-        if let Question::Register(subject, _) = &question {
+        if let Query::Register(subject, _) = &query {
             state.slots.retain(|asked, slot| match (asked, slot) {
-                (Question::Latest(of), _) => of != subject,
-                (Question::Lookup(of, _), Slot::Asking { .. }) => of != subject,
-                (_, slot) => !matches!(slot, Slot::Known { outcome: Err(_), .. }),
+                (Query::Latest(of), _) => of != subject,
+                (Query::Lookup(of, _), Slot::Pending { .. }) => of != subject,
+                (_, slot) => !matches!(slot, Slot::Ready { outcome: Err(_), .. }),
             });
             self.changes.fetch_add(1, Ordering::Release);
         }
-        if !matches!(state.slots.get(&question), Some(Slot::Asking { ticket: current, .. }) if *current == ticket) {
+        if !matches!(state.slots.get(&query), Some(Slot::Pending { call_id: current, .. }) if *current == call_id) {
             return;
         }
-        state.slots.remove(&question);
+        state.slots.remove(&query);
         let expires = match outcome {
             Ok(answer) => answer.expires,
             Err(error) if error.kind() == ErrorKind::NotFound => Some(Instant::now() + NOT_FOUND_TTL),
             Err(_) => return,
         };
         state.make_room(self.capacity);
-        state.slots.insert(question, Slot::Known { outcome: outcome.clone(), expires, used: state.clock });
+        state.slots.insert(query, Slot::Ready { outcome: outcome.clone(), expires, used: state.clock });
     }
 
     pub(super) fn clear(&self) {
@@ -212,14 +225,14 @@ impl Cache {
 impl State {
     /// Errors go first, so that records with made-up ids cannot push out real schemas. Then the least recently used.
     fn make_room(&mut self, capacity: usize) {
-        let known = self.slots.iter().filter_map(|(question, slot)| match slot {
-            Slot::Known { outcome, used, .. } => Some(((outcome.is_ok(), *used), question)),
-            Slot::Asking { .. } => None,
+        let known = self.slots.iter().filter_map(|(query, slot)| match slot {
+            Slot::Ready { outcome, used, .. } => Some(((outcome.is_ok(), *used), query)),
+            Slot::Pending { .. } => None,
         });
         if known.clone().count() >= capacity
-            && let Some(question) = known.min_by_key(|(rank, _)| *rank).map(|(_, question)| question.clone())
+            && let Some(query) = known.min_by_key(|(rank, _)| *rank).map(|(_, query)| query.clone())
         {
-            self.slots.remove(&question);
+            self.slots.remove(&query);
         }
     }
 }

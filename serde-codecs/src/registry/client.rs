@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use super::{
     RegistryBuilder,
-    api::{self, Definition, Link, Request},
-    cache::{Answer, Cache, Question, parse, subject_path},
+    api::{self, Definition, Request, SchemaReference},
+    cache::{Cache, CachedSchema, Query, parse, subject_path},
     transport::Transport,
 };
 use crate::{Error, Reference, Result, Schema};
@@ -52,13 +52,13 @@ impl Version {
         &self.schema
     }
 
-    fn of(answer: &Answer, schema: Schema) -> Self {
+    fn of(answer: &CachedSchema, schema: Schema) -> Self {
         Self { id: answer.id, version: answer.version, schema, expires: answer.expires }
     }
 }
 
-/// The references that one walk has met. Those that it is still inside are `None`.
-type Met = HashMap<(String, i32), Option<Schema>>;
+/// The references that one walk has visited, by subject and version. One that is still being assembled is `None`.
+type Visited = HashMap<(String, i32), Option<Schema>>;
 
 impl Registry {
     /// A client with the default settings. See [`RegistryBuilder::url`].
@@ -79,28 +79,28 @@ impl Registry {
     /// they are there already.
     pub async fn register(&self, subject: &str, schema: &Schema) -> Result<u32> {
         let definition = self.define(schema, true).await?;
-        Ok(self.cache.get(Question::Register(subject.into(), definition)).await?.id)
+        Ok(self.cache.get(Query::Register(subject.into(), definition)).await?.id)
     }
 
     /// Finds the version of `subject` that is this schema.
     pub async fn lookup(&self, subject: &str, schema: &Schema) -> Result<Version> {
-        let answer = self.cache.get(Question::Lookup(subject.into(), self.define(schema, false).await?)).await?;
+        let answer = self.cache.get(Query::Lookup(subject.into(), self.define(schema, false).await?)).await?;
         Ok(Version::of(&answer, schema.clone()))
     }
 
     /// The schema with this id.
     pub async fn schema(&self, id: u32) -> Result<Schema> {
-        Ok(self.fetch(Question::Id(id)).await?.schema)
+        Ok(self.fetch(Query::Id(id)).await?.schema)
     }
 
     /// A subject's latest version, as of at most [`latest_ttl`](RegistryBuilder::latest_ttl) ago.
     pub async fn latest(&self, subject: &str) -> Result<Version> {
-        self.fetch(Question::Latest(subject.into())).await
+        self.fetch(Query::Latest(subject.into())).await
     }
 
     /// One version of a subject, even if it was deleted, unless that was permanent. A `number` of -1 is the latest.
     pub async fn version(&self, subject: &str, number: i32) -> Result<Version> {
-        self.fetch(version_question(subject, number)).await
+        self.fetch(version_query(subject, number)).await
     }
 
     /// The subjects. This is not cached.
@@ -115,7 +115,7 @@ impl Registry {
 
     /// Deletes a subject, and gives the numbers of its versions. Its schemas can still be read by id.
     pub async fn delete_subject(&self, subject: &str) -> Result<Vec<i32>> {
-        let _clearing = Clearing(self);
+        let _clear_on_drop = ClearCacheOnDrop(self);
         self.call(Method::DELETE, subject_path(subject)).await
     }
 
@@ -126,7 +126,7 @@ impl Registry {
             Err(error) if error.registry_code() != Some(api::SUBJECT_SOFT_DELETED) => return Err(error),
             _ => {}
         }
-        let _clearing = Clearing(self);
+        let _clear_on_drop = ClearCacheOnDrop(self);
         self.call(Method::DELETE, subject_path(subject) + "?permanent=true").await
     }
 
@@ -145,12 +145,13 @@ impl Registry {
     async fn define(&self, schema: &Schema, registers: bool) -> Result<Definition> {
         let mut versions = HashMap::new();
         for reference in schema.all_references() {
-            let (subject, definition) = (reference.subject().to_owned(), definition(reference.schema(), &versions));
+            let subject = reference.subject().to_owned();
+            let definition = definition(reference.schema(), &versions);
             let found = async {
                 if registers {
-                    self.cache.get(Question::Register(subject.clone(), definition.clone())).await?;
+                    self.cache.get(Query::Register(subject.clone(), definition.clone())).await?;
                 }
-                self.cache.get(Question::Lookup(subject, definition)).await
+                self.cache.get(Query::Lookup(subject, definition)).await
             };
             let found = found.await.map_err(|error| error.context(format_args!("the reference {}", reference.name())));
             versions.insert(address(reference), found?.version);
@@ -158,32 +159,37 @@ impl Registry {
         Ok(definition(schema, &versions))
     }
 
-    async fn fetch(&self, question: Question) -> Result<Version> {
-        let answer = self.cache.get(question).await?;
-        Ok(Version::of(&answer, self.assemble(&answer.definition, &mut Met::new(), 0).await?))
+    async fn fetch(&self, query: Query) -> Result<Version> {
+        let answer = self.cache.get(query).await?;
+        Ok(Version::of(&answer, self.assemble(&answer.definition, &mut Visited::new(), 0).await?))
     }
 
-    fn assemble<'a>(&'a self, from: &'a Definition, met: &'a mut Met, depth: usize) -> BoxFuture<'a, Result<Schema>> {
+    fn assemble<'a>(
+        &'a self,
+        from: &'a Definition,
+        visited: &'a mut Visited,
+        depth: usize,
+    ) -> BoxFuture<'a, Result<Schema>> {
         async move {
             let mut schema = Schema::new(from.schema_type.into(), from.schema.as_str());
-            for Link { name, subject, version } in &from.references {
+            for SchemaReference { name, subject, version } in &from.references {
                 let key = (subject.clone(), *version);
-                let referred = match met.get(&key) {
+                let referred = match visited.get(&key) {
                     Some(Some(referred)) => referred.clone(),
                     Some(None) => {
                         let problem = format!("the references form a cycle through version {version} of {subject}");
                         return Err(Error::invalid_schema(problem));
                     }
-                    None if depth >= MAX_REFERENCE_DEPTH || met.len() >= MAX_REFERENCES => {
+                    None if depth >= MAX_REFERENCE_DEPTH || visited.len() >= MAX_REFERENCES => {
                         let limits = format!("{MAX_REFERENCES}, or nested over {MAX_REFERENCE_DEPTH} deep");
                         return Err(Error::invalid_schema(format!("the references are more than {limits}")));
                     }
                     None => {
-                        met.insert(key.clone(), None);
-                        let answer = self.cache.get(version_question(subject, *version)).await;
+                        visited.insert(key.clone(), None);
+                        let answer = self.cache.get(version_query(subject, *version)).await;
                         let answer = answer.map_err(|error| error.context(format_args!("the reference {name}")))?;
-                        let referred = self.assemble(&answer.definition, met, depth + 1).await?;
-                        met.insert(key, Some(referred.clone()));
+                        let referred = self.assemble(&answer.definition, visited, depth + 1).await?;
+                        visited.insert(key, Some(referred.clone()));
                         referred
                     }
                 };
@@ -195,8 +201,8 @@ impl Registry {
     }
 }
 
-fn version_question(subject: &str, number: i32) -> Question {
-    if number == -1 { Question::Latest(subject.into()) } else { Question::Version(subject.into(), number) }
+fn version_query(subject: &str, number: i32) -> Query {
+    if number == -1 { Query::Latest(subject.into()) } else { Query::Version(subject.into(), number) }
 }
 
 fn address(reference: &Reference) -> usize {
@@ -205,7 +211,7 @@ fn address(reference: &Reference) -> usize {
 
 /// `versions` has each of the schema's references, by its address.
 fn definition(schema: &Schema, versions: &HashMap<usize, i32>) -> Definition {
-    let link = |to: &Reference| Link {
+    let link = |to: &Reference| SchemaReference {
         name: to.name().to_owned(),
         subject: to.subject().to_owned(),
         version: versions[&address(to)],
@@ -215,9 +221,9 @@ fn definition(schema: &Schema, versions: &HashMap<usize, i32>) -> Definition {
 }
 
 /// Clears the cache when a deletion ends. One that failed or was cancelled may have taken effect too.
-struct Clearing<'a>(&'a Registry);
+struct ClearCacheOnDrop<'a>(&'a Registry);
 
-impl Drop for Clearing<'_> {
+impl Drop for ClearCacheOnDrop<'_> {
     fn drop(&mut self) {
         self.0.clear_cache();
     }
@@ -225,6 +231,6 @@ impl Drop for Clearing<'_> {
 
 impl fmt::Debug for Registry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Registry").field(&self.cache.transport.destination).finish()
+        f.debug_tuple("Registry").field(self.cache.transport.destination()).finish()
     }
 }

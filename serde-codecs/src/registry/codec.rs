@@ -87,7 +87,8 @@ impl<F: Format> RegistryCodec<F> {
         choice: SchemaChoice,
     ) -> Self {
         let capacity = registry.cache.capacity;
-        let (writers, readers) = ([Memo::new(capacity), Memo::new(capacity)], Memo::new(capacity));
+        let writers = [Memo::new(capacity), Memo::new(capacity)];
+        let readers = Memo::new(capacity);
         Self { registry, format, schema, subject_name, choice, writers, readers }
     }
 
@@ -170,7 +171,9 @@ impl<F: Write> Encode for RegistryCodec<F> {
         if self.with_writer(context, |_| ()).is_some() {
             return Ok(());
         }
-        let (registry, own, stamp) = (&self.registry, &self.schema, self.counter().load(Ordering::Acquire));
+        let registry = &self.registry;
+        let own = &self.schema;
+        let stamp = self.counter().load(Ordering::Acquire);
         let (id, schema, expires) = match self.choice {
             SchemaChoice::Register => (registry.register(&self.subject(context)?, own).await?, own.clone(), None),
             SchemaChoice::Lookup => (registry.lookup(&self.subject(context)?, own).await?.id(), own.clone(), None),

@@ -10,24 +10,19 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::{
-    HeaderMap,
-    header::{self, HeaderValue},
-};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
 use ottla::TokenProvider;
+use ottla_security::tls::rustls;
+use reqwest::{
+    StatusCode,
+    header::{self, HeaderMap, HeaderValue},
+    redirect::Policy,
+};
 
 use super::api::{MAX_BODY_BYTES, MEDIA_TYPE, Reply, Request};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Http {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    client: reqwest::Client,
     /// Each without credentials or a last slash.
     urls: Vec<String>,
     preferred: AtomicUsize,
@@ -48,14 +43,20 @@ impl Http {
         tls: rustls::ClientConfig,
         mut headers: HeaderMap,
         tokens: Option<Arc<dyn TokenProvider>>,
-    ) -> Self {
+    ) -> Result<Self, String> {
         headers.insert(header::ACCEPT, HeaderValue::from_static(MEDIA_TYPE));
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
         headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("ottla/", env!("CARGO_PKG_VERSION"))));
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
-        let mut client = Client::builder(TokioExecutor::new());
-        client.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(20)).pool_max_idle_per_host(4);
-        Self { client: client.build(connector), urls, preferred: 0.into(), headers, tokens }
+        let client = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls)
+            // A redirect or a proxy from the environment could lead the credentials to another host.
+            .redirect(Policy::none())
+            .no_proxy()
+            .pool_idle_timeout(Duration::from_secs(20))
+            .pool_max_idle_per_host(4)
+            .build()
+            .map_err(|cause| format!("cannot make an HTTP client: {cause}"))?;
+        Ok(Self { client, urls, preferred: 0.into(), headers, tokens })
     }
 
     pub(super) fn url_count(&self) -> usize {
@@ -76,45 +77,58 @@ impl Http {
     }
 
     pub(super) async fn exchange(&self, url: usize, request: &Request) -> Result<Reply> {
-        let outgoing = hyper::Request::builder().method(&request.method).uri(self.urls[url].clone() + &request.path);
-        let outgoing = outgoing.body(Full::new(request.body.clone()));
-        let mut outgoing = outgoing.map_err(|error| Error::new(ErrorKind::Registry, error.to_string()))?;
-        *outgoing.headers_mut() = self.headers.clone();
-        let mut bearer = None;
+        // A URL resolves such a segment even when it is escaped, so the request would go to another resource.
+        if request.path.split(['/', '?']).any(|segment| matches!(segment, "." | "..")) {
+            return Err(Error::new(ErrorKind::Registry, "a subject cannot be named \".\" or \"..\""));
+        }
+        let mut headers = self.headers.clone();
+        let mut sent_token = None;
         if let Some(tokens) = &self.tokens {
             let token = tokens.token().await.map_err(|error| Error::unavailable(error).context("no bearer token"))?;
-            let value = secret(&format!("Bearer {}", token.expose()));
-            bearer = Some((tokens, token));
-            let value = value.ok_or_else(|| Error::new(ErrorKind::Unauthorized, "the bearer token is not one line"))?;
-            outgoing.headers_mut().insert(header::AUTHORIZATION, value);
+            let Some(value) = secret(&format!("Bearer {}", token.expose())) else {
+                return Err(Error::new(ErrorKind::Unauthorized, "the bearer token is not one line"));
+            };
+            headers.insert(header::AUTHORIZATION, value);
+            sent_token = Some(token);
         }
-        let (head, body) = self.client.request(outgoing).await.map_err(|error| failure(&error))?.into_parts();
-        if let Some((tokens, token)) = bearer.filter(|_| head.status == hyper::StatusCode::UNAUTHORIZED) {
-            tokens.refused(&token).await;
+        let outgoing = self.client.request(request.method.clone(), self.urls[url].clone() + &request.path);
+        let mut response = outgoing.headers(headers).body(request.body.clone()).send().await.map_err(failure)?;
+        let status = response.status();
+        if status == StatusCode::UNAUTHORIZED
+            && let (Some(tokens), Some(token)) = (&self.tokens, &sent_token)
+        {
+            tokens.refused(token).await;
         }
-        let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(|error| failure(&*error))?.to_bytes();
-        let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Ok(Reply { status: head.status, body, retry_after: seconds.map(Duration::from_secs) })
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(failure)? {
+            if body.len() + chunk.len() > MAX_BODY_BYTES {
+                let problem = format!("the reply is larger than {MAX_BODY_BYTES} bytes");
+                return Err(Error::new(ErrorKind::Registry, problem));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        let seconds = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Ok(Reply { status, body: body.into(), retry_after: seconds.map(Duration::from_secs) })
     }
 }
 
-/// hyper's errors name only their own layer, so this joins the chain.
-fn failure(error: &(dyn StdError + 'static)) -> Error {
-    let chain = std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
+/// Joins the chain of causes, since each names only its own layer. A failure of TLS is not an outage.
+fn failure(error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let first: &(dyn StdError + 'static) = &error;
+    let chain = std::iter::successors(Some(first), |&error| match error.downcast_ref::<std::io::Error>() {
         Some(io) => io.get_ref().map(|inner| inner as _),
         None => error.source(),
     });
-    let (mut kind, mut parts) = (ErrorKind::Unavailable, Vec::new());
-    for link in chain {
-        if link.is::<LengthLimitError>() {
-            return Error::new(ErrorKind::Registry, format!("the reply is larger than {MAX_BODY_BYTES} bytes"));
-        }
-        kind = match link.downcast_ref() {
+    let mut kind = if error.is_builder() { ErrorKind::Registry } else { ErrorKind::Unavailable };
+    let mut parts = Vec::new();
+    for cause in chain {
+        kind = match cause.downcast_ref() {
             Some(rustls::Error::InvalidCertificate(_) | rustls::Error::AlertReceived(_)) => ErrorKind::Unauthorized,
             Some(_) => ErrorKind::Registry,
             None => kind,
         };
-        parts.push(link.to_string());
+        parts.push(cause.to_string());
     }
     parts.dedup();
     Error::new(kind, parts.join(": "))

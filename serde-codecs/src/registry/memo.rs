@@ -52,7 +52,8 @@ impl<K: Clone + Eq + Hash, V> Memo<K, V> {
 
     /// A value that will soon be replaced must not be `is_lasting`, since a front slot is filled only once.
     pub(super) fn insert(&self, key: K, value: V, is_lasting: bool) {
-        let (value, mut all) = (Arc::new(value), self.all.write());
+        let value = Arc::new(value);
+        let mut all = self.all.write();
         if is_lasting && let Some(slot) = self.front.iter().take(self.capacity).find(|slot| slot.get().is_none()) {
             let _ = slot.set((key.clone(), value.clone()));
         }

@@ -12,14 +12,20 @@
 //! ```
 
 mod api;
+#[cfg(feature = "avro")]
+mod avro;
 mod builder;
 mod cache;
 mod client;
 mod codec;
-pub(crate) mod format;
+mod format;
 mod http;
+#[cfg(feature = "json-schema")]
+pub(crate) mod json_schema;
 mod memo;
 mod memory;
+#[cfg(feature = "protobuf-prost-0-14")]
+pub(crate) mod protobuf;
 mod tls;
 mod transport;
 

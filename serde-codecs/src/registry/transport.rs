@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::StatusCode;
+use ottla_transport::ExponentialBackoff;
 
 use super::{
     MemoryRegistry,
-    api::{self, Refusal, Reply, Request},
+    api::{self, ErrorBody, Reply, Request},
     http::Http,
 };
 use crate::{Error, ErrorKind, Result};
@@ -18,8 +19,9 @@ pub(super) enum Destination {
     Memory(MemoryRegistry),
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct Patience {
+#[derive(Debug, Clone, Copy)]
+pub(super) struct RetryPolicy {
+    /// The deadline of one attempt.
     pub(super) timeout: Duration,
     pub(super) retries: u32,
     pub(super) first_wait: Duration,
@@ -28,23 +30,33 @@ pub(super) struct Patience {
 
 #[derive(Debug)]
 pub(super) struct Transport {
-    pub(super) destination: Destination,
-    pub(super) patience: Patience,
+    destination: Destination,
+    policy: RetryPolicy,
 }
 
 impl Transport {
-    /// Gives the body of a successful reply.
+    pub(super) fn new(destination: Destination, policy: RetryPolicy) -> Self {
+        Self { destination, policy }
+    }
+
+    pub(super) fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    /// Returns the body of a successful reply.
     pub(super) async fn call(&self, request: &Request) -> Result<Bytes> {
-        let Patience { retries, first_wait, max_wait, .. } = self.patience;
+        let RetryPolicy { retries, first_wait, max_wait, .. } = self.policy;
+        let backoff = ExponentialBackoff::new(first_wait, max_wait);
         let urls = match &self.destination {
             Destination::Http(http) => http.url_count(),
             Destination::Memory(_) => 1,
         };
-        let (mut failures, mut url) = (0, self.preferred());
+        let mut failures = 0;
+        let mut url = self.preferred();
         loop {
             let reply = self.attempt(url, request).await;
-            let asked_wait = reply.as_ref().ok().and_then(|reply| reply.retry_after);
-            let error = match reply.and_then(judge) {
+            let retry_after = reply.as_ref().ok().and_then(|reply| reply.retry_after);
+            let error = match reply.and_then(body_or_error) {
                 Ok(body) => return Ok(body),
                 Err(error) => error.context(format_args!("{} {}{}", request.method, self.name(url), request.path)),
             };
@@ -65,12 +77,8 @@ impl Transport {
                 return Err(error.context(format_args!("the schema registry is unavailable (attempts: {failures})")));
             }
             tracing::warn!(%error, "a call to the schema registry will be made again");
-            let backoff = first_wait.saturating_mul(1 << (round - 1).min(20)).min(max_wait);
-            // At the maximum the jitter only shortens the wait, so that clients do not all wait exactly the maximum.
-            let shortest = backoff.mul_f64(0.8);
-            let longest = backoff.mul_f64(1.2).min(max_wait);
-            let backoff = shortest + (longest - shortest).mul_f64(fastrand::f64());
-            tokio::time::sleep(backoff.max(asked_wait.unwrap_or_default()).min(max_wait)).await;
+            let delay = backoff.delay((round - 1) as u32);
+            tokio::time::sleep(delay.max(retry_after.unwrap_or_default()).min(max_wait)).await;
         }
     }
 
@@ -92,7 +100,7 @@ impl Transport {
         match &self.destination {
             Destination::Memory(memory) => Ok(memory.answer(request)),
             Destination::Http(http) => {
-                let timeout = self.patience.timeout;
+                let timeout = self.policy.timeout;
                 let reply = tokio::time::timeout(timeout, http.exchange(url, request)).await;
                 reply.unwrap_or_else(|_| Err(Error::unavailable(format!("no whole reply came within {timeout:?}"))))
             }
@@ -100,11 +108,11 @@ impl Transport {
     }
 }
 
-fn judge(Reply { status, body, .. }: Reply) -> Result<Bytes> {
+fn body_or_error(Reply { status, body, .. }: Reply) -> Result<Bytes> {
     if status.is_success() {
         return Ok(body);
     }
-    let refusal = serde_json::from_slice::<Refusal>(&body).ok();
+    let refusal = serde_json::from_slice::<ErrorBody>(&body).ok();
     let code = refusal.as_ref().map(|refusal| refusal.error_code);
     let text = refusal.map_or_else(|| excerpt(&body), |refusal| refusal.message.chars().take(2000).collect());
     let is_absent = matches!(code, Some(api::SUBJECT_NOT_FOUND..=api::SUBJECT_SOFT_DELETED));

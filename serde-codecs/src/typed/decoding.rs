@@ -8,18 +8,30 @@ use ottla::{BoxError, HandlerError, OwnedRecord, RecordRef, Records};
 use super::{BadRecord, Codecs, Decoded, DecodedRecords, MAX_PREPARATIONS, Received};
 use crate::{Context, Decode, Error, ErrorKind, Part, Result};
 
-/// A record's key and value, or the part that failed and why.
-pub(super) type Attempt<K, V> = Result<(Option<K>, Option<V>), (Part, Error)>;
+/// The result of one attempt to decode a record.
+pub(super) type Attempt<K, V> = Result<KeyAndValue<K, V>, PartError>;
 
-pub(super) fn must_prepare<K, V>(attempt: &Attempt<K, V>) -> bool {
-    attempt.as_ref().is_err_and(|(_, error)| error.kind() == ErrorKind::NotReady)
+pub(super) struct KeyAndValue<K, V> {
+    key: Option<K>,
+    value: Option<V>,
 }
 
-/// Gives the error of an attempt that failed through no fault of the record's.
+/// Why the key or the value did not decode.
+pub(super) struct PartError {
+    part: Part,
+    cause: Error,
+}
+
+pub(super) fn must_prepare<K, V>(attempt: &Attempt<K, V>) -> bool {
+    attempt.as_ref().is_err_and(|error| error.cause.kind() == ErrorKind::NotReady)
+}
+
+/// Fails if the attempt failed for a reason outside the record, such as an outage of the registry. Such a record must
+/// be tried again, and not be skipped as a bad one.
 #[inline]
-pub(super) fn setback<K, V>(attempt: &Attempt<K, V>) -> Result<()> {
+pub(super) fn check_codec_worked<K, V>(attempt: &Attempt<K, V>) -> Result<()> {
     match attempt {
-        Err((_, error)) if !error.condemns_record() => Err(error.clone()),
+        Err(PartError { cause, .. }) if !cause.is_bad_record() => Err(cause.clone()),
         _ => Ok(()),
     }
 }
@@ -27,18 +39,18 @@ pub(super) fn setback<K, V>(attempt: &Attempt<K, V>) -> Result<()> {
 #[inline]
 pub(super) fn attach<K, V, R>(attempt: Attempt<K, V>, raw: R) -> Result<Decoded<K, V, R>, BadRecord<R>> {
     match attempt {
-        Ok((key, value)) => Ok(Decoded { key, value, raw }),
-        Err((part, cause)) => Err(BadRecord { raw, part, cause }),
+        Ok(KeyAndValue { key, value }) => Ok(Decoded { key, value, raw }),
+        Err(PartError { part, cause }) => Err(BadRecord { raw, part, cause }),
     }
 }
 
 #[cold]
-fn locate(error: Error, part: Part, record: &RecordRef<'_>) -> (Part, Error) {
-    let (partition, offset) = (record.topic_partition(), record.offset());
-    (
-        part,
-        error.at(partition, offset).context(format_args!("cannot decode the {part} of {partition} at offset {offset}")),
-    )
+fn locate(error: Error, part: Part, record: &RecordRef<'_>) -> PartError {
+    let partition = record.topic_partition();
+    let offset = record.offset();
+    let error = error.at(partition, offset);
+    let cause = error.context(format_args!("cannot decode the {part} of {partition} at offset {offset}"));
+    PartError { part, cause }
 }
 
 impl<K: Decode, V: Decode> Codecs<K, V> {
@@ -46,7 +58,7 @@ impl<K: Decode, V: Decode> Codecs<K, V> {
     pub async fn decode(&self, record: impl Into<OwnedRecord>) -> Result<Received<K::Value, V::Value>> {
         let record = record.into();
         let attempt = self.attempt(&record.view()).await;
-        setback(&attempt).map(|()| attach(attempt, record))
+        check_codec_worked(&attempt).map(|()| attach(attempt, record))
     }
 
     /// Decodes a plain poll, such as a [`Step`](ottla::Step)'s. The error is no fault of any record's.
@@ -97,7 +109,7 @@ impl<K: Decode, V: Decode> Codecs<K, V> {
             if must_prepare(&attempt) {
                 attempt = self.attempt(&record).await;
             }
-            setback(&attempt)?;
+            check_codec_worked(&attempt)?;
             received.push(attach(attempt, record.to_owned()));
         }
         // The application may well skip these, and they must not vanish without a trace.
@@ -113,14 +125,15 @@ impl<K: Decode, V: Decode> Codecs<K, V> {
         let key = record.key().map(|bytes| self.0.key.decode(Context::key(record.topic()), bytes));
         let key = key.transpose().map_err(|error| locate(error, Part::Key, record))?;
         let value = record.value().map(|bytes| self.0.value.decode(Context::value(record.topic()), bytes));
-        Ok((key, value.transpose().map_err(|error| locate(error, Part::Value, record))?))
+        let value = value.transpose().map_err(|error| locate(error, Part::Value, record))?;
+        Ok(KeyAndValue { key, value })
     }
 
     pub(super) async fn attempt(&self, record: &RecordRef<'_>) -> Attempt<K::Value, V::Value> {
         let topic = record.topic();
         for _ in 0..MAX_PREPARATIONS {
             let part = match self.attempt_now(record) {
-                Err((part, error)) if error.kind() == ErrorKind::NotReady => part,
+                Err(PartError { part, cause }) if cause.kind() == ErrorKind::NotReady => part,
                 attempt => return attempt,
             };
             let preparing = match part {

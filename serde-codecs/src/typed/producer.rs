@@ -67,7 +67,8 @@ impl<K: Encode, V: Encode> TypedProducer<K, V, &Step<'_>> {
     /// Encodes and buffers a record of the output. As [`Step::enqueue`] does, it fails only if trying again would not
     /// help. After an outage of the registry, or if this is cancelled, the step's commit says that it is aborted.
     pub async fn enqueue(&self, record: TypedRecord<'_, K::Value, V::Value>) -> Result<()> {
-        let (mut buffer, mut unfinished) = (Buffer::take(), Unfinished(Some(self.plain)));
+        let mut buffer = Buffer::take();
+        let mut unfinished = Unfinished(Some(self.plain));
         let encoded = self.codecs.encode_into(&record, &mut buffer).await;
         unfinished.0 = None;
         match encoded.inspect_err(|error| self.plain.fail(verdict(error))) {

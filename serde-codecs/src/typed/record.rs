@@ -139,7 +139,8 @@ impl<K: Encode, V: Encode> Codecs<K, V> {
     }
 
     async fn prepare_parts(&self, topic: &str, has_key: bool, has_value: bool) -> Result<()> {
-        let (key, value) = (Context::key(topic), Context::value(topic));
+        let key = Context::key(topic);
+        let value = Context::value(topic);
         if has_key {
             self.0.key.prepare_to_encode(key).await.map_err(|error| locate(error, key))?;
         }

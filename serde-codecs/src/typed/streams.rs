@@ -12,7 +12,7 @@ use ottla::{ConsumerHandle, Message, Offsets, PartitionStream, RecordStream, Top
 
 use super::{
     Codecs, ReceivedMessage,
-    decoding::{Attempt, attach, must_prepare, setback},
+    decoding::{Attempt, attach, check_codec_worked, must_prepare},
 };
 use crate::{Decode, Result};
 
@@ -42,7 +42,8 @@ impl<K: Decode, V: Decode> Decoder<K, V> {
             self.pending = self.pending.take().and_then(Message::unless_superseded);
             let (attempt, message) = if let Some(message) = &self.pending {
                 let future = running.get_or_insert_with(|| {
-                    let (codecs, record) = (self.codecs.clone(), message.record().clone());
+                    let codecs = self.codecs.clone();
+                    let record = message.record().clone();
                     async move { codecs.attempt(&record.view()).await }.boxed()
                 });
                 let attempt = ready!(future.poll_unpin(cx));
@@ -59,7 +60,7 @@ impl<K: Decode, V: Decode> Decoder<K, V> {
                 }
                 (attempt, message)
             };
-            if let Err(error) = setback(&attempt) {
+            if let Err(error) = check_codec_worked(&attempt) {
                 self.pending = Some(message);
                 return Poll::Ready(Some(Err(error)));
             }

@@ -148,6 +148,19 @@ async fn the_next_url_is_tried_and_then_preferred() {
 }
 
 #[tokio::test]
+async fn a_subject_of_dots_reaches_no_other_resource() {
+    let server = answering(ok(json!([1]))).await;
+    let registry = builder(&server.uri()).build().unwrap();
+    for subject in [".", ".."] {
+        assert_fails(registry.delete_subject(subject).await, ErrorKind::Registry, "cannot be named");
+        assert_fails(registry.versions(subject).await, ErrorKind::Registry, "cannot be named");
+    }
+    assert_eq!(requests(&server).await, 0);
+    assert_eq!(registry.versions("../a").await.unwrap(), [1]);
+    assert_eq!(server.received_requests().await.unwrap()[0].url.path(), "/subjects/..%2Fa/versions");
+}
+
+#[tokio::test]
 async fn a_connection_that_breaks_is_an_outage() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let registry = builder(&format!("http://{}", listener.local_addr().unwrap())).build().unwrap();
@@ -275,6 +288,8 @@ async fn tls_checks_both_sides() {
 
     let url = tls_front(served.url(), &server, &client).await;
     subjects(known(trusting(&url, &server))).await.unwrap();
+    let on_one_line = server.cert.pem().replace('\n', " ");
+    subjects(known(builder(&url).ca_pem(on_one_line))).await.unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, server.cert.pem()).unwrap();
     subjects(known(builder(&url).set("ssl.ca.location", file.path().display()))).await.unwrap();

@@ -28,8 +28,8 @@ fn what_cannot_work_is_refused() {
         (plain().bearer_token("two\nlines"), "\"authorization\" has a character"),
         (plain().timeout(std::time::Duration::ZERO), "must not be 0"),
         (plain().ca_pem("x"), "no URL begins with https://"),
-        (secure().ca_pem("x"), "the CA is not certificates in PEM"),
-        (secure().set("ssl.ca.location", "no-such-file.pem"), "cannot read no-such-file.pem"),
+        (secure().ca_pem("x"), "the CA: it has no -----BEGIN CERTIFICATE-----"),
+        (secure().set("ssl.ca.location", "no-such-file.pem"), "ssl.ca.location=no-such-file.pem: cannot read it"),
         (secure().set("schema.registry.ssl.truststore.location", "a.jks"), "give the CA in PEM"),
     ];
     for (builder, text) in cases {

@@ -13,16 +13,30 @@ const MAX_ITERATIONS: u32 = 100_000;
 
 /// The last salted password. Salting takes milliseconds by design, and a cluster has one salt for each user.
 #[derive(Default)]
-pub struct KeyCache(Mutex<Option<(Recipe, Vec<u8>)>>);
+pub struct KeyCache(Mutex<Option<SaltedPassword>>);
 
-type Recipe = (Hash, Secret, Vec<u8>, u32);
+struct SaltedPassword {
+    inputs: SaltingInputs,
+    bytes: Vec<u8>,
+}
+
+#[derive(PartialEq)]
+struct SaltingInputs {
+    hash: Hash,
+    password: Secret,
+    salt: Vec<u8>,
+    iterations: u32,
+}
 
 impl KeyCache {
-    fn salted_password(&self, recipe: Recipe) -> Vec<u8> {
+    fn salted_password(&self, inputs: SaltingInputs) -> Vec<u8> {
         let mut cached = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        cached.take_if(|(known, _)| *known != recipe);
-        let salt = || (recipe.clone(), recipe.0.salted_password(&recipe.1, &recipe.2, recipe.3));
-        cached.get_or_insert_with(salt).1.clone()
+        if let Some(cached) = cached.as_ref().filter(|cached| cached.inputs == inputs) {
+            return cached.bytes.clone();
+        }
+        let bytes = inputs.hash.salted_password(&inputs.password, &inputs.salt, inputs.iterations);
+        *cached = Some(SaltedPassword { inputs, bytes: bytes.clone() });
+        bytes
     }
 }
 
@@ -67,7 +81,7 @@ impl ClientExchange {
         if !allowed.contains(&iterations) {
             return Err(format!("it asks for {iterations} SCRAM iterations, outside {allowed:?}"));
         }
-        let salted = cache.salted_password((hash, password.clone(), salt, iterations));
+        let salted = cache.salted_password(SaltingInputs { hash, password: password.clone(), salt, iterations });
         let unproved = format!("c=biws,r={both_nonces}");
         let transcript = format!("{first_bare},{challenge},{unproved}");
         let client_key = hash.hmac(&salted, "Client Key");

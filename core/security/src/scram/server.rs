@@ -19,7 +19,9 @@ impl ClientFirst {
     /// `None` if it is malformed, demands channel binding, or asks to act as another user.
     pub fn parse(message: &[u8]) -> Option<Self> {
         let mut fields = str::from_utf8(message).ok()?.splitn(3, ',');
-        let (binding, acting_as, bare) = (fields.next()?, fields.next()?, fields.next()?);
+        let binding = fields.next()?;
+        let acting_as = fields.next()?;
+        let bare = fields.next()?;
         let [name, nonce] = attributes(bare, ["n=", "r="])?;
         let is_itself = acting_as.is_empty() || acting_as.strip_prefix("a=") == Some(name);
         (matches!(binding, "n" | "y") && is_itself && !nonce.is_empty()).then(|| Self {

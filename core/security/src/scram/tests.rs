@@ -8,7 +8,8 @@ const PROOF: &str = "dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
 const SIGNATURE: &[u8] = b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
 
 fn challenged(user: &str, server_nonce: &str) -> (ClientExchange, ServerExchange, Vec<u8>) {
-    let (hash, salt) = (Hash::Sha256, STANDARD.decode(SALT).unwrap());
+    let hash = Hash::Sha256;
+    let salt = STANDARD.decode(SALT).unwrap();
     let credential = Credential::new(hash, &hash.salted_password(&"pencil".into(), &salt, 4096), salt, 4096);
     let (client, first) = ClientExchange::start(hash, user, CLIENT_NONCE.to_owned());
     let (server, challenge) = ClientFirst::parse(&first).unwrap().challenge(hash, credential, server_nonce);

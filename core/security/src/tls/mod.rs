@@ -1,9 +1,13 @@
 //! What a TLS client and server are both built from. Cryptography is `ring`'s, never a process-wide default.
 
+#[cfg(feature = "tls-client")]
+mod client;
 mod pem;
 
 use std::sync::Arc;
 
+#[cfg(feature = "tls-client")]
+pub use client::{https_config, system_roots};
 use ottla_settings::value::list;
 pub use pem::Pem;
 pub use rustls;

@@ -50,7 +50,8 @@ pub(super) fn can_compare(schema_type: SchemaType) -> bool {
 #[cfg(feature = "avro")]
 fn reading_problem(writer: &Schema, reader: &Schema) -> Option<String> {
     use crate::avro::{Resolution, Types};
-    let ((writer, _), (reader, _)) = (Types::parse(writer).ok()?, Types::parse(reader).ok()?);
+    let writer = Types::parse(writer).ok()?;
+    let reader = Types::parse(reader).ok()?;
     Resolution::new(writer.into(), &reader).problem().map(str::to_owned)
 }
 
@@ -64,14 +65,14 @@ pub(super) fn canonical(schema: &Schema) -> Result<Vec<u8>> {
     match schema.schema_type() {
         #[cfg(feature = "avro")]
         SchemaType::Avro => {
-            let (_, mut joined) = crate::avro::Types::parse(schema)?;
+            let (_, mut joined) = crate::avro::Types::parse_and_join(schema)?;
             joined.sort_all_objects();
             // A primitive can be written as its name, or as an object that has only that.
             let is_wrapped = joined.as_object().is_some_and(|object| object.len() == 1);
             Ok(if is_wrapped { &joined["type"] } else { &joined }.to_string().into())
         }
         #[cfg(feature = "protobuf-prost-0-14")]
-        SchemaType::Protobuf => crate::protobuf::descriptor::canonical(schema),
+        SchemaType::Protobuf => crate::registry::protobuf::descriptor::canonical(schema),
         #[cfg(not(feature = "protobuf-prost-0-14"))]
         SchemaType::Protobuf => Ok(schema.text().into()),
         _ => {
@@ -86,7 +87,7 @@ pub(super) fn canonical(schema: &Schema) -> Result<Vec<u8>> {
 pub(super) fn serialized(schema: &Schema) -> String {
     #[cfg(feature = "protobuf-prost-0-14")]
     if schema.schema_type() == SchemaType::Protobuf
-        && let Ok(text) = crate::protobuf::descriptor::serialized(schema)
+        && let Ok(text) = crate::registry::protobuf::descriptor::serialized(schema)
     {
         return text;
     }

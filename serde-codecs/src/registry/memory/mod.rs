@@ -44,7 +44,7 @@ impl MemoryRegistry {
 
     /// The rule for subjects that have none of their own. The default is [`Compatibility::Backward`].
     pub fn set_compatibility(&self, compatibility: Compatibility) {
-        self.0.lock().store.compatibility = compatibility;
+        self.0.lock().store.set_compatibility(None, compatibility);
     }
 
     /// Begins or ends an outage, in which every request is answered with 503.

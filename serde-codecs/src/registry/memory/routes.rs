@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::{
     Compatibility, checks,
-    store::{Entry, Outcome, Store, Stored, refuse},
+    store::{ApiResult, Store, StoredSchema, SubjectVersion, refuse},
 };
-use crate::registry::api::{self, Definition, Refusal, Reply, Request};
+use crate::registry::api::{self, Definition, ErrorBody, Reply, Request};
 
 pub(super) fn answer(store: &mut Store, request: &Request) -> Reply {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
@@ -21,7 +21,7 @@ pub(super) fn answer(store: &mut Store, request: &Request) -> Reply {
 }
 
 /// The status is the first three digits of the code.
-pub(super) fn refusal(refusal: Refusal) -> Reply {
+pub(super) fn refusal(refusal: ErrorBody) -> Reply {
     let status = if refusal.error_code > 999 { refusal.error_code / 100 } else { refusal.error_code };
     let status = StatusCode::from_u16(status as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     Reply { status, body: json!(refusal).to_string().into(), retry_after: None }
@@ -33,18 +33,19 @@ struct Call<'a> {
     body: &'a [u8],
 }
 
-fn version(text: &str) -> Outcome<i32> {
+fn version(text: &str) -> ApiResult<i32> {
     let number = if text == "latest" { Some(-1) } else { text.parse().ok().filter(|it| *it > 0 || *it == -1) };
     number.ok_or_else(|| refuse(42202, format!("{text} is neither a version's number nor \"latest\"")))
 }
 
-fn id(text: &str) -> Outcome<u32> {
+fn id(text: &str) -> ApiResult<u32> {
     text.parse().map_err(|_| refuse(api::SCHEMA_NOT_FOUND, format!("there is no schema {text}")))
 }
 
 impl Call<'_> {
-    fn route(&mut self, method: &str, path: &[&str]) -> Outcome<String> {
-        let (deleted, permanent) = (self.has("deleted=true"), self.has("permanent=true"));
+    fn route(&mut self, method: &str, path: &[&str]) -> ApiResult<String> {
+        let deleted = self.has("deleted=true");
+        let permanent = self.has("permanent=true");
         let json = match (method, path) {
             ("GET", []) => json!({}),
             ("GET", ["schemas", "types"]) => json!(["AVRO", "JSON", "PROTOBUF"]),
@@ -97,15 +98,15 @@ impl Call<'_> {
         self.query.split('&').any(|given| given.eq_ignore_ascii_case(parameter))
     }
 
-    fn body<T: DeserializeOwned>(&self, error_code: u32) -> Outcome<T> {
+    fn body<T: DeserializeOwned>(&self, error_code: u32) -> ApiResult<T> {
         serde_json::from_slice(self.body).map_err(|error| refuse(error_code, format!("the body is wrong: {error}")))
     }
 
-    fn posted(&self) -> Outcome<Stored> {
+    fn posted(&self) -> ApiResult<StoredSchema> {
         self.store.parse(self.body(42201)?)
     }
 
-    fn definition(&self, id: u32) -> Outcome<Definition> {
+    fn definition(&self, id: u32) -> ApiResult<Definition> {
         let stored = self.store.schema(id)?;
         let mut definition = stored.definition.clone();
         if self.has("format=serialized") {
@@ -114,20 +115,22 @@ impl Call<'_> {
         Ok(definition)
     }
 
-    fn describe(&self, subject: &str, entry: Entry) -> Outcome<Value> {
+    fn describe(&self, subject: &str, entry: SubjectVersion) -> ApiResult<Value> {
         let mut json = json!(self.definition(entry.id)?);
-        (json["subject"], json["version"], json["id"]) = (subject.into(), entry.version.into(), entry.id.into());
+        json["subject"] = subject.into();
+        json["version"] = entry.version.into();
+        json["id"] = entry.id.into();
         Ok(json)
     }
 
-    fn uses(&self, id: u32) -> Outcome<Vec<(&str, i32)>> {
+    fn uses(&self, id: u32) -> ApiResult<Vec<(&str, i32)>> {
         self.store.schema(id)?;
         let all = self.store.subjects.iter().flat_map(|(name, entries)| entries.iter().map(move |it| (name, it)));
         let found = all.filter(|(_, entry)| entry.id == id && (!entry.is_deleted || self.has("deleted=true")));
         Ok(found.map(|(subject, entry)| (subject.as_str(), entry.version)).collect())
     }
 
-    fn compare(&self, subject: &str, only: Option<Entry>) -> Outcome<Value> {
+    fn compare(&self, subject: &str, only: Option<SubjectVersion>) -> ApiResult<Value> {
         let new = self.posted()?;
         if !checks::can_compare(new.schema.schema_type()) {
             return Err(refuse(42205, "this registry compares only Avro schemas, and only with the avro feature"));
@@ -136,7 +139,7 @@ impl Call<'_> {
         Ok(json!({"is_compatible": conflict.is_none(), "messages": conflict.as_slice()}))
     }
 
-    fn configure(&mut self, method: &str, subject: Option<&str>) -> Outcome<Value> {
+    fn configure(&mut self, method: &str, subject: Option<&str>) -> ApiResult<Value> {
         #[derive(Deserialize)]
         struct Change {
             compatibility: Compatibility,
@@ -144,17 +147,12 @@ impl Call<'_> {
         let level = match (method, subject) {
             ("PUT", _) => {
                 let Change { compatibility } = self.body(42203)?;
-                match subject {
-                    Some(subject) => drop(self.store.subject_compatibility.insert(subject.into(), compatibility)),
-                    None => self.store.compatibility = compatibility,
-                }
+                self.store.set_compatibility(subject, compatibility);
                 return Ok(json!({"compatibility": compatibility}));
             }
-            ("GET", None) => Some(self.store.compatibility),
             ("GET", Some(subject)) if self.has("defaultToGlobal=true") => Some(self.store.compatibility_of(subject)),
-            ("GET", Some(subject)) => self.store.subject_compatibility.get(subject).copied(),
-            ("DELETE", None) => Some(std::mem::take(&mut self.store.compatibility)),
-            ("DELETE", Some(subject)) => self.store.subject_compatibility.remove(subject),
+            ("GET", _) => self.store.configured_compatibility(subject),
+            ("DELETE", _) => self.store.reset_compatibility(subject),
             _ => return Err(refuse(405, format!("the configuration does not take {method}"))),
         };
         let level = level.ok_or_else(|| refuse(40408, "the subject has no compatibility of its own"))?;

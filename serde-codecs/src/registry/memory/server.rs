@@ -39,7 +39,8 @@ impl MemoryRegistry {
     pub async fn serve(&self, address: &str) -> Result<ServedRegistry> {
         let failed = |error| Error::new(ErrorKind::Settings, format!("cannot listen on {address}: {error}"));
         let listener = TcpListener::bind(address).await.map_err(failed)?;
-        let (address, mut task) = (listener.local_addr().map_err(failed)?, JoinSet::new());
+        let address = listener.local_addr().map_err(failed)?;
+        let mut task = JoinSet::new();
         task.spawn(self.clone().accept(listener));
         Ok(ServedRegistry { address, _task: task })
     }

@@ -1,4 +1,4 @@
-//! The security settings as they were given. Whoever obeys one takes it out, and what is left is warned of.
+//! The unparsed security settings. The code that uses a setting removes it, so that the rest can be logged as unused.
 
 use std::collections::BTreeMap;
 
@@ -44,44 +44,50 @@ const NAMES: &[&[&str]] = &[
     &["https.ca.pem"],
 ];
 
-/// By a setting's first name: the name that was used, and the value.
+/// The settings that nothing has taken yet, by their Java names.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Given(BTreeMap<&'static str, (&'static str, Secret)>);
+pub(crate) struct SecuritySettings(BTreeMap<&'static str, Entry>);
 
-impl Given {
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    /// The name that the user wrote, which errors should quote.
+    pub(super) name: &'static str,
+    pub(super) value: Secret,
+}
+
+impl SecuritySettings {
     pub(crate) fn names() -> impl Iterator<Item = &'static str> {
         NAMES.iter().copied().flatten().copied()
     }
 
-    /// Keeps a value. Gives `None` unless the name is of a security setting.
+    /// Stores a value. Returns `None` if the name is not a security setting.
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Option<Result<(), String>> {
-        let (names, name) =
-            NAMES.iter().find_map(|names| Some((names, *names.iter().find(|known| **known == name)?)))?;
-        Some(match self.0.insert(names[0], (name, value.into())) {
-            Some((alias, other)) if alias != name && other.expose() != value => {
-                Err(format!("{alias} and {name} are two names for one setting, and their values differ"))
+        let aliases = NAMES.iter().find(|aliases| aliases.contains(&name))?;
+        let name = *aliases.iter().find(|alias| **alias == name)?;
+        Some(match self.0.insert(aliases[0], Entry { name, value: value.into() }) {
+            Some(earlier) if earlier.name != name && earlier.value.expose() != value => {
+                Err(format!("{} and {name} are two names for one setting, and their values differ", earlier.name))
             }
             _ => Ok(()),
         })
     }
 
     pub(super) fn replace(&mut self, name: &'static str, value: Secret) {
-        self.0.insert(name, (name, value));
+        self.0.insert(name, Entry { name, value });
     }
 
-    /// The name that was used and the value, even if that is empty.
-    pub(super) fn take_even_if_empty(&mut self, name: &str) -> Option<(&'static str, Secret)> {
+    pub(super) fn take_even_if_empty(&mut self, name: &str) -> Option<Entry> {
         debug_assert!(NAMES.iter().any(|names| names[0] == name), "{name}");
         self.0.remove(name)
     }
 
-    /// The name that was used and the value. An empty value is none.
-    pub(super) fn take_named(&mut self, name: &str) -> Option<(&'static str, Secret)> {
-        self.take_even_if_empty(name).filter(|(_, value)| !value.expose().is_empty())
+    /// Removes a setting. An empty value counts as unset.
+    pub(super) fn take_named(&mut self, name: &str) -> Option<Entry> {
+        self.take_even_if_empty(name).filter(|entry| !entry.value.expose().is_empty())
     }
 
     pub(super) fn secret(&mut self, name: &str) -> Option<Secret> {
-        self.take_named(name).map(|(_, value)| value)
+        self.take_named(name).map(|entry| entry.value)
     }
 
     pub(super) fn text(&mut self, name: &str) -> Option<String> {
@@ -94,12 +100,12 @@ impl Given {
         name: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Option<T>, String> {
-        let Some((name, value)) = self.take_named(name) else { return Ok(None) };
+        let Some(Entry { name, value }) = self.take_named(name) else { return Ok(None) };
         parse(value.expose()).map(Some).map_err(|reason| format!("{name}={}: {reason}", value.expose()))
     }
 
-    pub(super) fn warn_of_the_rest(self, protocol: SecurityProtocol) {
-        for (name, _) in self.0.into_values().filter(|(_, value)| !value.expose().is_empty()) {
+    pub(super) fn warn_of_unused(self, protocol: SecurityProtocol) {
+        for Entry { name, .. } in self.0.into_values().filter(|entry| !entry.value.expose().is_empty()) {
             let is_on = if name.contains("ssl.") { protocol.tls } else { protocol.sasl };
             if is_on {
                 tracing::warn!("the setting {name} has no effect: this way of authenticating does not use it");

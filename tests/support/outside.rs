@@ -12,33 +12,34 @@ fn variable(name: &str) -> String {
 }
 
 /// The addresses of the Apache Kafka that all tests share.
-pub(crate) fn kafka_address() -> String {
+pub fn kafka_address() -> String {
     variable("OTTLA_KAFKA")
 }
 
 /// That Kafka's release, such as `3.9.2`.
-pub(crate) fn kafka_version() -> String {
+pub fn kafka_version() -> String {
     variable("OTTLA_KAFKA_VERSION")
 }
 
 /// Where that Kafka keeps each node's settings, process id and data.
-pub(crate) fn kafka_directory() -> std::path::PathBuf {
+pub fn kafka_directory() -> std::path::PathBuf {
     variable("OTTLA_KAFKA_DIR").into()
 }
 
 /// A command of `tests/interop/kafka`, such as `["topics", "--list"]`.
-pub(crate) fn kafka_tool<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Command {
-    let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/interop/kafka"));
+pub fn kafka_tool<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Command {
+    let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("interop/kafka"));
     command.args(arguments);
     command
 }
 
 /// Runs a program to its successful end, and gives what it printed.
-pub(crate) async fn output_of(command: Command, input: &[u8]) -> String {
+pub async fn output_of(command: Command, input: &[u8]) -> String {
     output_within(PROGRAM_DEADLINE, command, input).await
 }
 
-pub(crate) async fn output_within(deadline: Duration, mut command: Command, input: &[u8]) -> String {
+/// As [`output_of`], with a deadline of its own.
+pub async fn output_within(deadline: Duration, mut command: Command, input: &[u8]) -> String {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let mut stdin = child.stdin.take().unwrap();

@@ -1,14 +1,7 @@
 //! Protobuf through prost.
 
-#[cfg(feature = "registry")]
-pub(crate) mod descriptor;
-#[cfg(feature = "registry")]
-mod framed;
-
 use std::marker::PhantomData;
 
-#[cfg(feature = "registry")]
-pub use framed::ProtobufSchema;
 use prost::Message;
 
 use crate::{Context, Decode, Encode, Error, Result, primitives::stateless};

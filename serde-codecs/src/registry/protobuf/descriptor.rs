@@ -100,7 +100,9 @@ pub(crate) fn serialized(schema: &Schema) -> Result<String> {
 /// Bytes that are the same for two schemas that differ only in layout, or in what one compiler adds and another omits.
 pub(crate) fn canonical(schema: &Schema) -> Result<Vec<u8>> {
     fn tidy(message: &mut DescriptorProto) {
-        message.field.iter_mut().for_each(|field| field.json_name = None);
+        for field in &mut message.field {
+            field.json_name = None;
+        }
         message.nested_type.iter_mut().for_each(tidy);
     }
     let mut file = FileDescriptorProto { name: None, ..parse(schema)? };
@@ -108,15 +110,22 @@ pub(crate) fn canonical(schema: &Schema) -> Result<Vec<u8>> {
     Ok(file.encode_to_vec())
 }
 
-/// The full name of each message in a file, with the indexes that lead to it.
-pub(super) fn messages(file: &FileDescriptorProto) -> Vec<(String, Vec<u32>)> {
-    fn visit(messages: &[DescriptorProto], scope: &str, path: &[u32], found: &mut Vec<(String, Vec<u32>)>) {
+pub(super) struct MessageLocation {
+    /// The full name.
+    pub(super) name: String,
+    /// The indexes that lead to the message within its file.
+    pub(super) path: Vec<u32>,
+}
+
+/// Every message in a file, nested ones included.
+pub(super) fn messages(file: &FileDescriptorProto) -> Vec<MessageLocation> {
+    fn visit(messages: &[DescriptorProto], scope: &str, path: &[u32], found: &mut Vec<MessageLocation>) {
         // The entries of maps count, as they do for Confluent's serializers.
         for (message, index) in messages.iter().zip(0..) {
             let name = if scope.is_empty() { message.name().to_owned() } else { format!("{scope}.{}", message.name()) };
             let path = [path, &[index]].concat();
             visit(&message.nested_type, &name, &path, found);
-            found.push((name, path));
+            found.push(MessageLocation { name, path });
         }
     }
     let mut found = Vec::new();

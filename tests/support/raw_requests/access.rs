@@ -45,23 +45,23 @@ use ottla_security::acl::{
 
 use super::*;
 
-pub(crate) fn handshake_request(mechanism: &str) -> SaslHandshakeRequest {
+pub fn handshake_request(mechanism: &str) -> SaslHandshakeRequest {
     SaslHandshakeRequest { mechanism: mechanism.into() }
 }
 
-pub(crate) fn plain_request(user: &str, password: &str) -> SaslAuthenticateRequest {
+pub fn plain_request(user: &str, password: &str) -> SaslAuthenticateRequest {
     SaslAuthenticateRequest { auth_bytes: format!("\0{user}\0{password}").into() }
 }
 
-pub(crate) fn create_acls_request(acls: &[Acl]) -> CreateAclsRequest {
+pub fn create_acls_request(acls: &[Acl]) -> CreateAclsRequest {
     CreateAclsRequest { creations: acls.iter().map(wire::creation).collect() }
 }
 
-pub(crate) fn acls_of(principal: &str) -> DescribeAclsRequest {
+pub fn acls_of(principal: &str) -> DescribeAclsRequest {
     wire::filter(&AclFilter::all().principal(principal))
 }
 
-pub(crate) fn set_password_request(user: &str, iterations: i32) -> AlterUserScramCredentialsRequest {
+pub fn set_password_request(user: &str, iterations: i32) -> AlterUserScramCredentialsRequest {
     let (salt, salted_password) = ("salt".into(), vec![7; 32].into());
     let upsertions =
         vec![ScramCredentialUpsertion { name: user.into(), mechanism: 1, iterations, salt, salted_password }];
@@ -70,7 +70,7 @@ pub(crate) fn set_password_request(user: &str, iterations: i32) -> AlterUserScra
 
 impl Raw {
     /// With PLAIN. Gives the session's lifetime.
-    pub(crate) async fn log_in(&mut self, user: &str, password: &str) -> Result<i64, ErrorCode> {
+    pub async fn log_in(&mut self, user: &str, password: &str) -> Result<i64, ErrorCode> {
         assert_eq!(self.call(&handshake_request("PLAIN")).await.error_code, ErrorCode::NONE);
         let response = self.call(&plain_request(user, password)).await;
         if response.error_code.is_ok() { Ok(response.session_lifetime_ms) } else { Err(response.error_code) }
@@ -80,7 +80,7 @@ impl Raw {
 type Right = (AclOperation, AclResource);
 
 /// A super user, and the user `probe` whose ACLs it keeps changing.
-pub(crate) struct Probe {
+pub struct Probe {
     admin: Raw,
     user: Raw,
     visited: BTreeSet<ApiKey>,
@@ -104,7 +104,7 @@ fn cluster(operation: AclOperation) -> Right {
 
 impl Probe {
     /// Tries each API without each of its ACLs, and then with them all. Gives the APIs that it tried.
-    pub(crate) async fn every_api(admin: Raw, user: Raw) -> BTreeSet<ApiKey> {
+    pub async fn every_api(admin: Raw, user: Raw) -> BTreeSet<ApiKey> {
         let mut probe = Self { admin, user, visited: BTreeSet::new() };
         // Kafka's Metadata may not know the topic yet. It does by the time that it lists an ACL made after it.
         let topic_id = probe.admin.create("probed", 1, &[]).await;

@@ -7,13 +7,11 @@ use ottla::BoxError;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{
-    Error, Result, Schema, SchemaType,
-    registry::{
-        Registry, RegistryCodec,
-        format::{Format, Read, Write},
-    },
+use super::{
+    Registry, RegistryCodec,
+    format::{Format, Read, Write},
 };
+use crate::{Error, Result, Schema, SchemaType};
 
 /// The format of [`Registry::json_schema`]: a serde type as JSON, with a schema.
 pub struct JsonSchema<T> {

@@ -20,19 +20,19 @@ use ottla_transport::Endpoint;
 
 use super::{Raw, batch, edited, fetch_request, find_request, produce_request, sequenced};
 
-pub(crate) const COMMIT: bool = true;
-pub(crate) const ABORT: bool = false;
+pub const COMMIT: bool = true;
+pub const ABORT: bool = false;
 
-pub(crate) fn committed_fetch_request(topic: &str, offset: i64) -> FetchRequest {
+pub fn committed_fetch_request(topic: &str, offset: i64) -> FetchRequest {
     FetchRequest { isolation_level: 1, ..fetch_request(topic, offset) }
 }
 
-pub(crate) fn producers_request(topic: &str) -> DescribeProducersRequest {
+pub fn producers_request(topic: &str) -> DescribeProducersRequest {
     DescribeProducersRequest { topics: vec![TopicRequest { name: topic.into(), partition_indexes: vec![0] }] }
 }
 
 /// Each batch as `offset:kind@epoch`, where the kind is `data`, `commit`, `abort` or `emptied`.
-pub(crate) fn outline(data: &PartitionData) -> Vec<String> {
+pub fn outline(data: &PartitionData) -> Vec<String> {
     let batches = Batches::new(data.records.as_deref().unwrap_or_default()).map(Result::unwrap).map(|batch| {
         let header = batch.header;
         let kind = match RawRecords::new(batch.payload(), header.record_count).next() {
@@ -47,11 +47,11 @@ pub(crate) fn outline(data: &PartitionData) -> Vec<String> {
 }
 
 impl Raw {
-    pub(crate) async fn fetch_committed(&mut self, topic: &str, offset: i64) -> PartitionData {
+    pub async fn fetch_committed(&mut self, topic: &str, offset: i64) -> PartitionData {
         self.call(&committed_fetch_request(topic, offset)).await.responses.remove(0).partitions.remove(0)
     }
 
-    pub(crate) async fn transaction(&mut self, id: &str) -> TransactionState {
+    pub async fn transaction(&mut self, id: &str) -> TransactionState {
         self.call(&DescribeTransactionsRequest { transactional_ids: vec![id.into()] })
             .await
             .transaction_states
@@ -59,26 +59,26 @@ impl Raw {
     }
 }
 
-pub(crate) struct Transactor {
-    pub(crate) raw: Raw,
-    pub(crate) id: String,
-    pub(crate) producer_id: i64,
-    pub(crate) epoch: i16,
-    pub(crate) sequence: i32,
-    pub(crate) timeout_ms: i32,
+pub struct Transactor {
+    pub raw: Raw,
+    pub id: String,
+    pub producer_id: i64,
+    pub epoch: i16,
+    pub sequence: i32,
+    pub timeout_ms: i32,
     /// The version of the transaction protocol, which decides the versions of its requests.
-    pub(crate) version: i16,
+    pub version: i16,
 }
 
 impl Transactor {
     /// It has looked for its coordinator, and has no identity yet.
-    pub(crate) async fn new(endpoint: impl Into<Endpoint>, id: &str, version: i16) -> Self {
+    pub async fn new(endpoint: impl Into<Endpoint>, id: &str, version: i16) -> Self {
         let mut raw = Raw::connect(endpoint).await;
         raw.call(&FindCoordinatorRequest { key_type: 1, ..find_request(id) }).await;
         Self { raw, id: id.into(), producer_id: -1, epoch: -1, sequence: 0, timeout_ms: 60_000, version }
     }
 
-    pub(crate) async fn ready(endpoint: impl Into<Endpoint>, id: &str, version: i16) -> Self {
+    pub async fn ready(endpoint: impl Into<Endpoint>, id: &str, version: i16) -> Self {
         let mut transactor = Self::new(endpoint, id, version).await;
         assert_eq!(transactor.init().await, ErrorCode::NONE);
         transactor
@@ -91,7 +91,7 @@ impl Transactor {
         error
     }
 
-    pub(crate) fn init_request(&self) -> InitProducerIdRequest {
+    pub fn init_request(&self) -> InitProducerIdRequest {
         InitProducerIdRequest {
             transactional_id: Some(self.id.clone()),
             transaction_timeout_ms: self.timeout_ms,
@@ -100,13 +100,13 @@ impl Transactor {
         }
     }
 
-    pub(crate) async fn init(&mut self) -> ErrorCode {
+    pub async fn init(&mut self) -> ErrorCode {
         let response = self.raw.call(&self.init_request()).await;
         self.adopt(response.error_code, response.producer_id, response.producer_epoch)
     }
 
     /// Good at every version.
-    pub(crate) fn add_request(&self, topic: &str, partitions: &[i32]) -> AddPartitionsToTxnRequest {
+    pub fn add_request(&self, topic: &str, partitions: &[i32]) -> AddPartitionsToTxnRequest {
         let topics = vec![AddPartitionsToTxnTopic { name: topic.into(), partitions: partitions.into() }];
         AddPartitionsToTxnRequest {
             transactions: vec![AddPartitionsToTxnTransaction {
@@ -123,19 +123,19 @@ impl Transactor {
         }
     }
 
-    pub(crate) async fn add(&mut self, topic: &str) -> ErrorCode {
+    pub async fn add(&mut self, topic: &str) -> ErrorCode {
         let response = self.raw.call_at(&self.add_request(topic, &[0]), 3).await;
         response.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
     }
 
-    pub(crate) fn produce_request(&self, topic: &str, record: &str) -> ProduceRequest {
+    pub fn produce_request(&self, topic: &str, record: &str) -> ProduceRequest {
         let batch = sequenced(batch(self.raw.now_ms(), &[record]), self.producer_id, self.epoch, self.sequence);
         let batch = edited(batch, |header| header.attributes = Attributes(Attributes::TRANSACTIONAL));
         ProduceRequest { transactional_id: Some(self.id.clone()), ..produce_request(topic, batch) }
     }
 
     /// One sequence serves all topics, so a transactor writes to one topic in each epoch.
-    pub(crate) async fn produce(&mut self, topic: &str, record: &str) -> ErrorCode {
+    pub async fn produce(&mut self, topic: &str, record: &str) -> ErrorCode {
         let response = self.raw.call_at(&self.produce_request(topic, record), 10 + self.version).await;
         let error = response.responses[0].partition_responses[0].error_code;
         self.sequence += i32::from(error.is_ok());
@@ -143,20 +143,20 @@ impl Transactor {
     }
 
     /// All that its protocol needs to store a record.
-    pub(crate) async fn write(&mut self, topic: &str, record: &str) {
+    pub async fn write(&mut self, topic: &str, record: &str) {
         if self.version == 1 {
             assert_eq!(self.add(topic).await, ErrorCode::NONE);
         }
         assert_eq!(self.produce(topic, record).await, ErrorCode::NONE);
     }
 
-    pub(crate) fn add_offsets_request(&self, group: &str) -> AddOffsetsToTxnRequest {
+    pub fn add_offsets_request(&self, group: &str) -> AddOffsetsToTxnRequest {
         let (transactional_id, group_id) = (self.id.clone(), group.into());
         AddOffsetsToTxnRequest { transactional_id, producer_id: self.producer_id, producer_epoch: self.epoch, group_id }
     }
 
     /// From outside the group.
-    pub(crate) fn offsets_request(&self, group: &str, topic: &str, committed_offset: i64) -> TxnOffsetCommitRequest {
+    pub fn offsets_request(&self, group: &str, topic: &str, committed_offset: i64) -> TxnOffsetCommitRequest {
         let partitions = vec![TxnOffsetCommitRequestPartition { committed_offset, ..Default::default() }];
         TxnOffsetCommitRequest {
             transactional_id: self.id.clone(),
@@ -169,7 +169,7 @@ impl Transactor {
     }
 
     /// All that its protocol needs to send these offsets.
-    pub(crate) async fn send_offsets(&mut self, request: &TxnOffsetCommitRequest) -> ErrorCode {
+    pub async fn send_offsets(&mut self, request: &TxnOffsetCommitRequest) -> ErrorCode {
         if self.version == 1 {
             assert_eq!(self.raw.call(&self.add_offsets_request(&request.group_id)).await.error_code, ErrorCode::NONE);
         }
@@ -177,25 +177,25 @@ impl Transactor {
         self.raw.call_at(request, 3 + self.version).await.topics[0].partitions[0].error_code
     }
 
-    pub(crate) async fn commit_offset(&mut self, group: &str, topic: &str, offset: i64) {
+    pub async fn commit_offset(&mut self, group: &str, topic: &str, offset: i64) {
         assert_eq!(self.send_offsets(&self.offsets_request(group, topic, offset)).await, ErrorCode::NONE);
     }
 
-    pub(crate) fn end_request(&self, committed: bool) -> EndTxnRequest {
+    pub fn end_request(&self, committed: bool) -> EndTxnRequest {
         let transactional_id = self.id.clone();
         EndTxnRequest { transactional_id, producer_id: self.producer_id, producer_epoch: self.epoch, committed }
     }
 
-    pub(crate) async fn try_end(&mut self, commit: bool) -> ErrorCode {
+    pub async fn try_end(&mut self, commit: bool) -> ErrorCode {
         let response = self.raw.call_at(&self.end_request(commit), 3 + self.version).await;
         self.adopt(response.error_code, response.producer_id, response.producer_epoch)
     }
 
-    pub(crate) async fn end(&mut self, commit: bool) {
+    pub async fn end(&mut self, commit: bool) {
         assert_eq!(self.try_end(commit).await, ErrorCode::NONE);
     }
 
-    pub(crate) async fn state(&mut self) -> String {
+    pub async fn state(&mut self) -> String {
         self.raw.transaction(&self.id).await.transaction_state
     }
 }

@@ -3,17 +3,12 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Avro, Resolution, Types,
-    binary::{Input, put_bytes},
-    types::{ROOT, Shape},
-    unusable,
+    Registry, RegistryCodec,
+    format::{Format, Read, Write},
 };
 use crate::{
     Error, Result, Schema,
-    registry::{
-        Registry, RegistryCodec,
-        format::{Format, Read, Write},
-    },
+    avro::{Avro, Input, Resolution, Types, put_bytes, unusable},
 };
 
 impl Registry {
@@ -25,7 +20,7 @@ impl Registry {
 
 /// Confluent's serializers write a schema of plain `bytes` with no length before them.
 fn is_bare(types: &Types) -> bool {
-    types.0[ROOT].shape == Shape::Bytes
+    types.is_plain_bytes()
 }
 
 #[derive(Debug)]
@@ -41,18 +36,17 @@ impl<T: 'static> Format for Avro<T> {
     type Reader = Resolution;
 
     fn record_name(&self) -> Option<&str> {
-        let root = &self.types.0[ROOT];
-        matches!(root.shape, Shape::Record(_) | Shape::Enum { .. } | Shape::Fixed(_)).then_some(&root.name)
+        self.types().root_name()
     }
 
     fn writer(&self, schema: &Schema) -> Result<Writer> {
-        let (types, _) = Types::parse(schema).map_err(unusable)?;
-        let rewrite = Resolution::new(self.types.clone(), &types);
+        let types = Types::parse(schema).map_err(unusable)?;
+        let rewrite = Resolution::new(self.types().clone(), &types);
         if let Some(problem) = rewrite.problem() {
             return Err(Error::invalid_schema(format!("as a reader of this codec's own schema, it fails: {problem}")));
         }
-        if !rewrite.discarded.is_empty() {
-            tracing::warn!(fields = ?rewrite.discarded, "the registry's schema lacks fields, which will not be written");
+        if !rewrite.discarded().is_empty() {
+            tracing::warn!(fields = ?rewrite.discarded(), "the registry's schema lacks fields, which will not be written");
         }
         Ok(Writer { rewrite: Some(rewrite).filter(|rewrite| !rewrite.is_identity()), is_bare: is_bare(&types) })
     }

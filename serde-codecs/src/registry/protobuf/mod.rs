@@ -3,18 +3,17 @@
 //! The indexes lead to the message within its file. They are a count and then each index, all as zigzag varints. The
 //! file's first message is also the single byte 0.
 
+pub(super) mod descriptor;
+
 use std::{collections::HashMap, fmt, marker::PhantomData};
 
 use prost::Message;
 
-use super::descriptor;
-use crate::{
-    Error, Result, Schema,
-    registry::{
-        Registry, RegistryCodec,
-        format::{Format, Read, Write},
-    },
+use super::{
+    Registry, RegistryCodec,
+    format::{Format, Read, Write},
 };
+use crate::{Error, Result, Schema};
 
 /// No Protobuf parser reads messages that are nested deeper.
 const MAX_INDEXES: u32 = 100;
@@ -60,7 +59,10 @@ fn encoded(path: &[u32]) -> Vec<u8> {
         return vec![0];
     }
     let mut out = Vec::new();
-    std::iter::once(path.len() as u32).chain(path.iter().copied()).for_each(|index| put_index(index, &mut out));
+    put_index(path.len() as u32, &mut out);
+    for index in path {
+        put_index(*index, &mut out);
+    }
     out
 }
 
@@ -98,18 +100,19 @@ impl<T: 'static> Format for ProtobufSchema<T> {
     }
 
     fn writer(&self, schema: &Schema) -> Result<Vec<u8>> {
-        let (wanted, messages) = (&self.names[0], descriptor::messages(&descriptor::parse(schema)?));
-        messages.iter().find(|(name, _)| name == wanted).map(|(_, path)| encoded(path)).ok_or_else(|| {
-            let names: Vec<_> = messages.iter().map(|(name, _)| name).collect();
+        let wanted = &self.names[0];
+        let messages = descriptor::messages(&descriptor::parse(schema)?);
+        messages.iter().find(|message| message.name == *wanted).map(|message| encoded(&message.path)).ok_or_else(|| {
+            let names: Vec<_> = messages.iter().map(|message| &message.name).collect();
             Error::invalid_schema(format!("the Protobuf schema has no message {wanted}, only {names:?}"))
         })
     }
 
     fn reader(&self, schema: &Schema) -> Result<Reader> {
         let messages = descriptor::messages(&descriptor::parse(schema)?);
-        let ours = messages.iter().filter(|(name, _)| self.names.contains(name));
-        let prefixes = ours.map(|(_, path)| encoded(path)).collect();
-        Ok(Reader { prefixes, names: messages.into_iter().map(|(name, path)| (path, name)).collect() })
+        let ours = messages.iter().filter(|message| self.names.contains(&message.name));
+        let prefixes = ours.map(|message| encoded(&message.path)).collect();
+        Ok(Reader { prefixes, names: messages.into_iter().map(|message| (message.path, message.name)).collect() })
     }
 }
 

@@ -1,4 +1,7 @@
 //! A connection that sends exactly the requests that a test makes, to our broker or to Apache Kafka.
+//!
+//! It is a package of its own so that the broker's tests can use it without building the client.
+#![allow(missing_docs, missing_debug_implementations, reason = "only tests use it, and it keeps Kafka's names")]
 
 mod access;
 mod admin;
@@ -14,14 +17,14 @@ use ottla_protocol::{
 use ottla_transport::{Address, ByteStream, Connector, Endpoint, EndpointParts, FrameReader, TcpConnector, WallClock};
 use tokio::io::AsyncWriteExt;
 
-pub(crate) use self::{access::*, admin::*, groups::*, records::*, transactions::*};
+pub use self::{access::*, admin::*, groups::*, records::*, transactions::*};
 
-pub(crate) struct Raw {
+pub struct Raw {
     reader: FrameReader<Box<dyn ByteStream>>,
     clock: WallClock,
     sent: i32,
     received: i32,
-    pub(crate) client_id: String,
+    pub client_id: String,
 }
 
 /// The newest version that names topics by name.
@@ -35,11 +38,11 @@ fn usual_version<R: Request>() -> i16 {
 }
 
 impl Raw {
-    pub(crate) async fn connect(endpoint: impl Into<Endpoint>) -> Self {
+    pub async fn connect(endpoint: impl Into<Endpoint>) -> Self {
         Self::try_connect(endpoint).await.unwrap()
     }
 
-    pub(crate) async fn try_connect(endpoint: impl Into<Endpoint>) -> std::io::Result<Self> {
+    pub async fn try_connect(endpoint: impl Into<Endpoint>) -> std::io::Result<Self> {
         let EndpointParts { bootstrap_servers, connector, clock } = EndpointParts::of(endpoint.into());
         let Address { host, port } = Address::parse_list(&bootstrap_servers).unwrap().remove(0);
         let stream = match connector {
@@ -49,30 +52,30 @@ impl Raw {
         Ok(Self { reader: FrameReader::new(stream, 1 << 30), clock, sent: 0, received: 0, client_id: "raw".into() })
     }
 
-    pub(crate) fn now_ms(&self) -> i64 {
+    pub fn now_ms(&self) -> i64 {
         self.clock.now_ms()
     }
 
     /// A broker that has closed the connection shows when its answer is read.
-    pub(crate) async fn send_bytes(&mut self, mut bytes: impl Buf) {
+    pub async fn send_bytes(&mut self, mut bytes: impl Buf) {
         let _ = self.reader.get_mut().write_all_buf(&mut bytes).await;
     }
 
-    pub(crate) async fn send_at<R: Request>(&mut self, request: &R, version: i16) {
+    pub async fn send_at<R: Request>(&mut self, request: &R, version: i16) {
         self.sent += 1;
         self.send_bytes(encode_request(request, version, self.sent, &self.client_id).unwrap()).await;
     }
 
-    pub(crate) async fn send<R: Request>(&mut self, request: &R) {
+    pub async fn send<R: Request>(&mut self, request: &R) {
         self.send_at(request, usual_version::<R>()).await;
     }
 
     /// `None` once the broker has closed the connection.
-    pub(crate) async fn next_frame(&mut self) -> Option<Bytes> {
+    pub async fn next_frame(&mut self) -> Option<Bytes> {
         self.reader.next().await.ok().flatten()
     }
 
-    pub(crate) async fn try_receive_at<R: Request>(&mut self, version: i16) -> Option<R::Response> {
+    pub async fn try_receive_at<R: Request>(&mut self, version: i16) -> Option<R::Response> {
         let frame = self.next_frame().await?;
         let id = response_correlation_id(&frame).unwrap();
         assert!(self.received < id && id <= self.sent, "answer {id} follows answer {}", self.received);
@@ -80,25 +83,25 @@ impl Raw {
         Some(decode_response::<R>(frame, version).unwrap())
     }
 
-    pub(crate) async fn receive<R: Request>(&mut self) -> R::Response {
+    pub async fn receive<R: Request>(&mut self) -> R::Response {
         self.try_receive_at::<R>(usual_version::<R>()).await.expect("the broker closed the connection")
     }
 
-    pub(crate) async fn try_call_at<R: Request>(&mut self, request: &R, version: i16) -> Option<R::Response> {
+    pub async fn try_call_at<R: Request>(&mut self, request: &R, version: i16) -> Option<R::Response> {
         self.send_at(request, version).await;
         self.try_receive_at::<R>(version).await
     }
 
-    pub(crate) async fn try_call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
+    pub async fn try_call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
         self.try_call_at(request, usual_version::<R>()).await
     }
 
-    pub(crate) async fn call_at<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
+    pub async fn call_at<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
         let response = self.try_call_at(request, version).await;
         response.unwrap_or_else(|| panic!("the broker closed the connection on {} v{version}", R::KEY))
     }
 
-    pub(crate) async fn call<R: Request>(&mut self, request: &R) -> R::Response {
+    pub async fn call<R: Request>(&mut self, request: &R) -> R::Response {
         self.call_at(request, usual_version::<R>()).await
     }
 }

@@ -140,8 +140,9 @@ async fn a_seek_voids_the_records_that_wait_in_its_partition_alone() {
 async fn records_that_wait_past_the_poll_interval_are_not_given_twice() {
     let world = World::start().await;
     world.send_orders(0, 0..3).await;
-    let plain = world.member().set("max.poll.interval.ms", "10000").build().await.unwrap();
-    let mut consumer = world.orders().consumer(plain);
+    // With max.poll.records unset, the poll after a slow one would be smaller.
+    let member = world.member().set("max.poll.interval.ms", "10000").set("max.poll.records", 500);
+    let mut consumer = world.orders().consumer(member.build().await.unwrap());
     world.registry.set_available(false);
     consumer.poll().await.unwrap_err();
     tokio::time::sleep(Duration::from_secs(30)).await;

@@ -155,3 +155,27 @@ async fn a_commit_by_name_does_not_land_on_a_topic_that_was_made_again_unnoticed
     assert!(matches!(consumer.next_event().await.unwrap(), Event::Skipped(_)));
     assert_eq!(read(&mut consumer, 10).await, Vec::from_iter(10..20));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_match_that_is_hidden_for_a_moment_keeps_its_offset() {
+    let broker =
+        || Broker::builder().set("offsets.retention.minutes", 1).set("offsets.retention.check.interval.ms", 1000);
+    for target in Target::for_each_protocol(broker).await {
+        target.create(1, &[]).await;
+        target.fill(0, 0..5).await;
+        target.create_other(1).await;
+        let tap = Tap::new(&target.endpoint);
+        let is_hidden = Arc::new(AtomicBool::new(false));
+        let (hides, name) = (is_hidden.clone(), target.topic.clone());
+        tap.rewrite::<MetadataRequest>(move |response| {
+            response.topics.retain(|topic| !hides.load(Ordering::SeqCst) || topic.name.as_deref() != Some(&*name));
+        });
+        let client = tap.client().set("metadata.max.age.ms", 1000).build().await.unwrap();
+        let mut consumer = target.at_defaults_on(&client).subscribe_matching("topic-.*").build().await.unwrap();
+        idle(&mut consumer, 200).await;
+        is_hidden.store(true, Ordering::SeqCst);
+        idle(&mut consumer, 15).await;
+        assert_eq!(consumer.assignment().len(), 1);
+        assert_eq!(target.committed(0).await, Some(5));
+    }
+}

@@ -124,7 +124,8 @@ pub(in crate::consumer) struct Member {
     commits: Commits,
     /// Commits of starts that have not ended, each with its number.
     start_commits: Vec<(u64, Offsets)>,
-    /// `None` for a classic member, whose group keeps its offsets for as long as it has members.
+    /// `None` for a classic member with no pattern, whose group keeps its offsets for as long as it has members. A match
+    /// leaves the subscription whenever an ACL hides it, and the age of its offsets then counts from their last commit.
     keep_alive: Option<KeepAlive>,
     /// The default reset policy must know which topics the group had read before this consumer joined. Asked any later,
     /// the first commits of a new group's other members would make its topics look read.
@@ -164,12 +165,13 @@ impl Member {
             GroupProtocol::Consumer => Protocol::Incremental(Incremental::default()),
         };
         let needs_metadata = matches!(protocol, Protocol::Incremental(_)) || !subscription.patterns.is_empty();
+        let offsets_can_expire = !matches!(protocol, Protocol::Classic(_)) || !subscription.patterns.is_empty();
         Self {
             api_timeout: network.api_timeout,
             membership: Membership::new(group, config.instance_id.clone().filter(|_| !subscription.is_empty())),
             phase: if subscription.is_empty() { Phase::Stable } else { Phase::Joining },
             start_commits: Vec::new(),
-            keep_alive: (!matches!(protocol, Protocol::Classic(_))).then(|| KeepAlive::new(now)),
+            keep_alive: offsets_can_expire.then(|| KeepAlive::new(now)),
             needs_group_topics: config.commits_starts(),
             has_reported_refusal: false,
             protocol,

@@ -65,3 +65,19 @@ async fn an_answer_that_leaves_a_partition_out_is_logged() {
     idle(&mut builder.subscribe([&target.topic]).build().await.unwrap(), 15).await;
     assert_eq!(log.lines_with(&["WARN", "makes no progress", "OffsetFetch leaves"]).len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_record_is_given_while_an_acl_keeps_the_start_from_being_committed() {
+    let target = Target::in_memory().await;
+    target.create(1, &[]).await;
+    let denial = Fault::on(ApiKey::OFFSET_COMMIT).error(ErrorCode::GROUP_AUTHORIZATION_FAILED).until_released();
+    let denial = target.broker().inject(denial);
+    let mut consumer = target.at_defaults_on(&target.client).assign([(&*target.topic, 0)]).build().await.unwrap();
+    assert_eq!(consumer.wait_until_assigned().await.unwrap_err().code(), Some(ErrorCode::GROUP_AUTHORIZATION_FAILED));
+    assert_eq!(consumer.poll().await.unwrap_err().code(), Some(ErrorCode::GROUP_AUTHORIZATION_FAILED));
+    target.fill(0, 0..3).await;
+    idle(&mut consumer, 100).await;
+    denial.release();
+    assert_eq!(read(&mut consumer, 3).await, [0, 1, 2]);
+    assert_eq!(target.committed(0).await, Some(0));
+}

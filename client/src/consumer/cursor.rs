@@ -154,8 +154,8 @@ pub(super) struct Cursor {
     pub(super) start: Option<Position>,
     /// A start that the default reset policy chose. It is committed until the group has some offset.
     pub(super) start_to_commit: Option<Position>,
-    /// Nothing is fetched until the first attempt to commit that start has ended. Otherwise a crash could follow the
-    /// first records, and the next run would start after them.
+    /// Nothing is fetched until that start is committed. Otherwise a crash could follow the first records, and the
+    /// next run would start after them.
     pub(super) awaits_start_commit: bool,
     /// The application chose the source, and nothing has been fetched from there yet.
     pub(super) was_sought: bool,
@@ -244,6 +244,16 @@ impl Cursor {
                 ErrorKind::NoOffset,
                 "the partition has no position: it has failed, or is being revoked",
             )),
+        }
+    }
+
+    /// Whether all that is sent from now on will be read, even after a crash. It fails if an ACL stands in the way.
+    pub(super) fn is_started(&self) -> Result<bool, Error> {
+        match &self.outage {
+            Some((_, error)) if self.awaits_start_commit && error.kind() == ErrorKind::Authorization => {
+                Err(error.clone())
+            }
+            _ => Ok(self.known_position()?.is_some() && !self.awaits_start_commit),
         }
     }
 

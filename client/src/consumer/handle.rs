@@ -170,8 +170,7 @@ impl ConsumerHandle {
     /// It has no deadline, and needs no polling unless partitions must first be handed back.
     pub async fn wait_until_assigned(&self) -> Result<Vec<TopicPartition>> {
         self.wait_for(|state| {
-            let is_started = |cursor: &Cursor| Ok(cursor.known_position()?.is_some() && !cursor.awaits_start_commit);
-            Ok(state.is_settled_and(|_, cursor| is_started(cursor))?.then(|| state.assignment.partitions()))
+            Ok(state.is_settled_and(|_, cursor| cursor.is_started())?.then(|| state.assignment.partitions()))
         })
         .await
     }

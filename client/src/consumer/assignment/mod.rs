@@ -317,6 +317,9 @@ impl Assignment {
     pub(super) fn on_committed(&mut self, mark: &Mark) {
         let Some(cursor) = self.current(&mark.partition, mark.token) else { return };
         cursor.start_to_commit = None;
+        if std::mem::take(&mut cursor.awaits_start_commit) {
+            cursor.backoff.reset();
+        }
         cursor.was_committed_lately = true;
         if mark.is_explicit {
             cursor.progress.set_committed(mark.offset.position);
@@ -336,12 +339,16 @@ impl Assignment {
         Offsets(starts.collect())
     }
 
-    /// The commit of `starts` has ended, in success or not, so their partitions may be fetched.
-    pub(super) fn on_start_commit_ended(&mut self, starts: &Offsets) {
-        for mark in &starts.0 {
-            if let Some(cursor) = self.current(&mark.partition, mark.token) {
-                cursor.awaits_start_commit = false;
-            }
+    /// A commit has failed for good. If its partition waits for its start to be committed, this decides what follows.
+    pub(super) fn on_commit_refused(&mut self, mark: &Mark, error: &Error) {
+        let Some(cursor) = self.current(&mark.partition, mark.token).filter(|cursor| cursor.awaits_start_commit) else {
+            return;
+        };
+        match error.kind() {
+            // An ACL can come back, and the start is committed again until it does.
+            ErrorKind::Authorization => self.on_refused(&mark.partition, error.clone(), Instant::now()),
+            // No commit may ever succeed, as with `assign` beside a group's members, so reading must not wait for one.
+            _ => cursor.awaits_start_commit = false,
         }
     }
 

@@ -175,6 +175,9 @@ impl Commits {
                 if (error.is_retriable() && !is_deleted) || (is_member && is_superseded(&error)) {
                     unsettled.push(mark);
                 } else {
+                    if !is_deleted {
+                        assignment.on_commit_refused(&mark, &error);
+                    }
                     first
                         .failure
                         .get_or_insert_with(|| error.clone().stale_if_superseded().in_partition(&mark.partition));

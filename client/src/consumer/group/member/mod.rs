@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     Error, GroupProtocol, Result,
-    consumer::{Offsets, state::State, subscription::Subscription},
+    consumer::{state::State, subscription::Subscription},
     metadata::{Coordinated, Coordinator, Snapshot, Watch},
     net::CallOptions,
     settings::{ConsumerConfig, NetworkConfig},
@@ -122,8 +122,6 @@ pub(in crate::consumer) struct Member {
     /// What the subscription comes to, and in which revision of the metadata.
     topics: (BTreeSet<Arc<str>>, Option<u64>),
     commits: Commits,
-    /// Commits of starts that have not ended, each with its number.
-    start_commits: Vec<(u64, Offsets)>,
     /// `None` for a classic member with no pattern, whose group keeps its offsets for as long as it has members. A match
     /// leaves the subscription whenever an ACL hides it, and the age of its offsets then counts from their last commit.
     keep_alive: Option<KeepAlive>,
@@ -170,7 +168,6 @@ impl Member {
             api_timeout: network.api_timeout,
             membership: Membership::new(group, config.instance_id.clone().filter(|_| !subscription.is_empty())),
             phase: if subscription.is_empty() { Phase::Stable } else { Phase::Joining },
-            start_commits: Vec::new(),
             keep_alive: offsets_can_expire.then(|| KeepAlive::new(now)),
             needs_group_topics: config.commits_starts(),
             has_reported_refusal: false,

@@ -43,9 +43,6 @@ impl Member {
         }
         self.auto_commit_when_due(state, now, alarm);
         self.commits.settle(&mut state.assignment, &self.last_error, now, alarm);
-        for (_, starts) in self.start_commits.extract_if(.., |(number, _)| self.commits.has_answered(*number)) {
-            state.assignment.on_start_commit_ended(&starts);
-        }
 
         match (self.phase, state.close_by) {
             (_, Some(deadline)) => interrupts |= self.go_on_closing(state, alarm.reached(deadline, now)),
@@ -151,8 +148,7 @@ impl Member {
         let deadline = now + self.api_timeout;
         let starts = state.assignment.starts_to_commit();
         if !starts.is_empty() {
-            self.commits.push(Commit { offsets: starts.clone(), deadline, reply: None });
-            self.start_commits.push((self.commits.last_number(), starts));
+            self.commits.push(Commit { offsets: starts, deadline, reply: None });
         }
         let offsets = state.assignment.uncommitted();
         if self.config.auto_commits() && !offsets.is_empty() {

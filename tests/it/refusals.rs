@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ottla::{ApiKey, ErrorCode, OffsetReset, Record};
-use ottla_broker::{Broker, Fault};
+use ottla_broker::{Acl, AclOperation, AclResource, Broker, Fault};
 use ottla_protocol::messages::offset_fetch::OffsetFetchRequest;
 use ottla_tests::{Log, Tap, Target, idle, read};
 
@@ -80,4 +80,27 @@ async fn no_record_is_given_while_an_acl_keeps_the_start_from_being_committed() 
     denial.release();
     assert_eq!(read(&mut consumer, 3).await, [0, 1, 2]);
     assert_eq!(target.committed(0).await, Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_an_acl_hides_at_the_start_is_not_taken_for_one_that_the_group_has_never_read() {
+    let open = || Broker::builder().enforce_acls().set("allow.everyone.if.no.acl.found", true);
+    for has_read in [true, false] {
+        for target in Target::for_each_protocol(open).await {
+            let admin = target.client.admin();
+            target.create(2, &[]).await;
+            target.fill(1, 0..3).await;
+            if has_read {
+                admin.set_group_offsets(&target.group, [((&*target.topic, 0), 0)]).await.all().unwrap();
+            }
+            let denial = Acl::deny("User:*", AclOperation::All, AclResource::topic(&target.topic));
+            admin.create_acl(denial.clone()).await.unwrap();
+            let mut consumer = target.member_at_defaults().await.build().await.unwrap();
+            while consumer.poll_timeout(Duration::from_secs(10)).await.is_err() {}
+            admin.delete_acls(denial).await.unwrap();
+            consumer.wait_until_assigned().await.unwrap();
+            target.fill(1, 3..4).await;
+            assert_eq!(read(&mut consumer, 1).await[0], if has_read { 0 } else { 3 });
+        }
+    }
 }

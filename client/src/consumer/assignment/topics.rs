@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use ottla_protocol::{TopicPartition, Uuid};
+use ottla_protocol::{ErrorCode, TopicPartition, Uuid};
 use tokio::time::Instant;
 
 use super::Assignment;
@@ -34,6 +34,10 @@ pub(in crate::consumer) struct TopicHistory {
     read: BTreeSet<Arc<str>>,
     /// The group had offsets for some topic that a pattern matches.
     has_read_a_match: bool,
+    /// The topics that an ACL has refused before any was read. Kafka leaves these out when it lists a group's offsets.
+    hidden: BTreeSet<Arc<str>>,
+    /// Those of them that can be seen now, so the group's offsets must be listed again.
+    revealed: BTreeSet<Arc<str>>,
     /// Where partitions were when they were last assigned, so that a jump to a recreated topic can be reported.
     last_positions: BTreeMap<TopicPartition, LastPosition>,
     /// The topics whose refusal has been reported, and that have not worked since.
@@ -75,16 +79,36 @@ impl TopicHistory {
     /// Forgets the topics that are no longer subscribed to. Under a pattern they can come and go for years.
     pub(in crate::consumer) fn retain(&mut self, keep: impl Fn(&str) -> bool) {
         self.read.retain(|topic| keep(topic));
+        self.hidden.retain(|topic| keep(topic));
         self.refused.retain(|topic| keep(topic));
         self.last_positions.retain(|partition, _| keep(partition.topic()));
     }
 
     /// Has the application told of `error`, unless it has been told that `topic` is refused.
     pub(in crate::consumer) fn on_refused(&mut self, topic: &str, error: Error) {
+        if error.code() == Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED) {
+            self.on_hidden(topic);
+        }
         if !self.refused.contains(topic) {
             self.refused.insert(topic.into());
             self.unreported_refusals.push_back(error);
         }
+    }
+
+    pub(in crate::consumer) fn on_hidden(&mut self, topic: &str) {
+        if !self.was_read(topic) {
+            self.hidden.insert(topic.into());
+        }
+    }
+
+    /// A partition of `topic` has no offset. Gives whether it is known if the group has read the topic's others.
+    fn on_offset_missing(&mut self, topic: &str) -> bool {
+        self.revealed.extend(self.hidden.take(topic));
+        !self.revealed.contains(topic)
+    }
+
+    pub(in crate::consumer) fn has_revealed(&self) -> bool {
+        !self.revealed.is_empty()
     }
 
     pub(in crate::consumer) fn on_recovered(&mut self, topic: &str) {
@@ -98,12 +122,29 @@ impl TopicHistory {
 
 impl Assignment {
     /// Takes in the topics that the group had offsets for before this consumer began to read.
-    pub(in crate::consumer) fn set_group_topics(&mut self, topics: BTreeSet<Arc<str>>, has_match: bool) {
+    pub(in crate::consumer) fn set_group_topics(&mut self, mut topics: BTreeSet<Arc<str>>, has_match: bool) {
+        let revealed = std::mem::take(&mut self.topics.revealed);
+        if revealed.is_empty() {
+            self.topics.has_read_a_match = has_match;
+        } else {
+            // By now the other topics may have offsets only because this run has started them.
+            topics.retain(|topic| revealed.contains(topic));
+        }
         for (partition, cursor) in &mut self.cursors {
             cursor.tenure.topic_was_read |= topics.contains(partition.topic());
         }
         self.topics.read.extend(topics);
-        self.topics.has_read_a_match = has_match;
+    }
+
+    /// The group has no offset for a partition. If its topic was hidden, the partition asks again once it is known
+    /// whether the group has read that topic.
+    pub(in crate::consumer) fn start_without_offset(&mut self, partition: &TopicPartition) {
+        if self.config.commits_starts() && !self.topics.on_offset_missing(partition.topic()) {
+            return;
+        }
+        if let Some(cursor) = self.cursors.get_mut(partition) {
+            cursor.source = Source::Reset(None);
+        }
     }
 
     /// Restarts the partitions whose topic was made again. Offsets in a deleted topic say nothing about the new one.

@@ -142,7 +142,7 @@ pub(super) fn on_response(
                         cursor.finished = FinishedOffsets::listed_in(&offset);
                         assignment.start_at(&partition, offset.position);
                     }
-                    None => cursor.source = Source::Reset(None),
+                    None => assignment.start_without_offset(&partition),
                 }
                 if had_outage {
                     assignment.topics.on_recovered(partition.topic());

@@ -32,6 +32,7 @@ impl Member {
             Reply::Starts(response) => {
                 let asked = std::mem::take(&mut self.asked_starts);
                 let outcome = starts::on_response(asked, response, &self.membership.group, &mut state.assignment, now);
+                self.needs_group_topics |= state.assignment.topics.has_revealed();
                 self.on_offsets_outcome(outcome, state, now);
             }
             Reply::GroupTopics(response) => self.on_group_topics(response, state, now),
@@ -211,6 +212,10 @@ impl Member {
             ErrorCode::GROUP_ID_NOT_FOUND if self.phase == Phase::Stable => self.lose(state, &error, Phase::Joining),
             // These concern one topic or one moment. If they last, the session ends, and the partitions are lost then.
             ErrorCode::TOPIC_AUTHORIZATION_FAILED | ErrorCode::UNKNOWN_SERVER_ERROR => {
+                if error.kind() == ErrorKind::Authorization {
+                    // The answer does not say which topic it is about.
+                    self.subscription.names.iter().for_each(|topic| state.assignment.topics.on_hidden(topic));
+                }
                 self.report_once(&error, state);
                 self.back_off(error, now);
             }

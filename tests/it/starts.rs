@@ -179,3 +179,21 @@ async fn a_quiet_match_that_is_hidden_for_a_moment_keeps_its_offset() {
         assert_eq!(target.committed(0).await, Some(5));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn under_the_consumer_protocol_a_topic_that_is_made_again_is_read_only_once_it_is_assigned() {
+    let target = Target::with_consumer_protocol(Target::in_memory()).await;
+    target.create(1, &[]).await;
+    let mut consumer = target.member_at_defaults().await.build().await.unwrap();
+    idle(&mut consumer, 5).await;
+    // The coordinator is free to give the new topic to another member, since this one holds only the old.
+    let held = target.broker().inject(Fault::on(ApiKey::CONSUMER_GROUP_HEARTBEAT).delay(Duration::MAX));
+    held.wait_for_hits(1).await;
+    target.client.admin().delete_topic(&target.topic).await.unwrap();
+    target.create_again(1).await;
+    target.fill(0, 0..3).await;
+    idle(&mut consumer, 3).await;
+    assert_eq!(target.committed(0).await, None);
+    held.release();
+    assert_eq!(read(&mut consumer, 3).await, [0, 1, 2]);
+}

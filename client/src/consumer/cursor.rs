@@ -95,7 +95,9 @@ pub(super) struct Tenure {
     pub(super) stream: Option<u64>,
     pub(super) waiter: Waiter,
     pub(super) topic_id: Uuid,
-    /// A fetch has succeeded under that id.
+    /// Under the consumer protocol, the topic that the coordinator assigned the partition in.
+    pub(super) assigned_topic_id: Option<Uuid>,
+    /// A fetch has succeeded under `topic_id`.
     pub(super) has_fetched: bool,
     /// The group had read the topic before this assignment, so a partition with no offset is one that it has missed.
     pub(super) topic_was_read: bool,
@@ -105,6 +107,11 @@ pub(super) struct Tenure {
 }
 
 impl Tenure {
+    /// Whether the partition was assigned in another topic of this name. The one that exists may be another member's.
+    pub(super) fn is_for_another_topic(&self) -> bool {
+        self.assigned_topic_id.is_some_and(|id| !self.topic_id.is_zero() && id != self.topic_id)
+    }
+
     pub(super) fn is_news(&self) -> bool {
         !self.is_announced && !self.is_revoking
     }

@@ -118,7 +118,8 @@ impl Assignment {
             Some(reset) => reset == OffsetReset::Latest && self.config.auto_commits(),
         };
         for (_, cursor) in self.cursors.iter_mut().filter(|(partition, _)| !keep(partition)) {
-            if starts_at_the_end && !cursor.tenure.is_revoking && cursor.is_active() {
+            let is_ours = !cursor.tenure.is_revoking && !cursor.tenure.is_for_another_topic();
+            if starts_at_the_end && is_ours && cursor.is_active() {
                 cursor.tenure.awaits_start_until = Some(Instant::now() + LONGEST_WAIT_FOR_START);
             }
             self.buffered_bytes -= cursor.buffered_bytes();

@@ -160,7 +160,9 @@ impl Assignment {
                 continue;
             }
             // If only our metadata was old, the group may have read the new topic for long, and has offsets in it.
-            let source = if self.config.group.is_some() && !cursor.tenure.has_fetched && !cursor.was_sought {
+            // Under the consumer protocol, another member may read it before it is assigned here.
+            let may_have_offsets = self.config.group.is_some() && !cursor.tenure.has_fetched && !cursor.was_sought;
+            let source = if may_have_offsets || cursor.tenure.assigned_topic_id.is_some() {
                 self.topics.remember_position(partition, cursor);
                 Source::Committed
             } else {
@@ -173,6 +175,13 @@ impl Assignment {
         for (partition, source) in restarts {
             self.needs_offsets |= source == Source::Committed;
             let _ = self.follow_log(&partition, source);
+        }
+    }
+
+    /// Notes by which id the coordinator has assigned each topic.
+    pub(in crate::consumer) fn set_assigned_topics(&mut self, ids: &BTreeMap<Arc<str>, Uuid>) {
+        for (partition, cursor) in &mut self.cursors {
+            cursor.tenure.assigned_topic_id = ids.get(partition.topic()).copied();
         }
     }
 

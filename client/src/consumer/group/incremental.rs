@@ -127,6 +127,11 @@ impl Incremental {
         self.is_behind.then(|| partitions.collect())
     }
 
+    /// The id of each topic in the target whose name is known.
+    pub(super) fn topic_ids(&self) -> BTreeMap<Arc<str>, Uuid> {
+        self.names.iter().map(|(id, name)| (name.clone(), *id)).collect()
+    }
+
     /// The member holds what [`pending`](Self::pending) gave, and nothing else.
     pub(super) fn on_taken_up(&mut self) {
         self.held = self.names.keys().map(|id| (*id, self.target[id].clone())).collect();

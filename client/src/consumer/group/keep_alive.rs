@@ -34,7 +34,7 @@ pub(super) struct KeepAlive {
 }
 
 fn is_quiet(cursor: &Cursor) -> bool {
-    !cursor.was_committed_lately && !cursor.tenure.is_revoking
+    !cursor.was_committed_lately && !cursor.tenure.is_revoking && !cursor.tenure.is_for_another_topic()
 }
 
 impl KeepAlive {

@@ -32,7 +32,7 @@ pub(super) fn wanted(assignment: &Assignment, now: Instant, alarm: &mut Alarm) -
     let waiting =
         assignment.cursors.iter().filter(|(_, cursor)| cursor.source == Source::Committed && cursor.is_active());
     waiting
-        .filter(|(_, cursor)| cursor.backoff.is_over(now, alarm))
+        .filter(|(_, cursor)| !cursor.tenure.is_for_another_topic() && cursor.backoff.is_over(now, alarm))
         .map(|(partition, cursor)| (partition.clone(), cursor.token))
         .collect()
 }

@@ -197,6 +197,9 @@ impl Planner {
                 if cursor.tenure.topic_id.is_zero() {
                     cursor.tenure.topic_id = topic.id;
                 }
+                if cursor.tenure.is_for_another_topic() {
+                    continue;
+                }
                 if cursor.source == Source::Reset(None)
                     && let Some(offset) = assignment.topics.position_before(partition, topic)
                 {

@@ -89,7 +89,8 @@ impl Member {
                     if !state.begin_revoking(|partition| partitions.contains(partition)) {
                         tracing::info!(messaging.consumer.group.name = self.membership.group, ?partitions, "assigned");
                         incremental.on_taken_up();
-                        return state.assign(partitions);
+                        state.assign(partitions);
+                        return state.assignment.set_assigned_topics(&incremental.topic_ids());
                     }
                 }
                 _ => return,

@@ -51,6 +51,10 @@ impl Processor {
     /// instance's transaction is aborted at once, instead of holding up its partitions until it times out.
     pub async fn new(input: ConsumerBuilder, output: TransactionalProducer) -> Result<Self> {
         let consumer = input.build_for_transactions(output.transaction_timeout()).await?;
+        if output.is_fenced_by_timeout() {
+            // A step that is too large would end the program, and each restart would try the same size again.
+            consumer.begin_with_small_polls();
+        }
         Ok(Self { backoff: consumer.retry_backoff(), consumer, producer: output, must_rewind: false })
     }
 

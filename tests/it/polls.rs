@@ -175,7 +175,9 @@ async fn slow_polls_shrink_until_they_commit_unless_their_size_is_set() {
 
 #[tokio::test(start_paused = true)]
 async fn a_processor_at_150_ms_a_record_fits_its_transactions_timeout() {
-    for target in Target::for_each_protocol(Broker::builder).await {
+    // Under the first version of the protocol, a single transaction that times out fences the producer.
+    let first_version = Target::on(Broker::builder().transaction_version(1).start().await.unwrap()).await;
+    for target in Target::for_each_protocol(Broker::builder).await.into_iter().chain([first_version]) {
         target.create(1, &[]).await;
         target.fill(0, 0..600).await;
         let output = target.create_other(1).await;

@@ -8,6 +8,8 @@ use std::time::Duration;
 use crate::settings::ConsumerConfig;
 
 const DEFAULT_RECORDS: usize = 500;
+/// At the default `transaction.timeout.ms`, this many fit if each takes up to 6 s.
+const CAUTIOUS_RECORDS: usize = 10;
 /// The share of the time limit that a poll is sized for. The rest is for records that are slower than the last.
 const TARGET_SHARE: f64 = 2.0 / 3.0;
 /// A poll that used less of the limit than this is small enough. Without the rule, a program that always rests for
@@ -27,6 +29,13 @@ impl PollSize {
         Self {
             records: config.max_poll_records.unwrap_or(DEFAULT_RECORDS),
             time_limit: time_limit.filter(|_| config.max_poll_records.is_none()),
+        }
+    }
+
+    /// Works up to the size that fits, for an application that would not outlive one poll that is too large.
+    pub(super) fn begin_small(&mut self) {
+        if self.time_limit.is_some() {
+            self.records = CAUTIOUS_RECORDS;
         }
     }
 

@@ -190,6 +190,10 @@ impl State {
         self.wake_tasks(shared);
     }
 
+    pub(super) fn begin_with_small_polls(&mut self) {
+        self.poll_size.begin_small();
+    }
+
     /// Counts the application as alive if its loop over the last poll has moved on.
     pub(super) fn note_iteration(&mut self, now: Instant) {
         if let Some(poll) = self.assignment.last_poll.as_ref().filter(|poll| poll.is_partly_iterated())

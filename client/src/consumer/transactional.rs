@@ -208,6 +208,10 @@ impl Consumer {
         }
     }
 
+    pub(crate) fn begin_with_small_polls(&self) {
+        self.handle.shared.state.lock().begin_with_small_polls();
+    }
+
     pub(crate) fn retry_backoff(&self) -> Backoff {
         self.handle.shared.network.retry_backoff()
     }

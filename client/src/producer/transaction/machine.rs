@@ -153,7 +153,7 @@ impl Machine {
         (self.phase, self.waiter) = (Phase::Broken(error), None);
     }
 
-    fn is_second_version(&self) -> bool {
+    pub(super) fn is_second_version(&self) -> bool {
         self.identity.is_some_and(|identity| identity.protocol == Protocol::TransactionsV2)
     }
 

@@ -99,6 +99,11 @@ impl TransactionalProducer {
         self.0.shared().config.transaction_timeout
     }
 
+    /// Whether a transaction that outlasts its timeout ends this producer, as under the first version of the protocol.
+    pub(crate) fn is_fenced_by_timeout(&self) -> bool {
+        self.0.shared().with_machine(|machine, _| !machine.is_second_version())
+    }
+
     pub(crate) async fn wait_until_settled(&self) -> Result<()> {
         self.settle(|_, _| ()).await
     }

@@ -197,3 +197,14 @@ async fn under_the_consumer_protocol_a_topic_that_is_made_again_is_read_only_onc
     held.release();
     assert_eq!(read(&mut consumer, 3).await, [0, 1, 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_broker_shows_no_offset_of_a_deleted_topic_while_it_cannot_write_the_tombstone() {
+    let target = Target::on(Broker::builder().nodes(2).set("min.insync.replicas", 2).start().await.unwrap()).await;
+    let (admin, broker) = (target.client.admin(), target.broker());
+    target.create(1, &[]).await;
+    admin.set_group_offsets(&target.group, [((&*target.topic, 0), 0)]).await.all().unwrap();
+    broker.stop_node(2).await.unwrap();
+    admin.delete_topic(&target.topic).await.unwrap();
+    assert!(broker.group_offsets(&target.group).await.unwrap().is_empty());
+}

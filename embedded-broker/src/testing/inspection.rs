@@ -118,14 +118,16 @@ pub(super) async fn ask_group<T: Default + Send + 'static>(
 }
 
 pub(super) async fn offsets(cluster: &Cluster, group: &str) -> Result<BTreeMap<TopicPartition, i64>, Refusal> {
-    let list = |shard: &GroupShard, _: &GroupContext, group: &str| {
-        let topics = shard.offsets_of(group).into_iter().flatten();
-        let offsets = topics.flat_map(|(topic, partitions)| {
-            partitions.iter().map(|(&index, value)| (TopicPartition::new(topic.as_str(), index), value.offset))
-        });
-        offsets.collect()
-    };
-    ask_group(cluster, group, list).await
+    let list = |shard: &GroupShard, _: &GroupContext, group: &str| shard.offsets_of(group).cloned().unwrap_or_default();
+    let topics = ask_group(cluster, group, list).await?;
+    let image = cluster.controller.image();
+    let mut offsets = BTreeMap::new();
+    for (topic, partitions) in topics {
+        // A coordinator that cannot write keeps a deleted topic's offsets for a while, and gives them to no client.
+        let current = partitions.into_iter().filter(|(_, value)| value.belongs_to(&topic, &image));
+        offsets.extend(current.map(|(index, value)| (TopicPartition::new(topic.as_str(), index), value.offset)));
+    }
+    Ok(offsets)
 }
 
 impl Broker {

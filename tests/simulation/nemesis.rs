@@ -1,14 +1,11 @@
-//! The faults. All are ones under which Kafka keeps its promises.
+//! The faults of nodes and requests. All are ones under which Kafka keeps its promises.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use ottla_broker::{ApiKey, ErrorCode, Fault, FaultHandle, TopicPartition};
+use ottla_broker::{ApiKey, Broker, ErrorCode, Fault, FaultHandle, TopicPartition};
 use tokio::time::Instant;
 
-use crate::{
-    history::Event,
-    world::{COPIES, EVENTS, PARTITIONS, REQUEST_TIMEOUT_MS, World, one_in, pause, pick},
-};
+use crate::chance::{one_in, pause, pick};
 
 const COORDINATOR_ERRORS: &[ErrorCode] =
     &[ErrorCode::NOT_COORDINATOR, ErrorCode::COORDINATOR_NOT_AVAILABLE, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS];
@@ -22,7 +19,7 @@ const FETCH_ERRORS: &[ErrorCode] =
     &[ErrorCode::NOT_LEADER_OR_FOLLOWER, ErrorCode::UNKNOWN_LEADER_EPOCH, ErrorCode::FETCH_SESSION_ID_NOT_FOUND];
 
 /// Each API with the errors that a healthy client can meet in it. Those that are named twice are hit twice as often.
-const TARGETS: &[(ApiKey, &[ErrorCode])] = &[
+const APIS: &[(ApiKey, &[ErrorCode])] = &[
     (ApiKey::PRODUCE, PRODUCE_ERRORS),
     (ApiKey::PRODUCE, PRODUCE_ERRORS),
     (ApiKey::PRODUCE, PRODUCE_ERRORS),
@@ -46,8 +43,23 @@ const TARGETS: &[(ApiKey, &[ErrorCode])] = &[
     (ApiKey::END_TXN, COORDINATOR_ERRORS),
 ];
 
+/// The cluster that is to fail, and what its faults depend on.
+pub(crate) struct Target<'a> {
+    pub(crate) broker: &'a Broker,
+    /// Those whose leaders and replicas may move. They need not exist.
+    pub(crate) partitions: Vec<TopicPartition>,
+    /// Every write is synced, so any number of nodes may crash.
+    pub(crate) is_durable: bool,
+    /// The clients' setting, which some delays outlast.
+    pub(crate) request_timeout_ms: u64,
+    /// Between one fault and the next.
+    pub(crate) longest_pause_ms: u64,
+    /// Puts a fault into the history.
+    pub(crate) announce: Box<dyn Fn(String) + 'a>,
+}
+
 struct Nemesis<'a> {
-    world: &'a World,
+    target: Target<'a>,
     down: BTreeSet<i32>,
     held: BTreeSet<i32>,
     faults: Vec<FaultHandle>,
@@ -56,10 +68,10 @@ struct Nemesis<'a> {
 }
 
 /// Returns with everything healed.
-pub(crate) async fn make_trouble(world: &World, until: Instant) {
+pub(crate) async fn make_trouble(target: Target<'_>, until: Instant) {
+    let longest_pause_ms = target.longest_pause_ms;
     let mut nemesis =
-        Nemesis { world, down: BTreeSet::new(), held: BTreeSet::new(), faults: Vec::new(), is_fragile: false };
-    let longest_pause_ms = pick(&[400, 1000, 2500]);
+        Nemesis { target, down: BTreeSet::new(), held: BTreeSet::new(), faults: Vec::new(), is_fragile: false };
     while Instant::now() < until {
         // Some faults come in the very moment of another.
         pause(0..=if one_in(5) { 0 } else { longest_pause_ms }).await;
@@ -70,11 +82,19 @@ pub(crate) async fn make_trouble(world: &World, until: Instant) {
 
 impl Nemesis<'_> {
     fn announce(&self, what: String) {
-        self.world.log(Event::Fault(what));
+        (self.target.announce)(what);
+    }
+
+    fn any_node(&self) -> i32 {
+        pick(&self.target.broker.node_ids())
+    }
+
+    fn any_partition(&self) -> TopicPartition {
+        self.target.partitions[fastrand::usize(..self.target.partitions.len())].clone()
     }
 
     async fn strike(&mut self) {
-        let (broker, node) = (&self.world.broker, fastrand::i32(1..=self.world.shape.nodes));
+        let (broker, node) = (self.target.broker, self.any_node());
         match fastrand::u32(..100) {
             0..12 => self.take_down(node).await,
             12..30 => {
@@ -88,14 +108,14 @@ impl Nemesis<'_> {
                 self.held.insert(node);
             }
             36..48 => {
-                let partition = any_partition();
+                let partition = self.any_partition();
                 // It may be out of sync, or the partition not made yet.
                 if broker.move_leader(&partition, node).await.is_ok() {
                     self.announce(format!("node {node} leads {partition}"));
                 }
             }
             48..52 => {
-                let (partition, mut nodes) = (any_partition(), broker.node_ids());
+                let (partition, mut nodes) = (self.any_partition(), broker.node_ids());
                 fastrand::shuffle(&mut nodes);
                 nodes.truncate(3);
                 if broker.reassign(&partition, nodes.clone()).await.is_ok() {
@@ -117,7 +137,7 @@ impl Nemesis<'_> {
     /// On a paused clock a request takes no time, so a fault that comes by the clock never lands inside one. This waits
     /// for a request, and lets it get a random number of steps ahead.
     async fn ambush(&mut self, node: i32) {
-        let (broker, (api, _)) = (&self.world.broker, pick(TARGETS));
+        let (broker, (api, _)) = (self.target.broker, pick(APIS));
         let tripwire = broker.inject(Fault::on(api).node(node));
         let is_sprung = tokio::time::timeout(Duration::from_millis(500), tripwire.wait_for_hits(1)).await.is_ok();
         tripwire.release();
@@ -126,7 +146,7 @@ impl Nemesis<'_> {
                 tokio::task::yield_now().await;
             }
             // The request's own node, or one that it waits for.
-            let victim = if one_in(3) { fastrand::i32(1..=self.world.shape.nodes) } else { node };
+            let victim = if one_in(3) { self.any_node() } else { node };
             self.take_down(victim).await;
             if one_in(2) {
                 self.bring_up(victim).await;
@@ -135,7 +155,7 @@ impl Nemesis<'_> {
     }
 
     async fn take_down(&mut self, node: i32) {
-        let broker = &self.world.broker;
+        let broker = self.target.broker;
         if self.is_fragile && self.down.is_empty() {
             self.is_fragile = broker.wait_for_replication().within(Duration::ZERO).await.is_err();
         }
@@ -145,7 +165,7 @@ impl Nemesis<'_> {
         if one_in(2) && !self.is_fragile {
             self.announce(format!("node {node} crashes"));
             broker.crash_node(node).await.unwrap();
-            self.is_fragile = !self.world.shape.is_durable;
+            self.is_fragile = !self.target.is_durable;
         } else {
             self.announce(format!("node {node} stops"));
             broker.stop_node(node).await.unwrap();
@@ -154,16 +174,17 @@ impl Nemesis<'_> {
 
     async fn bring_up(&mut self, node: i32) {
         self.announce(format!("node {node} starts"));
-        self.world.broker.start_node(node).await.unwrap();
+        self.target.broker.start_node(node).await.unwrap();
         self.down.remove(&node);
     }
 
     fn disturb_requests(&mut self, node: i32) {
-        let (api, errors) = pick(TARGETS);
+        let (api, errors) = pick(APIS);
         let fault = if one_in(3) { Fault::on(api).node(node) } else { Fault::on(api) }.times(fastrand::usize(1..=4));
         // Kafka cannot tell a commit that its client gave up on from a new one, and lets it move the offset back.
         let outlasts_client = api != ApiKey::OFFSET_COMMIT && one_in(2);
-        let delay_ms = if outlasts_client { REQUEST_TIMEOUT_MS + fastrand::u64(..3000) } else { fastrand::u64(..800) };
+        let delay_ms =
+            if outlasts_client { self.target.request_timeout_ms + fastrand::u64(..3000) } else { fastrand::u64(..800) };
         let fault = match fastrand::u32(..10) {
             0..2 => fault.error(pick(errors)),
             2 => fault.disconnect(),
@@ -174,21 +195,15 @@ impl Nemesis<'_> {
             _ => Fault::on_any().node(node).disconnect().times(30),
         };
         self.announce(format!("{fault:?}"));
-        self.faults.push(self.world.broker.inject(fault));
+        self.faults.push(self.target.broker.inject(fault));
     }
 
     async fn heal(&mut self) {
-        self.world.log(Event::Note("all is healed".into()));
+        tracing::info!("all is healed");
         self.faults.drain(..).for_each(|fault| fault.release());
-        std::mem::take(&mut self.held).into_iter().for_each(|node| self.world.broker.release_follower(node).unwrap());
+        std::mem::take(&mut self.held).into_iter().for_each(|node| self.target.broker.release_follower(node).unwrap());
         for node in self.down.clone() {
             self.bring_up(node).await;
         }
     }
-}
-
-fn any_partition() -> TopicPartition {
-    let (topic, count) =
-        pick(&[(EVENTS, PARTITIONS), (COPIES, PARTITIONS), ("__consumer_offsets", 2), ("__transaction_state", 2)]);
-    TopicPartition::new(topic, fastrand::i32(0..count))
 }

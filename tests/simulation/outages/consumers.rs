@@ -5,15 +5,16 @@ use std::{sync::Arc, time::Duration};
 use ottla::{Client, Consumer, ConsumerBuilder, OffsetReset, Processor, Record, Records};
 use tokio::time::timeout;
 
-use crate::{
+use super::{
     history::{Event, Id, Value},
-    world::{COPIERS, COPIES, EVENTS, READERS, World, one_in, pause, pick},
+    world::{COPIERS, COPIES, EVENTS, READERS, World},
 };
+use crate::chance::{one_in, pause, pick};
 
 /// How often a reader looks whether the run is over. The wait that it cancels must lose nothing.
 const PATIENCE: Duration = Duration::from_millis(1500);
 
-pub(crate) fn value_of(bytes: Option<&[u8]>) -> Value {
+pub(super) fn value_of(bytes: Option<&[u8]>) -> Value {
     ottla_tests::text(bytes).parse().unwrap()
 }
 
@@ -27,7 +28,7 @@ fn member(world: &World, client: &Client, group: &str) -> ConsumerBuilder {
     }
 }
 
-pub(crate) async fn reader(world: Arc<World>) {
+pub(super) async fn reader(world: Arc<World>) {
     while !world.is_over() {
         let (id, client) = world.client().await;
         let commits_itself = one_in(2);
@@ -83,7 +84,7 @@ async fn commit(world: &World, member: &Consumer, records: &Records) {
     }
 }
 
-pub(crate) async fn copier(world: Arc<World>, transactional_id: String) {
+pub(super) async fn copier(world: Arc<World>, transactional_id: String) {
     while !world.is_over() {
         let (id, client) = world.client().await;
         world.log(Event::Note(format!("client {id} is {transactional_id}")));

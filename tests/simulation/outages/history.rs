@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 /// Unique in a run, and rising for each producer.
-pub(crate) type Value = u64;
+pub(super) type Value = u64;
 /// One life of a producer or consumer, or one transaction.
-pub(crate) type Id = u64;
+pub(super) type Id = u64;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Event {
+pub(super) enum Event {
     Sending {
         value: Value,
         producer: Id,
@@ -59,33 +59,33 @@ pub(crate) enum Event {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Outcome<T> {
+pub(super) enum Outcome<T> {
     Done(T),
     Failed,
     Unknown,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Stored {
-    pub(crate) offset: i64,
-    pub(crate) value: Value,
+pub(super) struct Stored {
+    pub(super) offset: i64,
+    pub(super) value: Value,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct History {
+pub(super) struct History {
     /// In the order in which they happened, each with the time since the start.
-    pub(crate) entries: Vec<(Duration, Event)>,
+    pub(super) entries: Vec<(Duration, Event)>,
     /// No send may take longer to resolve.
-    pub(crate) send_deadline: Duration,
+    pub(super) send_deadline: Duration,
     /// The committed records of each partition that the producers write.
-    pub(crate) events: Vec<Vec<Stored>>,
+    pub(super) events: Vec<Vec<Stored>>,
     /// The same for the topic to which the processors copy those.
-    pub(crate) copies: Vec<Vec<Stored>>,
+    pub(super) copies: Vec<Vec<Stored>>,
 }
 
 /// How much the runs did, by which to tell that they prove anything.
 #[derive(Debug, Default)]
-pub(crate) struct Tally {
+pub(super) struct Tally {
     runs: usize,
     faults: usize,
     /// Acknowledged, failed and unknown.
@@ -97,7 +97,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn add(&mut self, history: &History) {
+    pub(super) fn add(&mut self, history: &History) {
         fn index<T>(outcome: &Outcome<T>) -> usize {
             match outcome {
                 Outcome::Done(_) => 0,

@@ -4,46 +4,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     time::Duration,
 };
 
-use crate::history::{Event, History, Id, Outcome, Stored, Value};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
-    /// An acknowledged value is not in the log, or no consumer got it.
-    Loss,
-    /// One value is at two offsets.
-    Duplicate,
-    /// Two values were seen at one offset.
-    Conflict,
-    /// A producer's values are not in the order in which it sent them.
-    Reordering,
-    /// A value that failed, was aborted or was never sent can be read.
-    AbortedRead,
-    /// A transaction is partly visible, or was read before its commit began.
-    TornTransaction,
-    /// A consumer skipped or went back with no rebalance.
-    Jump,
-    TwoOwners,
-    OffsetWentBack,
-    /// A send resolved twice, late or never.
-    Resolution,
-    Unexpected,
-}
-
-#[derive(Debug)]
-pub(crate) struct Violation {
-    pub(crate) kind: Kind,
-    detail: String,
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.kind, self.detail)
-    }
-}
+use super::history::{Event, History, Id, Outcome, Stored, Value};
+use crate::violation::{Violation, require};
 
 struct Send {
     began: Duration,
@@ -68,15 +33,7 @@ struct Checker<'a> {
     violations: Vec<Violation>,
 }
 
-macro_rules! require {
-    ($violations:expr, $holds:expr, $kind:ident, $($detail:tt)*) => {
-        if !$holds {
-            $violations.push(Violation { kind: Kind::$kind, detail: format!($($detail)*) });
-        }
-    };
-}
-
-pub(crate) fn check(history: &History) -> Vec<Violation> {
+pub(super) fn check(history: &History) -> Vec<Violation> {
     let mut checker =
         Checker { history, sends: BTreeMap::new(), transactions: BTreeMap::new(), violations: Vec::new() };
     checker.gather();

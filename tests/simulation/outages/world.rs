@@ -1,30 +1,34 @@
 //! One run: a cluster and its clients under faults, then healing, draining, and a last look at the logs.
 
 use std::{
-    ops::RangeInclusive,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use ottla::{Client, Record};
-use ottla_broker::{ApiKey, Broker, Fault, OwnedRecord, Topic};
+use ottla_broker::{ApiKey, Broker, Fault, OwnedRecord, Topic, TopicPartition};
 use tokio::{task::JoinSet, time::Instant};
 
-use crate::{
+use super::{
     consumers,
     history::{Event, History, Id, Stored},
-    nemesis, producers,
+    producers,
+};
+use crate::{
+    chance::{one_in, pause, pick},
+    journal::Journal,
+    nemesis::{self, Target},
 };
 
-pub(crate) const EVENTS: &str = "events";
-pub(crate) const COPIES: &str = "copies";
-pub(crate) const READERS: &str = "readers";
-pub(crate) const COPIERS: &str = "copiers";
-pub(crate) const PARTITIONS: i32 = 3;
-pub(crate) const REQUEST_TIMEOUT_MS: u64 = 4000;
+pub(super) const EVENTS: &str = "events";
+pub(super) const COPIES: &str = "copies";
+pub(super) const READERS: &str = "readers";
+pub(super) const COPIERS: &str = "copiers";
+pub(super) const PARTITIONS: i32 = 3;
+const REQUEST_TIMEOUT_MS: u64 = 4000;
 const MAX_BLOCK_MS: u64 = 8000;
 const TROUBLE: Duration = Duration::from_secs(20);
 /// Everything must be well again within this time of the last fault.
@@ -33,10 +37,10 @@ const RACKS: [&str; 4] = ["a", "b", "c", "d"];
 
 /// What differs from seed to seed before anything has happened.
 #[derive(Debug)]
-pub(crate) struct Shape {
-    pub(crate) nodes: i32,
+pub(super) struct Shape {
+    nodes: i32,
     /// Every write is synced, so any number of nodes may crash.
-    pub(crate) is_durable: bool,
+    is_durable: bool,
     transaction_version: i16,
     is_rack_aware: bool,
     /// It has neither topic ids nor leader hints.
@@ -45,32 +49,18 @@ pub(crate) struct Shape {
     max_lag_ms: u32,
     delivery_timeout_ms: u64,
     /// `None` is the consumer protocol (KIP-848).
-    pub(crate) assignor: Option<&'static str>,
+    pub(super) assignor: Option<&'static str>,
 }
 
-pub(crate) struct World {
-    pub(crate) broker: Broker,
-    pub(crate) shape: Shape,
-    began: Instant,
-    is_replay: bool,
-    entries: Mutex<Vec<(Duration, Event)>>,
+pub(super) struct World {
+    pub(super) broker: Broker,
+    pub(super) shape: Shape,
+    journal: Journal<Event>,
     next_id: AtomicU64,
     /// The faults are over, and no client crashes any more.
     is_calm: AtomicBool,
     /// All has been read.
     is_over: AtomicBool,
-}
-
-pub(crate) fn pick<T: Copy>(choices: &[T]) -> T {
-    choices[fastrand::usize(..choices.len())]
-}
-
-pub(crate) fn one_in(count: u32) -> bool {
-    fastrand::u32(..count) == 0
-}
-
-pub(crate) async fn pause(ms: RangeInclusive<u64>) {
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(ms))).await;
 }
 
 impl Shape {
@@ -123,27 +113,24 @@ impl Shape {
 }
 
 impl World {
-    pub(crate) fn log(&self, event: Event) {
-        if self.is_replay {
-            println!("{:>9.3} {event:?}", self.began.elapsed().as_secs_f64());
-        }
-        self.entries.lock().unwrap().push((self.began.elapsed(), event));
+    pub(super) fn log(&self, event: Event) {
+        self.journal.log(event);
     }
 
-    pub(crate) fn new_id(&self) -> u64 {
+    pub(super) fn new_id(&self) -> u64 {
         self.next_id.fetch_add(1, Relaxed)
     }
 
-    pub(crate) fn is_calm(&self) -> bool {
+    pub(super) fn is_calm(&self) -> bool {
         self.is_calm.load(Relaxed)
     }
 
-    pub(crate) fn is_over(&self) -> bool {
+    pub(super) fn is_over(&self) -> bool {
         self.is_over.load(Relaxed)
     }
 
     /// A new process, which tries until it reaches the cluster.
-    pub(crate) async fn client(&self) -> (Id, Client) {
+    pub(super) async fn client(&self) -> (Id, Client) {
         let id = self.new_id();
         loop {
             let builder = Client::builder().endpoint(self.broker.endpoint()).set("client.id", format!("client-{id}"));
@@ -157,16 +144,33 @@ impl World {
     }
 
     /// Notes an error that an outage may cause, and waits a little.
-    pub(crate) async fn tolerate(&self, id: Id, error: &ottla::Error) {
+    pub(super) async fn tolerate(&self, id: Id, error: &ottla::Error) {
         let text = format!("client {id}: {error}");
         self.log(if error.is_retriable() || error.is_fenced() { Event::Note(text) } else { Event::Unexpected(text) });
         pause(100..=500).await;
     }
 
     /// Cuts a client off for good, so that dropping it is a crash: it can neither leave its group nor abort.
-    pub(crate) fn kill(&self, id: Id) {
+    pub(super) fn kill(&self, id: Id) {
         self.log(Event::Fault(format!("client {id} crashes")));
         self.broker.inject(Fault::on_any().client_id(format!("client-{id}")).disconnect().until_released());
+    }
+
+    fn target(&self) -> Target<'_> {
+        let mut partitions = Vec::new();
+        for (topic, count) in
+            [(EVENTS, PARTITIONS), (COPIES, PARTITIONS), ("__consumer_offsets", 2), ("__transaction_state", 2)]
+        {
+            partitions.extend((0..count).map(|index| TopicPartition::new(topic, index)));
+        }
+        Target {
+            broker: &self.broker,
+            partitions,
+            is_durable: self.shape.is_durable,
+            request_timeout_ms: REQUEST_TIMEOUT_MS,
+            longest_pause_ms: pick(&[400, 1000, 2500]),
+            announce: Box::new(|fault| self.log(Event::Fault(fault))),
+        }
     }
 
     async fn watch_offsets(self: Arc<Self>) {
@@ -221,26 +225,13 @@ impl World {
     }
 }
 
-/// Stamps log lines with the run's own time.
-struct Elapsed(Instant);
-
-impl tracing_subscriber::fmt::time::FormatTime for Elapsed {
-    fn format_time(&self, writer: &mut tracing_subscriber::fmt::format::Writer<'_>) -> std::fmt::Result {
-        write!(writer, "{:>9.3}", self.0.elapsed().as_secs_f64())
-    }
-}
-
-pub(crate) async fn run(is_replay: bool) -> Result<History, String> {
-    let (began, shape) = (Instant::now(), Shape::random());
-    let logs =
-        tracing_subscriber::fmt().with_timer(Elapsed(began)).with_max_level(tracing::Level::DEBUG).with_test_writer();
-    let _logs = is_replay.then(|| tracing::subscriber::set_default(logs.finish()));
+pub(super) async fn run() -> Result<History, String> {
+    let began = Instant::now();
+    let shape = Shape::random();
     let world = Arc::new(World {
+        journal: Journal::new(),
         broker: shape.start().await,
         shape,
-        began,
-        is_replay,
-        entries: Mutex::default(),
         next_id: AtomicU64::new(0),
         is_calm: AtomicBool::new(false),
         is_over: AtomicBool::new(false),
@@ -256,7 +247,7 @@ pub(crate) async fn run(is_replay: bool) -> Result<History, String> {
     readers.spawn(consumers::reader(world.clone()));
     readers.spawn(world.clone().watch_offsets());
 
-    nemesis::make_trouble(&world, began + TROUBLE).await;
+    nemesis::make_trouble(world.target(), began + TROUBLE).await;
     world.is_calm.store(true, Relaxed);
     tokio::time::timeout(RECOVERY, writers.join_all()).await.map_err(|_| "a producer hangs")?;
     world.drain().await.map_err(|error| format!("the cluster does not recover: {error}"))?;
@@ -265,8 +256,8 @@ pub(crate) async fn run(is_replay: bool) -> Result<History, String> {
 
     let events = world.final_log(EVENTS).await.map_err(|error| error.to_string())?;
     let copies = world.final_log(COPIES).await.map_err(|error| error.to_string())?;
-    let World { broker, shape, entries, .. } = Arc::into_inner(world).ok_or("a task outlives the run")?;
+    let World { broker, shape, journal, .. } = Arc::into_inner(world).ok_or("a task outlives the run")?;
     broker.shutdown().await.map_err(|error| error.to_string())?;
     let send_deadline = Duration::from_millis(MAX_BLOCK_MS + shape.delivery_timeout_ms);
-    Ok(History { entries: entries.into_inner().unwrap(), send_deadline, events, copies })
+    Ok(History { entries: journal.take(), send_deadline, events, copies })
 }

@@ -2,11 +2,12 @@
 
 use std::sync::LazyLock;
 
-use crate::{
-    checker::{Kind, check},
+use super::{
+    checker::check,
     history::{Event, History, Outcome, Stored, Value},
     simulate,
 };
+use crate::violation::Kind;
 
 static SOUND: LazyLock<History> = LazyLock::new(|| simulate(0).unwrap());
 
@@ -158,7 +159,7 @@ fn a_consumer_that_skips_or_shares_its_partition_is_caught() {
 #[test]
 fn an_offset_that_goes_back_and_a_send_that_hangs_are_caught() {
     let at = SOUND.entries.last().unwrap().0;
-    let seen = Event::OffsetSeen { group: crate::world::READERS, partition: 0, offset: 0 };
+    let seen = Event::OffsetSeen { group: super::world::READERS, partition: 0, offset: 0 };
     assert_caught(Kind::OffsetWentBack, |history| history.entries.push((at, seen)));
     assert_caught(Kind::Resolution, |history| {
         history.entries.retain(|(_, event)| !matches!(event, Event::Sent { .. }))

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use ottla::{Delivery, ErrorKind, Record, Stored, TransactionalProducer};
 use tokio::task::JoinSet;
 
-use crate::{
+use super::{
     history::{Event, Id, Outcome, Value},
-    world::{EVENTS, PARTITIONS, World, one_in, pause, pick},
+    world::{EVENTS, PARTITIONS, World},
 };
+use crate::chance::{one_in, pause, pick};
 
-pub(crate) fn sent(value: Value, result: &ottla::Result<Stored>) -> Event {
+pub(super) fn sent(value: Value, result: &ottla::Result<Stored>) -> Event {
     let outcome = match result {
         Ok(stored) => Outcome::Done(stored.offset()),
         Err(error) if error.may_have_been_written() => Outcome::Unknown,
@@ -38,7 +39,7 @@ impl Sends {
     }
 }
 
-pub(crate) async fn idempotent(world: Arc<World>) {
+pub(super) async fn idempotent(world: Arc<World>) {
     let mut sends = Sends { world: world.clone(), pending: JoinSet::new() };
     while !world.is_calm() {
         let (id, client) = world.client().await;
@@ -67,7 +68,7 @@ pub(crate) async fn idempotent(world: Arc<World>) {
     sends.pending.join_all().await;
 }
 
-pub(crate) async fn transactional(world: Arc<World>, transactional_id: String) {
+pub(super) async fn transactional(world: Arc<World>, transactional_id: String) {
     let mut sends = Sends { world: world.clone(), pending: JoinSet::new() };
     while !world.is_calm() {
         let (id, client) = world.client().await;

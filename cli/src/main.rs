@@ -92,7 +92,7 @@ fn start_logging(level: Level, with_time: bool) {
         .log_internal_errors(false);
     let lines = if with_time { lines.boxed() } else { lines.without_time().boxed() };
     // The console producer itself reports what was not delivered, with the line's number.
-    let filter = Targets::new().with_default(level).with_target("ottla::producer::ledger", LevelFilter::OFF);
+    let filter = Targets::new().with_default(level).with_target("ottla::producer::incomplete", LevelFilter::OFF);
     tracing_subscriber::registry().with(lines).with(filter).init();
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 
-use crate::handler_error::{HandlerError, Nature};
+use crate::handler_error::{FailureKind, HandlerError};
 
 /// The result of a call that can fail with an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -199,9 +199,9 @@ impl Error {
 
     /// The application's own failure, which is retriable if it is a transient [`HandlerError`].
     pub(crate) fn application(what: &str, cause: BoxError) -> Self {
-        let (nature, cause) = HandlerError::open(cause);
+        let (kind, cause) = HandlerError::open(cause);
         let error = Self::new(ErrorKind::Application, what).caused_by_boxed(cause);
-        error.with(|details| details.is_transient = nature == Some(Nature::Transient))
+        error.with(|details| details.is_transient = kind == Some(FailureKind::Transient))
     }
 
     /// The outcome of a commit that did not succeed.

@@ -18,12 +18,12 @@ use crate::BoxError;
 /// ```
 #[derive(Debug)]
 pub struct HandlerError {
-    nature: Nature,
+    kind: FailureKind,
     cause: BoxError,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Nature {
+pub(crate) enum FailureKind {
     Transient,
     Permanent,
     Fatal,
@@ -32,17 +32,17 @@ pub(crate) enum Nature {
 impl HandlerError {
     /// Something else is down. A runner tries again for as long as it takes, beside its `retries`.
     pub fn transient(cause: impl Into<BoxError>) -> Self {
-        Self { nature: Nature::Transient, cause: cause.into() }
+        Self { kind: FailureKind::Transient, cause: cause.into() }
     }
 
     /// The record itself is at fault. A runner takes this attempt as the last.
     pub fn permanent(cause: impl Into<BoxError>) -> Self {
-        Self { nature: Nature::Permanent, cause: cause.into() }
+        Self { kind: FailureKind::Permanent, cause: cause.into() }
     }
 
     /// No record could succeed. A runner stops, with no retry and no dead letter.
     pub fn fatal(cause: impl Into<BoxError>) -> Self {
-        Self { nature: Nature::Fatal, cause: cause.into() }
+        Self { kind: FailureKind::Fatal, cause: cause.into() }
     }
 
     /// The error that this one wraps, to downcast.
@@ -51,8 +51,8 @@ impl HandlerError {
     }
 
     /// Takes the wrapper off `error`, if it has one.
-    pub(crate) fn open(error: BoxError) -> (Option<Nature>, BoxError) {
-        error.downcast::<Self>().map_or_else(|error| (None, error), |this| (Some(this.nature), this.cause))
+    pub(crate) fn open(error: BoxError) -> (Option<FailureKind>, BoxError) {
+        error.downcast::<Self>().map_or_else(|error| (None, error), |this| (Some(this.kind), this.cause))
     }
 }
 

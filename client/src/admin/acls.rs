@@ -11,7 +11,7 @@ use ottla_security::acl::{self, Acl, AclFilter, wire};
 
 use super::{
     Admin, Outcomes,
-    operation::{Operation, verdict},
+    operation::{Operation, check_code},
     outcomes::left_out,
 };
 use crate::{Error, ErrorKind, Result};
@@ -37,7 +37,7 @@ impl Admin {
 
     /// [`create_acl`](Self::create_acl) for several rules.
     pub async fn create_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Outcomes<Acl> {
-        let operation = &self.changing("create the ACL");
+        let operation = &self.write_operation("create the ACL");
         let attempt = |acls: BTreeMap<Acl, ()>| async move {
             let (mut valid, mut answers) = (Vec::new(), Vec::new());
             for rule in acls.into_keys() {
@@ -50,12 +50,12 @@ impl Admin {
                 let request = CreateAclsRequest { creations: valid.iter().map(wire::creation).collect() };
                 let results = operation.ask_controller(&request).await?.results.into_iter();
                 answers.extend(
-                    valid.into_iter().zip(results.map(|it| verdict(it.error_code, it.error_message.as_deref()))),
+                    valid.into_iter().zip(results.map(|it| check_code(it.error_code, it.error_message.as_deref()))),
                 );
             }
             Ok(answers)
         };
-        let mut outcomes = operation.each(acls.into_iter().map(|acl| (acl, ())).collect(), attempt).await;
+        let mut outcomes = operation.retry_each(acls.into_iter().map(|acl| (acl, ())).collect(), attempt).await;
         let created: Vec<_> = outcomes.iter().filter(|(_, it)| it.is_ok()).map(|(acl, _)| acl.clone()).collect();
         if let Err(error) = until_enforced(operation, &created, true).await {
             outcomes.0.extend(created.into_iter().map(|acl| (acl, Err(error.clone()))));
@@ -65,10 +65,10 @@ impl Admin {
 
     /// The rules that a filter chooses, sorted by resource.
     pub async fn list_acls(&self, filter: AclFilter) -> Result<Vec<Acl>> {
-        let (operation, request) = (self.reading("list ACLs"), wire::filter(&filter));
+        let (operation, request) = (self.read_operation("list ACLs"), wire::filter(&filter));
         let list = || async {
             let response = operation.ask_any(&request).await?;
-            verdict(response.error_code, response.error_message.as_deref())?;
+            check_code(response.error_code, response.error_message.as_deref())?;
             wire::from_descriptions(&response.resources).map_err(unreadable)
         };
         operation.retry(list).await.map(sorted)
@@ -76,13 +76,13 @@ impl Admin {
 
     /// Deletes the rules that a filter chooses, or one [`Acl`], and gives what was deleted.
     pub async fn delete_acls(&self, filter: impl Into<AclFilter>) -> Result<Vec<Acl>> {
-        let (operation, filters) = (self.changing("delete ACLs"), vec![wire::filter(&filter.into())]);
+        let (operation, filters) = (self.write_operation("delete ACLs"), vec![wire::filter(&filter.into())]);
         let request = DeleteAclsRequest { filters };
         let delete = || async {
             let result = operation.ask_controller(&request).await?.filter_results.pop().ok_or_else(left_out)?;
-            verdict(result.error_code, result.error_message.as_deref())?;
+            check_code(result.error_code, result.error_message.as_deref())?;
             let deleted = result.matching_acls.into_iter().map(|acl| {
-                verdict(acl.error_code, acl.error_message.as_deref())?;
+                check_code(acl.error_code, acl.error_message.as_deref())?;
                 wire::from_deletion(acl).map_err(unreadable)
             });
             deleted.collect::<Result<Vec<_>>>().map_err(|error| error.possibly_written(true))

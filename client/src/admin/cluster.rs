@@ -4,7 +4,7 @@ use ottla_protocol::messages::metadata::MetadataResponse;
 
 use super::{
     Admin, described, non_negative,
-    operation::{Operation, about},
+    operation::{Operation, metadata_request},
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -55,14 +55,14 @@ impl ClusterDescription {
 
 impl Operation {
     pub(super) async fn cluster(&self) -> Result<ClusterDescription> {
-        Ok(ClusterDescription::of(&self.metadata(&about([])).await?))
+        Ok(ClusterDescription::of(&self.metadata(&metadata_request([])).await?))
     }
 }
 
 impl Admin {
     /// The cluster's id and its brokers.
     pub async fn describe_cluster(&self) -> Result<ClusterDescription> {
-        let operation = self.reading("describe the cluster");
+        let operation = self.read_operation("describe the cluster");
         operation.retry(|| operation.cluster()).await
     }
 }

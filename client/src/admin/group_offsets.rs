@@ -13,7 +13,7 @@ use ottla_protocol::{
 
 use super::{
     Admin, Outcomes, described, non_negative,
-    operation::{Answers, Operation, by_topic, keyed, verdict},
+    operation::{Answers, Operation, by_topic, check_code, keyed},
 };
 use crate::{Error, ErrorKind, Result, net::CallOptions};
 
@@ -37,7 +37,7 @@ described! {
 impl Admin {
     /// Every offset that a group has committed. A group that does not exist has none.
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, CommittedOffset>> {
-        let operation = self.reading(format!("list the offsets of group {group:?}"));
+        let operation = self.read_operation(format!("list the offsets of group {group:?}"));
         operation.retry(|| operation.group_offsets(group)).await
     }
 
@@ -49,8 +49,8 @@ impl Admin {
         group: &str,
         offsets: impl IntoIterator<Item = (impl Into<TopicPartition>, i64)>,
     ) -> Outcomes<TopicPartition> {
-        let operation = self.changing(format!("set the offset of group {group:?} in"));
-        operation.each(keyed(offsets), |offsets| operation.commit(group, offsets)).await
+        let operation = self.write_operation(format!("set the offset of group {group:?} in"));
+        operation.retry_each(keyed(offsets), |offsets| operation.commit(group, offsets)).await
     }
 
     /// Deletes a group's offsets in these partitions. No member may subscribe to their topics.
@@ -59,7 +59,7 @@ impl Admin {
         group: &str,
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Outcomes<TopicPartition> {
-        let operation = &self.changing(format!("delete the offset of group {group:?} in"));
+        let operation = &self.write_operation(format!("delete the offset of group {group:?} in"));
         let attempt = |partitions: BTreeMap<TopicPartition, ()>| async move {
             let topics = by_topic(
                 &partitions,
@@ -68,16 +68,19 @@ impl Admin {
             );
             let request = OffsetDeleteRequest { group_id: group.to_owned(), topics };
             let response = operation.send(&operation.coordinator(group).await?, &request).await?;
-            verdict(response.error_code, None)?;
+            check_code(response.error_code, None)?;
             let mut answers = Answers::new();
             for topic in response.topics {
                 answers.extend(topic.partitions.into_iter().map(|answer| {
-                    (TopicPartition::new(topic.name.as_str(), answer.partition_index), verdict(answer.error_code, None))
+                    (
+                        TopicPartition::new(topic.name.as_str(), answer.partition_index),
+                        check_code(answer.error_code, None),
+                    )
                 }));
             }
             Ok(answers)
         };
-        operation.each(keyed(partitions.into_iter().map(|partition| (partition, ()))), attempt).await
+        operation.retry_each(keyed(partitions.into_iter().map(|partition| (partition, ()))), attempt).await
     }
 }
 
@@ -87,11 +90,11 @@ impl Operation {
         let request = OffsetFetchRequest { group_id: group.to_owned(), topics: None, ..Default::default() };
         let coordinator = self.coordinator(group).await?;
         let response = self.send_with(&coordinator, &request, CallOptions::up_to(ONE_GROUP_UP_TO)).await?;
-        verdict(response.error_code, None)?;
+        check_code(response.error_code, None)?;
         let mut offsets = BTreeMap::new();
         for topic in response.topics {
             for answer in topic.partitions {
-                verdict(answer.error_code, None)?;
+                check_code(answer.error_code, None)?;
                 let Some(offset) = non_negative(answer.committed_offset) else { continue };
                 let (leader_epoch, metadata) = (non_negative(answer.committed_leader_epoch), answer.metadata);
                 let committed = CommittedOffset { offset, leader_epoch, metadata: metadata.unwrap_or_default() };
@@ -122,7 +125,7 @@ impl Operation {
         let coordinator = self.coordinator(group).await?;
         for topic in self.send_with(&coordinator, &request, CallOptions::up_to(TOPIC_NAMES_UP_TO)).await?.topics {
             answers.extend(topic.partitions.into_iter().map(|answer| {
-                (TopicPartition::new(topic.name.as_str(), answer.partition_index), verdict(answer.error_code, None))
+                (TopicPartition::new(topic.name.as_str(), answer.partition_index), check_code(answer.error_code, None))
             }));
         }
         Ok(answers)

@@ -17,7 +17,7 @@ use ottla_protocol::{
 
 use super::{
     Admin, BrokerDescription, Outcomes, described, named,
-    operation::{Operation, refusal, verdict},
+    operation::{Operation, check_code, refusal},
     outcomes::left_out,
 };
 use crate::Result;
@@ -140,10 +140,10 @@ described! {
 impl Admin {
     /// Every group of any kind, by id. It fails unless every broker that is up answers.
     pub async fn list_groups(&self) -> Result<Vec<GroupListing>> {
-        let operation = &self.reading("list groups");
+        let operation = &self.read_operation("list groups");
         let ask = |broker: BrokerDescription| async move {
             let response = operation.send(&broker, &ListGroupsRequest::default()).await?;
-            verdict(response.error_code, None).map(|()| response.groups)
+            check_code(response.error_code, None).map(|()| response.groups)
         };
         let attempt = || async { try_join_all(operation.cluster().await?.brokers.into_iter().map(ask)).await };
         let groups = operation.retry(attempt).await?.into_iter().flatten().map(|group| GroupListing {
@@ -174,8 +174,8 @@ impl Admin {
         &self,
         groups: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Outcomes<String, GroupDescription> {
-        let operation = self.reading("describe group");
-        operation.one_by_one(named(groups), |group, ()| operation.describe_group(group)).await
+        let operation = self.read_operation("describe group");
+        operation.retry_each_separately(named(groups), |group, ()| operation.describe_group(group)).await
     }
 
     /// Deletes a group with its offsets. If it has members, the error's code is [`ErrorCode::NON_EMPTY_GROUP`].
@@ -185,13 +185,13 @@ impl Admin {
 
     /// [`delete_group`](Self::delete_group) for several groups.
     pub async fn delete_groups(&self, groups: impl IntoIterator<Item = impl AsRef<str>>) -> Outcomes<String> {
-        let operation = &self.changing("delete group");
+        let operation = &self.write_operation("delete group");
         let attempt = |group: String, ()| async move {
             let coordinator = operation.coordinator(&group).await?;
             let mut response = operation.send(&coordinator, &DeleteGroupsRequest { groups_names: vec![group] }).await?;
-            verdict(response.results.pop().ok_or_else(left_out)?.error_code, None)
+            check_code(response.results.pop().ok_or_else(left_out)?.error_code, None)
         };
-        operation.one_by_one(named(groups), attempt).await
+        operation.retry_each_separately(named(groups), attempt).await
     }
 }
 
@@ -210,7 +210,7 @@ impl Operation {
         }
         let request = DescribeGroupsRequest { groups: vec![group], ..Default::default() };
         let described = self.send(&coordinator, &request).await?.groups.pop().ok_or_else(left_out)?;
-        verdict(described.error_code, described.error_message.as_deref())?;
+        check_code(described.error_code, described.error_message.as_deref())?;
         match classic_group(described, coordinator) {
             // This is how brokers before Kafka 4.0 say it (KIP-1043).
             group if group.state == GroupState::Dead => Err(refusal(ErrorCode::GROUP_ID_NOT_FOUND, None)),

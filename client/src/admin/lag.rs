@@ -8,7 +8,7 @@ use super::{Admin, CommittedOffset, MemberDescription, OffsetQuery, described};
 use crate::Result;
 
 /// One offline or deleted partition must not hide the lag of the others.
-const ENDLESS: [ErrorCode; 2] = [ErrorCode::LEADER_NOT_AVAILABLE, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION];
+const NO_END_OFFSET: [ErrorCode; 2] = [ErrorCode::LEADER_NOT_AVAILABLE, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION];
 
 described! {
     /// Where a group stands in one partition.
@@ -45,7 +45,7 @@ impl Admin {
     /// # Ok(()) }
     /// ```
     pub async fn group_lag(&self, group: &str) -> Result<Vec<PartitionLag>> {
-        let operation = &self.reading(format!("find the lag of group {group:?}"));
+        let operation = &self.read_operation(format!("find the lag of group {group:?}"));
         let attempt = || async {
             let mut rows = BTreeMap::new();
             let blank = |partition: &TopicPartition| PartitionLag {
@@ -67,7 +67,9 @@ impl Admin {
             for (partition, end) in operation.list_offsets(ends).await? {
                 match (rows.get_mut(&partition), end) {
                     (Some(row), Ok(end)) => row.end_offset = end.offset,
-                    (_, Err(error)) if !error.code().is_some_and(|code| ENDLESS.contains(&code)) => return Err(error),
+                    (_, Err(error)) if !error.code().is_some_and(|code| NO_END_OFFSET.contains(&code)) => {
+                        return Err(error);
+                    }
                     _ => {}
                 }
             }

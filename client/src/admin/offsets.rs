@@ -14,7 +14,7 @@ use super::{
     Admin, BrokerDescription, ClusterDescription, Outcomes, described,
     group_offsets::take_negative,
     non_negative,
-    operation::{Answers, Operation, about, by_topic, keyed, refusal, verdict},
+    operation::{Answers, Operation, by_topic, check_code, keyed, metadata_request, refusal},
 };
 use crate::{Error, ErrorKind, IsolationLevel, Result};
 
@@ -86,8 +86,8 @@ impl Admin {
         &self,
         queries: impl IntoIterator<Item = (impl Into<TopicPartition>, OffsetQuery)>,
     ) -> Outcomes<TopicPartition, ListedOffset> {
-        let operation = self.reading("find an offset in");
-        operation.each(keyed(queries), |queries| operation.list_offsets(queries)).await
+        let operation = self.read_operation("find an offset in");
+        operation.retry_each(keyed(queries), |queries| operation.list_offsets(queries)).await
     }
 
     /// Deletes each partition's records before an offset, and gives the offset at which it now starts.
@@ -95,7 +95,7 @@ impl Admin {
         &self,
         before: impl IntoIterator<Item = (impl Into<TopicPartition>, i64)>,
     ) -> Outcomes<TopicPartition, i64> {
-        let operation = &self.changing("delete records of");
+        let operation = &self.write_operation("delete records of");
         let ask = |leader, mut offsets: BTreeMap<TopicPartition, i64>| async move {
             let mut answers = take_negative(&mut offsets);
             let topics = by_topic(
@@ -107,12 +107,12 @@ impl Admin {
             for topic in operation.send(&leader, &request).await?.topics {
                 answers.extend(topic.partitions.into_iter().map(|answer| {
                     let partition = TopicPartition::new(topic.name.as_str(), answer.partition_index);
-                    (partition, leaders_verdict(answer.error_code).map(|()| answer.low_watermark))
+                    (partition, check_leader_code(answer.error_code).map(|()| answer.low_watermark))
                 }));
             }
             Ok(answers)
         };
-        operation.each(keyed(before), |offsets| operation.ask_leaders(offsets, ask)).await
+        operation.retry_each(keyed(before), |offsets| operation.ask_leaders(offsets, ask)).await
     }
 }
 
@@ -146,7 +146,7 @@ impl Operation {
                         leader_epoch: non_negative(answer.leader_epoch),
                     };
                     let partition = TopicPartition::new(topic.name.as_str(), answer.partition_index);
-                    (partition, leaders_verdict(answer.error_code).map(|()| found))
+                    (partition, check_leader_code(answer.error_code).map(|()| found))
                 }));
             }
             Ok(answers)
@@ -160,7 +160,7 @@ impl Operation {
         items: BTreeMap<TopicPartition, A>,
         ask: impl Fn(BrokerDescription, BTreeMap<TopicPartition, A>) -> F,
     ) -> Result<Answers<TopicPartition, V>> {
-        let metadata = self.metadata(&about(items.keys().map(TopicPartition::topic))).await?;
+        let metadata = self.metadata(&metadata_request(items.keys().map(TopicPartition::topic))).await?;
         let cluster = ClusterDescription::of(&metadata);
         let mut topics = BTreeMap::new();
         for topic in &metadata.topics {
@@ -173,7 +173,7 @@ impl Operation {
             cluster.broker(*leaders.get(&partition.partition()).ok_or(missing)?).ok_or(ErrorCode::LEADER_NOT_AVAILABLE)
         };
         let answers =
-            self.share_out(items, |partition| leader_of(partition).map_err(|code| refusal(code, None)), ask).await;
+            self.ask_by_broker(items, |partition| leader_of(partition).map_err(|code| refusal(code, None)), ask).await;
         let located =
             answers.into_iter().map(|(at, outcome)| (at.clone(), outcome.map_err(|error| error.in_partition(&at))));
         Ok(located.collect())
@@ -181,7 +181,7 @@ impl Operation {
 }
 
 /// The metadata has just said that the partition exists, so a leader that does not know it lags, or has lost it.
-fn leaders_verdict(code: ErrorCode) -> Result<()> {
+fn check_leader_code(code: ErrorCode) -> Result<()> {
     let lags = code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
-    verdict(if lags { ErrorCode::NOT_LEADER_OR_FOLLOWER } else { code }, None)
+    check_code(if lags { ErrorCode::NOT_LEADER_OR_FOLLOWER } else { code }, None)
 }

@@ -36,7 +36,7 @@ pub(super) struct Operation {
 
 impl Admin {
     /// An operation that only looks.
-    pub(super) fn reading(&self, action: impl Into<String>) -> Operation {
+    pub(super) fn read_operation(&self, action: impl Into<String>) -> Operation {
         let parts = &self.client.0;
         let deadline = Instant::now() + parts.config.network.api_timeout;
         let (client, pool) = (self.client.clone(), parts.brokers.pool.clone());
@@ -44,8 +44,12 @@ impl Admin {
     }
 
     /// An operation that changes something. A broker holds such requests, so they stay off the shared connections.
-    pub(super) fn changing(&self, action: impl Into<String>) -> Operation {
-        Operation { pool: self.client.new_pool(&self.client.0.config.network), changes: true, ..self.reading(action) }
+    pub(super) fn write_operation(&self, action: impl Into<String>) -> Operation {
+        Operation {
+            pool: self.client.new_pool(&self.client.0.config.network),
+            changes: true,
+            ..self.read_operation(action)
+        }
     }
 }
 
@@ -101,15 +105,15 @@ impl Operation {
     }
 
     /// Gives each broker its share of the items, all at once. A broker that fails fails only its share.
-    pub(super) async fn share_out<'a, K: Ord + Clone, A: Clone, V, F: Future<Output = Result<Answers<K, V>>>>(
+    pub(super) async fn ask_by_broker<'a, K: Ord + Clone, A: Clone, V, F: Future<Output = Result<Answers<K, V>>>>(
         &self,
         items: BTreeMap<K, A>,
-        home: impl Fn(&K) -> Result<&'a BrokerDescription>,
+        responsible_broker: impl Fn(&K) -> Result<&'a BrokerDescription>,
         ask: impl Fn(BrokerDescription, BTreeMap<K, A>) -> F,
     ) -> Answers<K, V> {
         let (mut shares, mut answers) = (BTreeMap::new(), Answers::new());
         for (key, item) in items {
-            match home(&key) {
+            match responsible_broker(&key) {
                 Ok(broker) => drop(shares.entry(broker.id).or_insert((broker, BTreeMap::new())).1.insert(key, item)),
                 Err(error) => answers.push((key, Err(error))),
             }
@@ -125,7 +129,7 @@ impl Operation {
     }
 
     /// Makes attempts at the items that are not settled yet, until none is left or the deadline has come.
-    pub(super) async fn each<K, A, V, F>(
+    pub(super) async fn retry_each<K, A, V, F>(
         &self,
         items: Vec<(K, A)>,
         attempt: impl Fn(BTreeMap<K, A>) -> F,
@@ -179,15 +183,19 @@ impl Operation {
         Outcomes(settled)
     }
 
-    /// As [`each`](Self::each), for items that each take requests of their own.
-    pub(super) async fn one_by_one<K, A, V, F>(&self, items: Vec<(K, A)>, attempt: impl Fn(K, A) -> F) -> Outcomes<K, V>
+    /// As [`retry_each`](Self::retry_each), for items that each take requests of their own.
+    pub(super) async fn retry_each_separately<K, A, V, F>(
+        &self,
+        items: Vec<(K, A)>,
+        attempt: impl Fn(K, A) -> F,
+    ) -> Outcomes<K, V>
     where
         K: Ord + Clone + Debug,
         A: Clone + PartialEq,
         F: Future<Output = Result<V>>,
     {
         let attempt = &attempt;
-        self.each(items, |pending| async move {
+        self.retry_each(items, |pending| async move {
             let attempts =
                 pending.into_iter().map(|(key, item)| async move { (key.clone(), attempt(key, item).await) });
             Ok(stream::iter(Vec::from_iter(attempts)).buffer_unordered(CONCURRENT_ITEMS).collect().await)
@@ -195,9 +203,9 @@ impl Operation {
         .await
     }
 
-    /// As [`each`](Self::each), for a call on no particular item.
+    /// As [`retry_each`](Self::retry_each), for a call on no particular item.
     pub(super) async fn retry<V, F: Future<Output = Result<V>>>(&self, attempt: impl Fn() -> F) -> Result<V> {
-        self.one_by_one(vec![((), ())], |(), ()| attempt()).await.only()
+        self.retry_each_separately(vec![((), ())], |(), ()| attempt()).await.only()
     }
 }
 
@@ -226,7 +234,7 @@ fn distinct<K: Ord + Clone, A: PartialEq, V>(items: Vec<(K, A)>) -> (BTreeMap<K,
 }
 
 /// A broker's verdict on one item.
-pub(super) fn verdict(code: ErrorCode, explanation: Option<&str>) -> Result<()> {
+pub(super) fn check_code(code: ErrorCode, explanation: Option<&str>) -> Result<()> {
     if code.is_ok() { Ok(()) } else { Err(refusal(code, explanation)) }
 }
 
@@ -242,7 +250,7 @@ pub(super) fn refusal(code: ErrorCode, explanation: Option<&str>) -> Error {
 }
 
 /// Asks about these topics without creating them.
-pub(super) fn about<'a>(topics: impl IntoIterator<Item = &'a str>) -> MetadataRequest {
+pub(super) fn metadata_request<'a>(topics: impl IntoIterator<Item = &'a str>) -> MetadataRequest {
     let mut names: Vec<_> = topics.into_iter().collect();
     names.dedup();
     let topics =

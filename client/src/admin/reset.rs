@@ -36,8 +36,8 @@ impl Admin {
         group: &str,
         targets: impl IntoIterator<Item = (impl Into<TopicPartition>, ResetTo)>,
     ) -> Outcomes<TopicPartition, i64> {
-        let operation = self.reading(format!("reset group {group:?} in"));
-        operation.each(keyed(targets), |targets| plan(&operation, group, targets)).await
+        let operation = self.read_operation(format!("reset group {group:?} in"));
+        operation.retry_each(keyed(targets), |targets| plan(&operation, group, targets)).await
     }
 
     /// Moves a group, which must have no members and need not exist, and gives its new offsets.
@@ -57,11 +57,11 @@ impl Admin {
         group: &str,
         targets: impl IntoIterator<Item = (impl Into<TopicPartition>, ResetTo)>,
     ) -> Outcomes<TopicPartition, i64> {
-        let operation = self.changing(format!("reset group {group:?} in"));
+        let operation = self.write_operation(format!("reset group {group:?} in"));
         // Planned once, so that a commit that is tried again does not shift twice.
         let mut outcomes = self.plan_offset_reset(group, targets).await;
         let planned = outcomes.iter().filter_map(|(at, offset)| Some((at.clone(), *offset.as_ref().ok()?))).collect();
-        let committed = operation.each(planned, |offsets| operation.commit(group, offsets)).await;
+        let committed = operation.retry_each(planned, |offsets| operation.commit(group, offsets)).await;
         outcomes.0.extend(committed.into_iter().filter_map(|(at, outcome)| Some((at, Err(outcome.err()?)))));
         outcomes
     }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     Admin, BrokerDescription, ClusterDescription, Outcomes, described,
-    operation::{Answers, Operation, verdict},
+    operation::{Answers, Operation, check_code},
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -60,7 +60,7 @@ impl Resource {
     }
 
     /// Only a broker itself knows its own settings.
-    fn home<'a>(&self, cluster: &'a ClusterDescription) -> Result<&'a BrokerDescription> {
+    fn responsible_broker<'a>(&self, cluster: &'a ClusterDescription) -> Result<&'a BrokerDescription> {
         let Self::Broker(id) = self else { return cluster.controlling_broker() };
         cluster.broker(*id).ok_or_else(|| {
             let up: Vec<_> = cluster.brokers.iter().map(BrokerDescription::id).collect();
@@ -245,12 +245,12 @@ impl Admin {
         &self,
         resources: impl IntoIterator<Item = Resource>,
     ) -> Outcomes<Resource, Vec<Setting>> {
-        let operation = &self.reading("describe the settings of");
+        let operation = &self.read_operation("describe the settings of");
         let ask = |broker, share: BTreeMap<Resource, ()>| async move {
             describe(operation, &broker, share.into_keys().collect()).await
         };
         let resources = resources.into_iter().map(|resource| (resource, ())).collect();
-        operation.each(resources, |resources| ask_homes(operation, resources, ask)).await
+        operation.retry_each(resources, |resources| ask_responsible_brokers(operation, resources, ask)).await
     }
 
     /// Changes some settings of a topic or a broker, and waits up to 3 s more for every broker to show the change.
@@ -275,26 +275,27 @@ impl Admin {
         changes: impl IntoIterator<Item = (Resource, SettingChanges)>,
     ) -> Outcomes<Resource> {
         let mut changes: Vec<_> = changes.into_iter().collect();
-        let operation = &self.changing("alter the settings of");
+        let operation = &self.write_operation("alter the settings of");
         let ask = |broker, share| async move { alter(operation, &broker, share).await };
-        let outcomes = operation.each(changes.clone(), |changes| ask_homes(operation, changes, ask)).await;
+        let outcomes =
+            operation.retry_each(changes.clone(), |changes| ask_responsible_brokers(operation, changes, ask)).await;
 
         changes.retain(|(resource, _)| outcomes.get(resource).is_some_and(Result::is_ok));
-        let mut waiting = self.reading("wait for");
+        let mut waiting = self.read_operation("wait for");
         waiting.deadline = operation.deadline.min(Instant::now() + SHOWS_WITHIN);
-        let _shown = waiting.each(changes, |changes| look(&waiting, changes)).await;
+        let _shown = waiting.retry_each(changes, |changes| check_visible(&waiting, changes)).await;
         outcomes
     }
 }
 
 /// Gives each broker the resources that it answers for.
-async fn ask_homes<A: Clone, V, F: Future<Output = Result<Answers<Resource, V>>>>(
+async fn ask_responsible_brokers<A: Clone, V, F: Future<Output = Result<Answers<Resource, V>>>>(
     operation: &Operation,
     items: BTreeMap<Resource, A>,
     ask: impl Fn(BrokerDescription, BTreeMap<Resource, A>) -> F,
 ) -> Result<Answers<Resource, V>> {
     let cluster = operation.cluster().await?;
-    Ok(operation.share_out(items, |resource| resource.home(&cluster), ask).await)
+    Ok(operation.ask_by_broker(items, |resource| resource.responsible_broker(&cluster), ask).await)
 }
 
 async fn describe(
@@ -314,7 +315,7 @@ async fn describe(
     let answers = operation.send(broker, &request).await?.results.into_iter().filter_map(|result| {
         let mut settings: Vec<_> = result.configs.into_iter().map(Setting::of).collect();
         settings.sort_by(|a, b| a.name.cmp(&b.name));
-        let outcome = verdict(result.error_code, result.error_message.as_deref()).map(|()| settings);
+        let outcome = check_code(result.error_code, result.error_message.as_deref()).map(|()| settings);
         Some((asked.remove(&(result.resource_type, result.resource_name))?, outcome))
     });
     Ok(answers.collect())
@@ -332,14 +333,17 @@ async fn alter(
         request.resources.push(AlterConfigsResource { resource_type, resource_name, configs });
     }
     let answers = operation.send(broker, &request).await?.responses.into_iter().filter_map(|result| {
-        let outcome = verdict(result.error_code, result.error_message.as_deref());
+        let outcome = check_code(result.error_code, result.error_message.as_deref());
         Some((asked.remove(&(result.resource_type, result.resource_name))?, outcome))
     });
     Ok(answers.collect())
 }
 
 /// Asks every broker whether it shows the changes. One that cannot say is not waited for.
-async fn look(operation: &Operation, changes: BTreeMap<Resource, SettingChanges>) -> Result<Answers<Resource, ()>> {
+async fn check_visible(
+    operation: &Operation,
+    changes: BTreeMap<Resource, SettingChanges>,
+) -> Result<Answers<Resource, ()>> {
     let brokers = operation.cluster().await?.brokers;
     let views = brokers.iter().map(|broker| {
         let known = changes.keys().filter(|resource| !matches!(resource, Resource::Broker(id) if *id != broker.id));

@@ -20,7 +20,7 @@ use ottla_protocol::{
 
 use super::{
     Admin, OffsetQuery, Outcomes, named,
-    operation::{Answers, Operation, about, verdict},
+    operation::{Answers, Operation, check_code, metadata_request},
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -102,19 +102,19 @@ impl Admin {
 
     /// [`create_topic`](Self::create_topic) for several topics.
     pub async fn create_topics(&self, topics: impl IntoIterator<Item = NewTopic>) -> Outcomes<String> {
-        let operation = &self.changing("create topic");
+        let operation = &self.write_operation("create topic");
         let attempt = |topics: BTreeMap<String, CreatableTopic>| async move {
             let (topics, timeout_ms) = (topics.into_values().collect(), operation.timeout_ms());
             let request = CreateTopicsRequest { topics, timeout_ms, validate_only: false };
             let response = operation.send(operation.cluster().await?.controlling_broker()?, &request).await?;
             let answers = response.topics.into_iter().map(|topic| {
                 let expected = Expected::Partitions(0..topic.num_partitions.clamp(1, MAX_AWAITED_PARTITIONS));
-                (topic.name, verdict(topic.error_code, topic.error_message.as_deref()).map(|()| expected))
+                (topic.name, check_code(topic.error_code, topic.error_message.as_deref()).map(|()| expected))
             });
             Ok(answers.collect())
         };
         let topics = topics.into_iter().map(|topic| (topic.0.name.clone(), topic.0)).collect();
-        until_shown(operation, operation.each(topics, attempt).await).await
+        wait_until_visible(operation, operation.retry_each(topics, attempt).await).await
     }
 
     /// Grows a topic to `total` partitions. Keys will then map to other partitions than before.
@@ -127,7 +127,7 @@ impl Admin {
         &self,
         totals: impl IntoIterator<Item = (impl AsRef<str>, i32)>,
     ) -> Outcomes<String> {
-        let operation = &self.changing("grow topic");
+        let operation = &self.write_operation("grow topic");
         let attempt = |totals: BTreeMap<String, i32>| async move {
             let before = describe(operation, &totals).await?;
             let topics = totals.iter().map(|(name, &count)| CreatePartitionsTopic {
@@ -144,12 +144,12 @@ impl Admin {
             let answers = response.results.into_iter().filter_map(|topic| {
                 let had = before.get(&topic.name).map_or(0, |topic| topic.partitions.len() as i32);
                 let expected = Expected::Partitions(had..*totals.get(&topic.name)?);
-                Some((topic.name, verdict(topic.error_code, topic.error_message.as_deref()).map(|()| expected)))
+                Some((topic.name, check_code(topic.error_code, topic.error_message.as_deref()).map(|()| expected)))
             });
             Ok(answers.collect())
         };
         let totals = totals.into_iter().map(|(name, total)| (name.as_ref().to_owned(), total)).collect();
-        until_shown(operation, operation.each(totals, attempt).await).await
+        wait_until_visible(operation, operation.retry_each(totals, attempt).await).await
     }
 
     /// Deletes a topic with its records.
@@ -159,7 +159,7 @@ impl Admin {
 
     /// [`delete_topic`](Self::delete_topic) for several topics.
     pub async fn delete_topics(&self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Outcomes<String> {
-        let operation = &self.changing("delete topic");
+        let operation = &self.write_operation("delete topic");
         let attempt = |names: BTreeMap<String, ()>| async move {
             let before = describe(operation, &names).await?;
             let topics = names.keys().map(|name| DeleteTopicState { name: Some(name.clone()), topic_id: Uuid::ZERO });
@@ -172,11 +172,11 @@ impl Admin {
             let answers = response.responses.into_iter().filter_map(|topic| {
                 let name = topic.name?;
                 let expected = Expected::Gone(before.get(&name).map_or(topic.topic_id, |topic| topic.topic_id));
-                Some((name, verdict(topic.error_code, topic.error_message.as_deref()).map(|()| expected)))
+                Some((name, check_code(topic.error_code, topic.error_message.as_deref()).map(|()| expected)))
             });
             Ok(answers.collect())
         };
-        until_shown(operation, operation.each(named(topics), attempt).await).await
+        wait_until_visible(operation, operation.retry_each(named(topics), attempt).await).await
     }
 }
 
@@ -184,13 +184,13 @@ async fn describe<A>(
     operation: &Operation,
     topics: &BTreeMap<String, A>,
 ) -> Result<BTreeMap<String, MetadataResponseTopic>> {
-    let described = operation.metadata(&about(topics.keys().map(String::as_str))).await?.topics;
+    let described = operation.metadata(&metadata_request(topics.keys().map(String::as_str))).await?.topics;
     Ok(described.into_iter().filter_map(|topic| Some((topic.name.clone()?, topic))).collect())
 }
 
-async fn until_shown(operation: &Operation, accepted: Outcomes<String, Expected>) -> Outcomes<String> {
+async fn wait_until_visible(operation: &Operation, accepted: Outcomes<String, Expected>) -> Outcomes<String> {
     let expected = accepted.iter().filter_map(|(name, outcome)| Some((name.clone(), outcome.clone().ok()?))).collect();
-    let mut shown = operation.each(expected, |expected| look(operation, expected)).await;
+    let mut shown = operation.retry_each(expected, |expected| check_visible(operation, expected)).await;
     operation.client.0.metadata.invalidate();
     for error in shown.0.values_mut().filter_map(|outcome| outcome.as_mut().err()) {
         *error = error.clone().possibly_written(true);
@@ -199,8 +199,8 @@ async fn until_shown(operation: &Operation, accepted: Outcomes<String, Expected>
     shown
 }
 
-async fn look(operation: &Operation, expected: BTreeMap<String, Expected>) -> Result<Answers<String, ()>> {
-    let request = about(expected.keys().map(String::as_str));
+async fn check_visible(operation: &Operation, expected: BTreeMap<String, Expected>) -> Result<Answers<String, ()>> {
+    let request = metadata_request(expected.keys().map(String::as_str));
     let brokers = operation.cluster().await?.brokers;
     // A broker that is down learns of the change before it serves again.
     let views = join_all(brokers.iter().map(|broker| operation.send(broker, &request))).await;

@@ -12,7 +12,7 @@ use ottla_protocol::{
 
 use super::{
     Admin, Outcomes, described, named, non_negative,
-    operation::{Answers, Operation, about, verdict},
+    operation::{Answers, Operation, check_code, metadata_request},
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -96,14 +96,15 @@ macro_rules! description_of {
         let mut partitions: Vec<_> = partitions.collect();
         partitions.sort_by_key(PartitionDescription::partition);
         let description = TopicDescription { name: name.clone(), id, is_internal: $topic.is_internal, partitions };
-        (name, verdict($topic.error_code, None).map(|()| description))
+        (name, check_code($topic.error_code, None).map(|()| description))
     }};
 }
 
 impl Admin {
     /// Every topic that the client may see, internal ones too, by name.
     pub async fn list_topics(&self) -> Result<Vec<TopicListing>> {
-        let (operation, everything) = (self.reading("list topics"), MetadataRequest { topics: None, ..about([]) });
+        let (operation, everything) =
+            (self.read_operation("list topics"), MetadataRequest { topics: None, ..metadata_request([]) });
         let topics = operation.retry(|| operation.metadata(&everything)).await?.topics.into_iter();
         let listings = topics.filter_map(|topic| {
             Some(TopicListing { name: topic.name?, id: TopicId::of(topic.topic_id), is_internal: topic.is_internal })
@@ -123,18 +124,18 @@ impl Admin {
         &self,
         topics: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Outcomes<String, TopicDescription> {
-        let operation = &self.reading("describe topic");
+        let operation = &self.read_operation("describe topic");
         let attempt = |names: BTreeMap<String, ()>| async move {
             match describe_by_pages(operation, &names).await {
                 // The broker is older than this API.
                 Err(error) if error.kind() == ErrorKind::Protocol => {
-                    let topics = operation.metadata(&about(names.keys().map(String::as_str))).await?.topics;
+                    let topics = operation.metadata(&metadata_request(names.keys().map(String::as_str))).await?.topics;
                     Ok(topics.into_iter().map(|topic| description_of!(topic, |partition| (None, None))).collect())
                 }
                 described => described,
             }
         };
-        operation.each(named(topics), attempt).await
+        operation.retry_each(named(topics), attempt).await
     }
 }
 
@@ -148,7 +149,8 @@ async fn describe_by_pages(
     loop {
         let page = operation.ask_any(&request).await?;
         for topic in page.topics {
-            let answer = description_of!(topic, |each| (each.eligible_leader_replicas, each.last_known_elr));
+            let answer =
+                description_of!(topic, |partition| (partition.eligible_leader_replicas, partition.last_known_elr));
             match (answers.last_mut(), answer) {
                 (Some((last, Ok(begun))), (name, Ok(rest))) if *last == name => {
                     begun.partitions.extend(rest.partitions)

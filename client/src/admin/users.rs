@@ -14,7 +14,7 @@ use ottla_security::{
     scram::{self, Hash, ITERATIONS},
 };
 
-use super::{Admin, described, operation::verdict, outcomes::left_out};
+use super::{Admin, described, operation::check_code, outcomes::left_out};
 use crate::{Error, ErrorKind, Result, SaslMechanism};
 
 /// A password to store. `Debug` hides it.
@@ -95,12 +95,12 @@ impl Admin {
 
     /// Who has a password for which mechanism, sorted by user.
     pub async fn list_scram_credentials(&self) -> Result<Vec<ScramCredential>> {
-        let operation = self.reading("list the SCRAM users");
+        let operation = self.read_operation("list the SCRAM users");
         // Null asks for all users too, but Kafka 4.4 never answers if it has to refuse that.
         let request = DescribeUserScramCredentialsRequest { users: Some(Vec::new()) };
         let list = || async {
             let response = operation.ask_any(&request).await?;
-            verdict(response.error_code, response.error_message.as_deref()).map(|()| response.results)
+            check_code(response.error_code, response.error_message.as_deref()).map(|()| response.results)
         };
         let mut credentials = Vec::new();
         for result in operation.retry(list).await? {
@@ -122,10 +122,10 @@ impl Admin {
         hash: Hash,
         iterations_after: Option<i32>,
     ) -> Result<()> {
-        let operation = self.changing(format!("{verb} the {} password of {user:?}", hash.mechanism()));
+        let operation = self.write_operation(format!("{verb} the {} password of {user:?}", hash.mechanism()));
         let alter = || async {
             let result = operation.ask_controller(request).await?.results.pop().ok_or_else(left_out)?;
-            verdict(result.error_code, result.error_message.as_deref())
+            check_code(result.error_code, result.error_message.as_deref())
         };
         operation.retry(alter).await?;
         let look = DescribeUserScramCredentialsRequest { users: Some(vec![UserName { name: user.to_owned() }]) };

@@ -55,7 +55,7 @@ impl Assignor for Range {
     }
 
     async fn assign(&self, group: &Group) -> Result<Plan, BoxError> {
-        Ok(Table::of(group).solved(ottla_assignors::range))
+        Ok(IndexedGroup::of(group).solved(ottla_assignors::range))
     }
 }
 
@@ -65,7 +65,7 @@ impl Assignor for RoundRobin {
     }
 
     async fn assign(&self, group: &Group) -> Result<Plan, BoxError> {
-        Ok(Table::of(group).solved(ottla_assignors::round_robin))
+        Ok(IndexedGroup::of(group).solved(ottla_assignors::round_robin))
     }
 }
 
@@ -114,27 +114,27 @@ pub(crate) fn generation_in(user_data: &Bytes) -> Option<i32> {
 }
 
 fn sticky(group: &Group, claim_of: impl Fn(&Member) -> (i32, Cow<'_, [TopicPartition]>)) -> Plan {
-    let mut table = Table::of(group);
+    let mut indexed = IndexedGroup::of(group);
     let mut claims: Vec<_> = group.members().iter().map(claim_of).enumerate().collect();
     // So that a later generation's claim overwrites an earlier one's.
     claims.sort_by_key(|(_, (generation, _))| *generation);
     for (member, (_, partitions)) in claims {
         for partition in partitions.iter() {
-            let topic = group.topics.find_index(partition.topic()).ok().map(|index| &mut table.topics[index]);
-            let seat = topic.and_then(|topic| topic.owners.get_mut(usize::try_from(partition.partition()).ok()?));
-            seat.into_iter().for_each(|owner| *owner = Some(member));
+            let topic = group.topics.find_index(partition.topic()).ok().map(|index| &mut indexed.topics[index]);
+            let owner = topic.and_then(|topic| topic.owners.get_mut(usize::try_from(partition.partition()).ok()?));
+            owner.into_iter().for_each(|owner| *owner = Some(member));
         }
     }
-    table.solved(|topics| ottla_assignors::sticky(topics, group.members().len()))
+    indexed.solved(|topics| ottla_assignors::sticky(topics, group.members().len()))
 }
 
 /// A group with indexes in place of names.
-struct Table<'a> {
+struct IndexedGroup<'a> {
     group: &'a Group,
     topics: Vec<Topic>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> IndexedGroup<'a> {
     fn of(group: &'a Group) -> Self {
         let mut topics: Vec<_> = group.topics().map(|(_, count)| Topic::new(count as usize)).collect();
         for (index, member) in group.members().iter().enumerate() {

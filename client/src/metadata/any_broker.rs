@@ -155,7 +155,7 @@ impl AnyBroker {
             addresses.candidates()
         };
         others.retain(|other| *other != address);
-        let hedge = self.ask_in_turn(&others, request).boxed();
+        let hedge = self.ask_one_after_another(&others, request).boxed();
         tokio::select! {
             biased;
             answer = first => answer,
@@ -164,17 +164,21 @@ impl AnyBroker {
     }
 
     /// The first answer from any of `addresses`. Each is asked once those before it have failed or stayed silent.
-    async fn ask_in_turn<R: Request>(&self, addresses: &[Address], request: &R) -> Option<Answer<R::Response>> {
+    async fn ask_one_after_another<R: Request>(
+        &self,
+        addresses: &[Address],
+        request: &R,
+    ) -> Option<Answer<R::Response>> {
         let mut waiting = addresses.iter();
         let mut attempts = FuturesUnordered::new();
-        let mut patience = FIRST_HEDGE;
+        let mut hedge_delay = FIRST_HEDGE;
         loop {
             attempts.extend(waiting.next().map(|address| self.ask_one(address, request)));
-            match tokio::time::timeout(2 * patience, attempts.next()).await {
+            match tokio::time::timeout(2 * hedge_delay, attempts.next()).await {
                 Ok(Some(Ok(answer))) => return Some(answer),
                 Ok(Some(Err(_))) => {}
                 Ok(None) => return None,
-                Err(_) => patience *= 2,
+                Err(_) => hedge_delay *= 2,
             }
         }
     }

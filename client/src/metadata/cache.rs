@@ -37,7 +37,7 @@ struct Watcher {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
+enum Urgency {
     WhenOld,
     Soon,
     AtOnce,
@@ -45,7 +45,7 @@ enum Need {
 
 /// One refresh.
 #[derive(Debug)]
-pub(super) struct Round {
+pub(super) struct Refresh {
     pub(super) requests: Vec<MetadataRequest>,
     /// The broker that answered last may be stale, which only another broker's answer can show.
     pub(super) needs_another_broker: bool,
@@ -59,7 +59,7 @@ pub(super) struct Cache {
     seen: BTreeSet<Arc<str>>,
     last_watcher_id: u64,
     started_rounds: u64,
-    need: Need,
+    urgency: Urgency,
     backoff: Backoff,
     max_age: Duration,
     old_at: Option<Instant>,
@@ -79,7 +79,7 @@ impl Cache {
             seen: BTreeSet::new(),
             last_watcher_id: 0,
             started_rounds: 0,
-            need: Need::WhenOld,
+            urgency: Urgency::WhenOld,
             backoff: config.retry_backoff(),
             max_age: config.metadata_max_age,
             old_at: None,
@@ -114,7 +114,7 @@ impl Cache {
             let before = watcher.topics.clone();
             edit(&mut watcher.topics);
             if !watcher.topics.is_subset(&before) {
-                self.need = Need::AtOnce;
+                self.urgency = Urgency::AtOnce;
             }
         }
         self.next_round()
@@ -139,7 +139,7 @@ impl Cache {
         let Some(watcher) = self.watchers.get_mut(&id) else { return };
         watcher.create = true;
         if !watcher.topics.is_subset(&self.seen) {
-            self.need = Need::AtOnce;
+            self.urgency = Urgency::AtOnce;
         }
     }
 
@@ -171,39 +171,41 @@ impl Cache {
     }
 
     pub(super) fn refresh_soon(&mut self) -> u64 {
-        self.need = self.need.max(Need::Soon);
+        self.urgency = self.urgency.max(Urgency::Soon);
         self.next_round()
     }
 
     pub(super) fn refresh_at_once(&mut self) -> u64 {
-        self.need = Need::AtOnce;
+        self.urgency = Urgency::AtOnce;
         self.next_round()
     }
 
     /// Whether someone has asked for a refresh that has not started.
     pub(super) fn is_wanted(&self) -> bool {
-        self.need != Need::WhenOld
+        self.urgency != Urgency::WhenOld
     }
 
     /// Starts a refresh, if one is due.
-    pub(super) fn start_round(&mut self, now: Instant, alarm: &mut Alarm) -> Option<Round> {
+    pub(super) fn start_round(&mut self, now: Instant, alarm: &mut Alarm) -> Option<Refresh> {
         if self.watchers.is_empty() {
             return None;
         }
-        let due = match self.need {
-            Need::AtOnce if self.last_error.is_none() => true,
-            Need::AtOnce | Need::Soon => self.backoff.is_over(now, alarm),
-            Need::WhenOld => self.old_at.is_some_and(|at| alarm.reached(at, now)) && self.backoff.is_over(now, alarm),
+        let due = match self.urgency {
+            Urgency::AtOnce if self.last_error.is_none() => true,
+            Urgency::AtOnce | Urgency::Soon => self.backoff.is_over(now, alarm),
+            Urgency::WhenOld => {
+                self.old_at.is_some_and(|at| alarm.reached(at, now)) && self.backoff.is_over(now, alarm)
+            }
         };
         if !due {
             return None;
         }
-        let needs_another_broker = match self.need {
-            Need::WhenOld => true,
-            Need::Soon => !self.brought_news,
-            Need::AtOnce => false,
+        let needs_another_broker = match self.urgency {
+            Urgency::WhenOld => true,
+            Urgency::Soon => !self.brought_news,
+            Urgency::AtOnce => false,
         };
-        self.need = Need::WhenOld;
+        self.urgency = Urgency::WhenOld;
         self.started_rounds += 1;
 
         let mut wanted = Vec::new();
@@ -231,7 +233,7 @@ impl Cache {
         if wants_all {
             requests.push(MetadataRequest { topics: None, ..Default::default() });
         }
-        Some(Round { requests, needs_another_broker })
+        Some(Refresh { requests, needs_another_broker })
     }
 
     pub(super) fn finish_round(&mut self, responses: Result<Vec<MetadataResponse>>, now: Instant) {

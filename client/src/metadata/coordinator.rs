@@ -36,10 +36,10 @@ impl Coordinator {
 
 /// Which broker answered each recent lookup.
 #[derive(Debug, Default)]
-pub(super) struct RecentLookups(BTreeMap<Coordinated, Lookup>);
+pub(super) struct RecentLookups(BTreeMap<Coordinated, CoordinatorLookup>);
 
 #[derive(Debug)]
-struct Lookup {
+struct CoordinatorLookup {
     answered_by: Address,
     expires: Instant,
 }
@@ -51,7 +51,7 @@ impl RecentLookups {
     }
 
     fn record(&mut self, of: Coordinated, answered_by: Address, now: Instant) {
-        self.0.insert(of, Lookup { answered_by, expires: now + REPEAT_WITHIN });
+        self.0.insert(of, CoordinatorLookup { answered_by, expires: now + REPEAT_WITHIN });
     }
 }
 

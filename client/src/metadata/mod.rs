@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 pub(crate) use snapshot::{Hints, Snapshot, Topic};
 use tokio::{sync::Notify, time::Instant};
 
-use self::cache::{Cache, Round};
+use self::cache::{Cache, Refresh};
 use crate::{
     Error, ErrorKind, Result,
     settings::NetworkConfig,
@@ -26,7 +26,7 @@ use crate::{
 };
 
 #[derive(Debug)]
-struct Shared {
+struct MetadataState {
     cache: Mutex<Cache>,
     refresh_wanted: Notify,
     refreshed: Notify,
@@ -35,14 +35,14 @@ struct Shared {
 /// The handle to a client's metadata. Its task ends with the last clone or [`Watch`].
 #[derive(Debug, Clone)]
 pub(crate) struct Metadata {
-    shared: Arc<Shared>,
+    shared: Arc<MetadataState>,
     _task: Arc<OwnedTask>,
 }
 
 impl Metadata {
     pub(crate) fn start(brokers: AnyBroker, config: &NetworkConfig) -> Self {
         let cache = Mutex::new(Cache::new(config));
-        let shared = Arc::new(Shared { cache, refresh_wanted: Notify::new(), refreshed: Notify::new() });
+        let shared = Arc::new(MetadataState { cache, refresh_wanted: Notify::new(), refreshed: Notify::new() });
         let task = OwnedTask::spawn(Refresher(shared.clone()).run(brokers));
         Self { shared, _task: Arc::new(task) }
     }
@@ -168,7 +168,7 @@ impl Drop for Watch {
 }
 
 /// The task. However it ends, it tells those who wait for it.
-struct Refresher(Arc<Shared>);
+struct Refresher(Arc<MetadataState>);
 
 impl Refresher {
     async fn run(self, brokers: AnyBroker) {
@@ -198,7 +198,7 @@ impl Refresher {
     async fn fetch(
         &self,
         brokers: &AnyBroker,
-        round: &Round,
+        round: &Refresh,
         last_source: Option<&Address>,
     ) -> Result<Vec<MetadataResponse>> {
         if let Some(address) = last_source.filter(|_| round.needs_another_broker) {

@@ -23,10 +23,10 @@ use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
-    exchange::Exchange,
+    connection_task::ConnectionTask,
     handshake::{self, Opened, Versions},
     inbox::{Call, Outbox},
-    session::Session,
+    session::SaslSession,
 };
 use crate::{Error, ErrorKind, Result, settings::NetworkConfig, task::OwnedTask};
 
@@ -82,9 +82,9 @@ impl Connection {
         let (address, throttled_until) = (address.clone(), Mutex::new(Instant::now()));
         let peer = Arc::new(Peer { address, connector: connector.clone(), config: config.clone(), throttled_until });
         let Opened { socket, versions, lease } = handshake::open(&peer).await?;
-        let session = Session::new(versions.clone(), lease, &peer);
+        let session = SaslSession::new(versions.clone(), lease, &peer);
         let (calls, inbox) = Outbox::with_inbox();
-        let task = OwnedTask::spawn(Exchange::new(socket, session, inbox, peer.clone()).run());
+        let task = OwnedTask::spawn(ConnectionTask::new(socket, session, inbox, peer.clone()).run());
         Ok(Self { calls, peer, versions, last_correlation_id: AtomicI32::new(0), _task: task })
     }
 

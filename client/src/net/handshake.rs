@@ -12,7 +12,7 @@ use ottla_transport::{ByteStream, FrameError, FrameReader, write_all};
 
 use super::{
     connection::Peer,
-    login::{Dialogue, Lease},
+    login::{Authenticator, SessionLifetime},
 };
 use crate::{Error, ErrorKind, Result, security::explain_tls, telemetry::Count};
 
@@ -54,12 +54,12 @@ impl Versions {
 pub(super) struct Opened {
     pub(super) socket: Socket,
     pub(super) versions: Versions,
-    pub(super) lease: Option<Lease>,
+    pub(super) lease: Option<SessionLifetime>,
 }
 
 /// What is being waited for, so that a timeout can say.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Stage {
+pub(super) enum SetupStage {
     Dial,
     Tls,
     Versions,
@@ -73,7 +73,7 @@ pub(super) async fn open(peer: &Peer) -> Result<Opened> {
         let unreachable =
             |cause| Error::new(ErrorKind::Connection, format!("cannot connect to {address}")).caused_by(cause);
         let stream = peer.connector.connect(&address.host, address.port).await.map_err(unreachable)?;
-        shake_hands(stream, peer, stage).await.map_err(|error| error.context(format_args!("cannot use {address}")))
+        handshake(stream, peer, stage).await.map_err(|error| error.context(format_args!("cannot use {address}")))
     })
     .await;
     peer.config.meter.add(if opened.is_ok() { Count::Connections } else { Count::ConnectionFailures }, 1);
@@ -81,16 +81,16 @@ pub(super) async fn open(peer: &Peer) -> Result<Opened> {
 }
 
 /// Gives `work` the time that a connection has for its setup.
-pub(super) async fn in_time<T>(peer: &Peer, work: impl AsyncFnOnce(&mut Stage) -> Result<T>) -> Result<T> {
-    let (mut stage, timeout) = (Stage::Dial, peer.config.setup_timeout);
+pub(super) async fn in_time<T>(peer: &Peer, work: impl AsyncFnOnce(&mut SetupStage) -> Result<T>) -> Result<T> {
+    let (mut stage, timeout) = (SetupStage::Dial, peer.config.setup_timeout);
     let outcome = tokio::time::timeout(timeout, work(&mut stage)).await;
     outcome.unwrap_or_else(|_| {
         let (kind, what) = match stage {
-            Stage::Dial => (ErrorKind::Connection, "did not answer"),
-            Stage::Tls => (ErrorKind::Connection, "accepted a connection but did not finish the TLS handshake"),
-            Stage::Versions => (ErrorKind::Connection, "accepted a connection but did not answer as Kafka"),
-            Stage::Credentials => (ErrorKind::Credentials, "wants credentials, and their provider gave none"),
-            Stage::Sasl => (ErrorKind::Connection, "did not finish the authentication"),
+            SetupStage::Dial => (ErrorKind::Connection, "did not answer"),
+            SetupStage::Tls => (ErrorKind::Connection, "accepted a connection but did not finish the TLS handshake"),
+            SetupStage::Versions => (ErrorKind::Connection, "accepted a connection but did not answer as Kafka"),
+            SetupStage::Credentials => (ErrorKind::Credentials, "wants credentials, and their provider gave none"),
+            SetupStage::Sasl => (ErrorKind::Connection, "did not finish the authentication"),
         };
         Err(Error::new(
             kind,
@@ -99,14 +99,14 @@ pub(super) async fn in_time<T>(peer: &Peer, work: impl AsyncFnOnce(&mut Stage) -
     })
 }
 
-async fn shake_hands(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut Stage) -> Result<Opened> {
+async fn handshake(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut SetupStage) -> Result<Opened> {
     let (config, mut lease) = (&peer.config, None);
     if let Some(tls) = &config.security.tls {
-        *stage = Stage::Tls;
+        *stage = SetupStage::Tls;
         // Boxed, as the login is, so that a plain connection does not carry their state.
         stream = Box::pin(tls.open(&peer.address.host, stream)).await?;
     }
-    *stage = Stage::Versions;
+    *stage = SetupStage::Versions;
     let mut socket = Socket { frames: FrameReader::new(stream, FRAME_LIMIT_BYTES), skips_stray_replies: false };
     let hung_up = match config.security.tls {
         Some(_) => {
@@ -116,7 +116,7 @@ async fn shake_hands(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut S
     };
     let versions = socket.learn_versions(&config.client_id, hung_up).await?;
     if let Some(sasl) = &config.security.sasl {
-        lease = Box::pin(Dialogue::new(&mut socket, &versions, &config.client_id).log_in(sasl, stage)).await?;
+        lease = Box::pin(Authenticator::new(&mut socket, &versions, &config.client_id).log_in(sasl, stage)).await?;
     }
     socket.frames.set_limit(config.max_response_bytes);
     Ok(Opened { socket, versions, lease })

@@ -14,42 +14,42 @@ use ottla_security::{
 };
 use tokio::time::Instant;
 
-use super::handshake::{Socket, Stage, Versions};
+use super::handshake::{SetupStage, Socket, Versions};
 use crate::{BoxError, Error, ErrorKind, Login, Result, Sasl, Token, security::CredentialSource, time::FOREVER};
 
 /// For how long a broker accepts requests after an authentication (KIP-368).
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Lease {
+pub(super) struct SessionLifetime {
     /// No later than the broker's own start.
     pub(super) start: Instant,
     pub(super) lifetime: Duration,
 }
 
-pub(super) struct Dialogue<'a> {
+pub(super) struct Authenticator<'a> {
     socket: &'a mut Socket,
     versions: &'a Versions,
     client_id: &'a str,
-    lease: Option<Lease>,
+    lease: Option<SessionLifetime>,
 }
 
-impl<'a> Dialogue<'a> {
+impl<'a> Authenticator<'a> {
     pub(super) fn new(socket: &'a mut Socket, versions: &'a Versions, client_id: &'a str) -> Self {
         Self { socket, versions, client_id, lease: None }
     }
 
     /// Asks for the credentials anew, and presents them. Gives the session's end, if it has one.
-    pub(super) async fn log_in(mut self, sasl: &Sasl, stage: &mut Stage) -> Result<Option<Lease>> {
-        *stage = Stage::Credentials;
+    pub(super) async fn log_in(mut self, sasl: &Sasl, stage: &mut SetupStage) -> Result<Option<SessionLifetime>> {
+        *stage = SetupStage::Credentials;
         match &sasl.source {
             CredentialSource::Logins(logins, keys) => {
                 let login = logins.login().await.map_err(unavailable)?;
-                *stage = Stage::Sasl;
+                *stage = SetupStage::Sasl;
                 let outcome = self.with_password(sasl, &login, keys).await;
                 outcome.map_err(|error| error.context(format_args!("cannot log in as {:?}", login.user)))?;
             }
             CredentialSource::Tokens(tokens) => {
                 let token = tokens.token().await.map_err(unavailable)?;
-                *stage = Stage::Sasl;
+                *stage = SetupStage::Sasl;
                 let outcome = self.with_token(sasl, &token).await;
                 if outcome.as_ref().is_err_and(|error| error.code() == Some(ErrorCode::SASL_AUTHENTICATION_FAILED)) {
                     tokens.refused(&token).await;
@@ -106,7 +106,7 @@ impl<'a> Dialogue<'a> {
         }
         // Kafka gives a negative lifetime for a token that has just expired.
         let lifetime = Duration::from_millis(response.session_lifetime_ms.try_into().unwrap_or(0)).min(FOREVER);
-        self.lease = (response.session_lifetime_ms != 0).then_some(Lease { start, lifetime });
+        self.lease = (response.session_lifetime_ms != 0).then_some(SessionLifetime { start, lifetime });
         Ok(response.auth_bytes)
     }
 

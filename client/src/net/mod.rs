@@ -4,7 +4,7 @@
 //! producer, fetcher and group member therefore has a [`Pool`] of its own.
 
 mod connection;
-mod exchange;
+mod connection_task;
 mod handshake;
 mod inbox;
 mod login;

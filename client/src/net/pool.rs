@@ -13,21 +13,21 @@ use super::{CallOptions, Connection};
 use crate::{Error, Result, settings::NetworkConfig, time::Backoff};
 
 #[derive(Debug)]
-struct Link {
+struct PoolEntry {
     connection: Option<Arc<Connection>>,
     backoff: Backoff,
 }
 
 /// Clones share their connections, which close when the last clone is dropped.
 #[derive(Debug, Clone)]
-pub(crate) struct Pool(Arc<Links>);
+pub(crate) struct Pool(Arc<PoolState>);
 
 #[derive(Debug)]
-struct Links {
+struct PoolState {
     connector: Arc<dyn Connector>,
     config: Arc<NetworkConfig>,
     /// The async lock makes callers that want the same address share one attempt to connect.
-    links: Mutex<LiteMap<Address, Arc<tokio::sync::Mutex<Link>>>>,
+    links: Mutex<LiteMap<Address, Arc<tokio::sync::Mutex<PoolEntry>>>>,
 }
 
 /// Above this many addresses, those with no open connection are forgotten. Brokers may come and go for years.
@@ -37,10 +37,10 @@ impl Pool {
     /// With no `connector`, the pool dials TCP.
     pub(crate) fn new(connector: Option<Arc<dyn Connector>>, config: &NetworkConfig) -> Self {
         let connector = connector.unwrap_or_else(|| Arc::new(TcpConnector::clone(&config.tcp)));
-        Self(Arc::new(Links { connector, config: Arc::new(config.clone()), links: Mutex::default() }))
+        Self(Arc::new(PoolState { connector, config: Arc::new(config.clone()), links: Mutex::default() }))
     }
 
-    fn link(&self, address: &Address) -> Arc<tokio::sync::Mutex<Link>> {
+    fn link(&self, address: &Address) -> Arc<tokio::sync::Mutex<PoolEntry>> {
         let mut links = self.0.links.lock();
         if let Some(link) = links.get(address) {
             return link.clone();
@@ -48,7 +48,7 @@ impl Pool {
         if links.len() >= REMEMBERED_ADDRESSES {
             links.retain(|_, link| link.try_lock().map_or(true, |link| link.open().is_some()));
         }
-        let link = Link { connection: None, backoff: self.0.config.reconnect_backoff() };
+        let link = PoolEntry { connection: None, backoff: self.0.config.reconnect_backoff() };
         links.entry(address.clone()).or_insert(Arc::new(link.into())).clone()
     }
 
@@ -94,7 +94,7 @@ impl Pool {
 
     /// As [`connect`](Self::connect), for an address that the cluster gave.
     pub(crate) async fn connect_to_node(&self, node: i32, address: &Address) -> Result<Arc<Connection>> {
-        self.connect(address).await.map_err(|error| blame(Some(node), error))
+        self.connect(address).await.map_err(|error| with_broker_hint(Some(node), error))
     }
 
     /// Lets go of the connection to `address`, so that later requests do not wait behind an abandoned one.
@@ -147,7 +147,7 @@ impl Pool {
     #[inline(never)]
     fn ready_later<'a>(&'a self, node: Option<i32>, address: &'a Address) -> BoxFuture<'a, Result<Arc<Connection>>> {
         Box::pin(async move {
-            let connection = self.connect(address).await.map_err(|error| blame(node, error))?;
+            let connection = self.connect(address).await.map_err(|error| with_broker_hint(node, error))?;
             if connection.throttled_until() > Instant::now() {
                 tokio::time::sleep_until(connection.throttled_until()).await;
             }
@@ -157,12 +157,12 @@ impl Pool {
 }
 
 /// An address that the cluster gave is one that the user may never have seen.
-fn blame(node: Option<i32>, error: Error) -> Error {
+fn with_broker_hint(node: Option<i32>, error: Error) -> Error {
     let Some(node) = node else { return error };
     error.context(format_args!("broker {node} is down, or the address in its advertised.listeners is wrong"))
 }
 
-impl Link {
+impl PoolEntry {
     fn open(&self) -> Option<&Arc<Connection>> {
         self.connection.as_ref().filter(|connection| !connection.is_closed())
     }

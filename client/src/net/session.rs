@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{
     connection::Peer,
     handshake::{self, Opened, Socket, Versions},
-    login::{Dialogue, Lease},
+    login::{Authenticator, SessionLifetime},
 };
 use crate::{Error, ErrorKind, Result, telemetry::Count, time::Backoff};
 
@@ -19,26 +19,26 @@ const MARGIN: Duration = Duration::from_secs(5);
 /// A shorter session comes from a token that is about to expire, and renewing it at once would bring the same token.
 const TINY_LIFETIME: Duration = Duration::from_millis(250);
 
-pub(super) struct Session {
+pub(super) struct SaslSession {
     /// Requests are encoded for these before they reach the connection's task.
     versions: Versions,
     renew_at: Option<Instant>,
     after_tiny: Backoff,
 }
 
-impl Session {
-    pub(super) fn new(versions: Versions, lease: Option<Lease>, peer: &Peer) -> Self {
+impl SaslSession {
+    pub(super) fn new(versions: Versions, lease: Option<SessionLifetime>, peer: &Peer) -> Self {
         let mut session = Self { versions, renew_at: None, after_tiny: peer.config.retry_backoff() };
         session.begin(lease, peer);
         session
     }
 
-    fn begin(&mut self, lease: Option<Lease>, peer: &Peer) {
-        self.renew_at = lease.map(|Lease { start, lifetime }| {
+    fn begin(&mut self, lease: Option<SessionLifetime>, peer: &Peer) {
+        self.renew_at = lease.map(|SessionLifetime { start, lifetime }| {
             // The jitter keeps the connections that share a token from all renewing at once.
             start + lifetime - lifetime.mul_f64(0.1 + 0.1 * fastrand::f64()).max(MARGIN.min(lifetime / 2))
         });
-        let Some(Lease { lifetime, .. }) = lease.filter(|lease| lease.lifetime < TINY_LIFETIME) else {
+        let Some(SessionLifetime { lifetime, .. }) = lease.filter(|lease| lease.lifetime < TINY_LIFETIME) else {
             return self.after_tiny.reset();
         };
         self.after_tiny.fail(Instant::now());
@@ -62,8 +62,8 @@ impl Session {
     pub(super) async fn renew(&mut self, socket: &mut Socket, peer: &Peer) -> Result<()> {
         let Some(sasl) = &peer.config.security.sasl else { return Ok(()) };
         self.after_tiny.wait().await;
-        let dialogue = Dialogue::new(socket, &self.versions, &peer.config.client_id);
-        let lease = match handshake::in_time(peer, async |stage| dialogue.log_in(sasl, stage).await).await {
+        let authenticator = Authenticator::new(socket, &self.versions, &peer.config.client_id);
+        let lease = match handshake::in_time(peer, async |stage| authenticator.log_in(sasl, stage).await).await {
             Ok(lease) => lease,
             Err(error) => {
                 tracing::debug!(%error, "a session could not be renewed, so the connection is replaced");

@@ -15,11 +15,11 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Partitioner, Placement,
-    completion::{Outcome, Piece, Slot},
-    ledger::Ledger,
-    open_batch::{Filling, OpenBatch, PartitionQueue},
-    partitioning::{self, Spread},
-    transaction::Machine,
+    completion::{MovedRange, Outcome, RecordSlot},
+    incomplete::IncompleteBatches,
+    open_batch::{AppendContext, OpenBatch, PartitionQueue},
+    partitioning::{self, KeylessPartitioner},
+    transaction::TransactionMachine,
 };
 use crate::{
     Error, ErrorKind,
@@ -30,7 +30,7 @@ use crate::{
 
 /// Why a record was not appended.
 #[derive(Debug)]
-pub(super) enum Refusal {
+pub(super) enum AppendError {
     NoMetadata,
     NoSuchPartition(Error),
     NoMemory,
@@ -38,7 +38,7 @@ pub(super) enum Refusal {
 }
 
 /// A record on its way in.
-pub(super) struct Entry<'a, H> {
+pub(super) struct PendingRecord<'a, H> {
     pub(super) topic: &'a str,
     pub(super) record: NewRecord<'a, H>,
     /// Given by the caller, or kept from an earlier attempt so that the partitioner is asked only once.
@@ -57,7 +57,7 @@ pub(super) struct TopicQueue {
     available: Vec<i32>,
     /// Where keyless records may go: the available partitions, or all if there are none.
     keyless_targets: Vec<i32>,
-    spread: Spread,
+    keyless: KeylessPartitioner,
     /// Records that `try_enqueue` took before there was metadata: each alone in a batch, with its partition if given.
     pub(super) unrouted: VecDeque<(OpenBatch, Option<i32>)>,
     /// The size that a batch of several records may not pass. It falls when the broker refuses one as too large.
@@ -70,8 +70,8 @@ pub(super) struct Accumulator {
     config: Arc<ProducerConfig>,
     partitioner: Option<Arc<dyn Partitioner>>,
     pub(super) topics: BTreeMap<Arc<str>, TopicQueue>,
-    pub(super) ledger: Ledger,
-    pub(super) transactions: Option<Machine>,
+    pub(super) incomplete: IncompleteBatches,
+    pub(super) transactions: Option<TransactionMachine>,
     pub(super) snapshot: Arc<Snapshot>,
     /// When the sender will next run unless it is woken.
     pub(super) alarm: Alarm,
@@ -93,7 +93,7 @@ impl Accumulator {
         sender: Arc<Notify>,
     ) -> Self {
         Self {
-            ledger: Ledger::new(config.buffer_bytes, sender),
+            incomplete: IncompleteBatches::new(config.buffer_bytes, sender),
             config,
             partitioner,
             topics: BTreeMap::new(),
@@ -112,17 +112,17 @@ impl Accumulator {
     #[inline(always)]
     pub(super) fn append(
         &mut self,
-        entry: &mut Entry<'_, impl NewHeaders>,
+        entry: &mut PendingRecord<'_, impl NewHeaders>,
         first_in_line: bool,
-    ) -> Result<Slot, Refusal> {
-        if let Some(error) = self.closed.as_ref().or(self.ledger.doom.as_ref()) {
-            return Err(Refusal::Closed(error.clone()));
+    ) -> Result<RecordSlot, AppendError> {
+        if let Some(error) = self.closed.as_ref().or(self.incomplete.abort_reason.as_ref()) {
+            return Err(AppendError::Closed(error.clone()));
         }
         if self.waiting_callers > 0 && !first_in_line {
             return Err(self.refuse_behind_others(entry.topic));
         }
         let placed = self.place(entry, None);
-        if matches!(placed, Err(Refusal::NoMemory)) {
+        if matches!(placed, Err(AppendError::NoMemory)) {
             self.starve();
         }
         placed
@@ -130,24 +130,29 @@ impl Accumulator {
 
     /// A caller that lacks metadata must not take a place in the line, where it would hold up other topics.
     #[cold]
-    fn refuse_behind_others(&self, topic: &str) -> Refusal {
-        if self.partition_count(topic).is_some() { Refusal::NoMemory } else { Refusal::NoMetadata }
+    fn refuse_behind_others(&self, topic: &str) -> AppendError {
+        if self.partition_count(topic).is_some() { AppendError::NoMemory } else { AppendError::NoMetadata }
     }
 
     /// A full buffer is sent at once, however long it could linger.
     #[cold]
     fn starve(&mut self) {
         if !std::mem::replace(&mut self.starved, true) {
-            self.ledger.sender.notify_one();
+            self.incomplete.sender.notify_one();
         }
     }
 
     #[inline(always)]
-    fn place(&mut self, entry: &mut Entry<'_, impl NewHeaders>, since: Option<Instant>) -> Result<Slot, Refusal> {
-        let Self { config, partitioner, ledger, alarm, .. } = self;
-        let topic = self.topics.get_mut(entry.topic).ok_or(Refusal::NoMetadata)?;
-        let partition_count = topic.metadata.as_ref().ok_or(Refusal::NoMetadata)?.leaders.len() as i32;
-        let mut filling = Filling { config, ledger, topic: &topic.name, limit_bytes: topic.limit_bytes, alarm, since };
+    fn place(
+        &mut self,
+        entry: &mut PendingRecord<'_, impl NewHeaders>,
+        since: Option<Instant>,
+    ) -> Result<RecordSlot, AppendError> {
+        let Self { config, partitioner, incomplete, alarm, .. } = self;
+        let topic = self.topics.get_mut(entry.topic).ok_or(AppendError::NoMetadata)?;
+        let partition_count = topic.metadata.as_ref().ok_or(AppendError::NoMetadata)?.leaders.len() as i32;
+        let mut context =
+            AppendContext { config, incomplete, topic: &topic.name, limit_bytes: topic.limit_bytes, alarm, since };
         let record = &entry.record;
 
         let (key, value) = (record.key(), record.value());
@@ -161,20 +166,20 @@ impl Accumulator {
             partition
         } else {
             // Leaving when the batch is full, and not a record later, keeps the overflow from lingering alone.
-            if let Some(queue) = topic.spread.sticks_to().map(|partition| &mut topic.partitions[partition as usize])
+            if let Some(queue) = topic.keyless.sticks_to().map(|partition| &mut topic.partitions[partition as usize])
                 && !queue.batches.is_empty()
-                && queue.size_with(record, &filling).is_none()
+                && queue.size_with(record, &context).is_none()
             {
-                topic.spread.move_on();
+                topic.keyless.move_on();
             }
             let backlog = |partition| topic.partitions[partition as usize].unsent_bytes();
-            topic.spread.choose(config, &topic.keyless_targets, record.size_alone() - HEADER_BYTES, backlog)
+            topic.keyless.choose(config, &topic.keyless_targets, record.size_alone() - HEADER_BYTES, backlog)
         };
         entry.partition = Some(partition);
         if !(0..partition_count).contains(&partition) {
-            return Err(Refusal::NoSuchPartition(no_such_partition(entry.topic, partition, partition_count)));
+            return Err(AppendError::NoSuchPartition(no_such_partition(entry.topic, partition, partition_count)));
         }
-        topic.partitions[partition as usize].append(record, &mut filling).ok_or(Refusal::NoMemory)
+        topic.partitions[partition as usize].append(record, &mut context).ok_or(AppendError::NoMemory)
     }
 
     pub(super) fn partition_count(&self, topic: &str) -> Option<i32> {
@@ -195,7 +200,7 @@ impl Accumulator {
             partitions: Vec::new(),
             available: Vec::new(),
             keyless_targets: Vec::new(),
-            spread: Spread::default(),
+            keyless: KeylessPartitioner::default(),
             unrouted: VecDeque::new(),
             limit_bytes: self.config.batch_limit_bytes(),
             last_used: now,
@@ -205,25 +210,29 @@ impl Accumulator {
     }
 
     /// Keeps a record of an added topic until there is metadata for it.
-    pub(super) fn park(&mut self, entry: &Entry<'_, impl NewHeaders>, now: Instant) -> Result<Slot, Refusal> {
+    pub(super) fn park(
+        &mut self,
+        entry: &PendingRecord<'_, impl NewHeaders>,
+        now: Instant,
+    ) -> Result<RecordSlot, AppendError> {
         /// About what a batch costs beside its bytes, which matters when each record has its own.
         const OVERHEAD_BYTES: usize = 256;
         let size = entry.record.size_alone();
-        if self.waiting_callers > 0 || self.ledger.free_bytes() < size {
+        if self.waiting_callers > 0 || self.incomplete.free_bytes() < size {
             self.starve();
-            return Err(Refusal::NoMemory);
+            return Err(AppendError::NoMemory);
         }
-        let topic = self.topics.get_mut(entry.topic).ok_or(Refusal::NoMetadata)?;
-        let mut ticket = self.ledger.open(&topic.name);
-        self.ledger.charge(&mut ticket, size + OVERHEAD_BYTES);
+        let topic = self.topics.get_mut(entry.topic).ok_or(AppendError::NoMetadata)?;
+        let mut handle = self.incomplete.open(&topic.name);
+        self.incomplete.charge(&mut handle, size + OVERHEAD_BYTES);
         let mut builder = BatchBuilder::with_capacity(size);
         builder.push(&entry.record);
-        ticket.completion.set_records(1);
-        let slot = (ticket.completion.clone(), 0);
+        handle.completion.set_records(1);
+        let slot = (handle.completion.clone(), 0);
         if topic.unrouted.is_empty() {
-            self.ledger.sender.notify_one();
+            self.incomplete.sender.notify_one();
         }
-        topic.unrouted.push_back((OpenBatch::new(builder, ticket, now), entry.partition));
+        topic.unrouted.push_back((OpenBatch::new(builder, handle, now), entry.partition));
         Ok(slot)
     }
 
@@ -243,7 +252,7 @@ impl Accumulator {
                 Some(&Err(code)) => {
                     (topic.metadata, topic.problem) = (None, Some(code));
                     if !code.is_retriable() {
-                        topic.fail_all(&mut self.ledger, &topic_error(name, code));
+                        topic.fail_all(&mut self.incomplete, &topic_error(name, code));
                     }
                 }
                 None => {}
@@ -254,20 +263,20 @@ impl Accumulator {
     }
 
     /// Moves a parked record into its partition. The memory that it gives up is enough for that.
-    fn route(&mut self, OpenBatch { builder, mut ticket, created, .. }: OpenBatch, partition: Option<i32>) {
-        self.ledger.charge(&mut ticket, 0);
+    fn route(&mut self, OpenBatch { builder, mut handle, created, .. }: OpenBatch, partition: Option<i32>) {
+        self.incomplete.charge(&mut handle, 0);
         let header = builder.header();
         let raw = RawRecords::new(builder.payload(), 1).flatten().next().expect("a parked batch holds one record");
         let record = NewRecord::copy_of(&raw, &header);
-        let mut entry = Entry { topic: &ticket.completion.topic, record, partition };
+        let mut entry = PendingRecord { topic: &handle.completion.topic, record, partition };
         let outcome = match self.place(&mut entry, Some(created)) {
-            Ok((completion, to)) => Outcome::Moved(vec![Piece { from: 0, to, completion }]),
-            Err(Refusal::NoSuchPartition(error) | Refusal::Closed(error)) => Outcome::Failed(error),
-            Err(Refusal::NoMemory | Refusal::NoMetadata) => {
+            Ok((completion, to)) => Outcome::Moved(vec![MovedRange { from: 0, to, completion }]),
+            Err(AppendError::NoSuchPartition(error) | AppendError::Closed(error)) => Outcome::Failed(error),
+            Err(AppendError::NoMemory | AppendError::NoMetadata) => {
                 Outcome::Failed(Error::new(ErrorKind::BufferFull, "buffer.memory is full"))
             }
         };
-        self.ledger.resolve(ticket, outcome);
+        self.incomplete.resolve(handle, outcome);
     }
 }
 
@@ -279,17 +288,17 @@ impl TopicQueue {
         let all = 0..metadata.leaders.len() as i32;
         self.available = all.clone().filter(|&partition| metadata.leaders[partition as usize].node.is_some()).collect();
         self.keyless_targets = if self.available.is_empty() { all.collect() } else { self.available.clone() };
-        if self.spread.sticks_to().is_some_and(|partition| !self.keyless_targets.contains(&partition)) {
-            self.spread.move_on();
+        if self.keyless.sticks_to().is_some_and(|partition| !self.keyless_targets.contains(&partition)) {
+            self.keyless.move_on();
         }
         self.partitions.resize_with(self.partitions.len().max(metadata.leaders.len()), PartitionQueue::default);
         (self.metadata, self.problem) = (Some(metadata.clone()), None);
     }
 
-    pub(super) fn fail_all(&mut self, ledger: &mut Ledger, error: &Error) {
+    pub(super) fn fail_all(&mut self, incomplete: &mut IncompleteBatches, error: &Error) {
         let unrouted = self.unrouted.drain(..).map(|(batch, _)| batch);
         for batch in unrouted.chain(self.partitions.iter_mut().flat_map(|queue| queue.batches.drain(..))) {
-            ledger.fail(batch.ticket, error.clone());
+            incomplete.fail(batch.handle, error.clone());
         }
     }
 }

@@ -9,15 +9,15 @@ use ottla_protocol::{
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Shared,
-    accumulator::{Accumulator, Entry, Refusal, topic_error},
-    completion::Slot,
+    ProducerState,
+    accumulator::{Accumulator, AppendError, PendingRecord, topic_error},
+    completion::RecordSlot,
 };
 use crate::{Error, ErrorKind, Record, Result, record::HeaderList, task::until, time::Alarm};
 
 /// Why a caller waits for a topic's metadata.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lookup {
+pub(super) enum LookupReason {
     /// To send a record, which may create a deleted topic again.
     Send,
     /// To send a record to a partition that may have been added since the last refresh.
@@ -26,15 +26,15 @@ pub(super) enum Lookup {
 }
 
 /// A caller's place in the line for memory.
-struct InLine<'a>(&'a Shared);
+struct WaitingForMemory<'a>(&'a ProducerState);
 
-impl Drop for InLine<'_> {
+impl Drop for WaitingForMemory<'_> {
     fn drop(&mut self) {
         self.0.accumulator.lock().waiting_callers -= 1;
     }
 }
 
-impl<'a> Entry<'a, &'a HeaderList<'a>> {
+impl<'a> PendingRecord<'a, &'a HeaderList<'a>> {
     #[inline(always)]
     fn new(record: &'a Record<'a>, timestamp_ms: i64, partition: Option<i32>) -> Self {
         let measured = NewRecord::new(timestamp_ms, record.key.as_bytes(), record.value.as_bytes(), &record.headers);
@@ -42,7 +42,7 @@ impl<'a> Entry<'a, &'a HeaderList<'a>> {
     }
 }
 
-impl Shared {
+impl ProducerState {
     #[inline]
     pub(super) fn timestamp_of(&self, record: &Record<'_>) -> i64 {
         record.timestamp_ms.unwrap_or_else(|| self.clock.now_ms())
@@ -55,8 +55,8 @@ impl Shared {
         record: &Record<'_>,
         timestamp_ms: i64,
         partition: &mut Option<i32>,
-    ) -> Option<Slot> {
-        let mut entry = Entry::new(record, timestamp_ms, *partition);
+    ) -> Option<RecordSlot> {
+        let mut entry = PendingRecord::new(record, timestamp_ms, *partition);
         if !self.is_sendable(timestamp_ms, entry.record.size_alone()) {
             return None;
         }
@@ -76,8 +76,8 @@ impl Shared {
         record: &'a Record<'a>,
         timestamp_ms: i64,
         partition: Option<i32>,
-    ) -> Result<Entry<'a, &'a HeaderList<'a>>> {
-        let entry = Entry::new(record, timestamp_ms, partition);
+    ) -> Result<PendingRecord<'a, &'a HeaderList<'a>>> {
+        let entry = PendingRecord::new(record, timestamp_ms, partition);
         let size = entry.record.size_alone();
         if self.is_sendable(timestamp_ms, size) {
             Ok(entry)
@@ -119,19 +119,19 @@ impl Shared {
     }
 
     /// Appends without waiting. A record whose topic is not known yet is parked until it is.
-    pub(super) fn append_or_park(&self, entry: &mut Entry<'_, impl NewHeaders>) -> Result<Slot> {
+    pub(super) fn append_or_park(&self, entry: &mut PendingRecord<'_, impl NewHeaders>) -> Result<RecordSlot> {
         let mut accumulator = self.accumulator.lock();
         let appended = match accumulator.append(entry, false) {
-            Err(Refusal::NoMetadata) => {
+            Err(AppendError::NoMetadata) => {
                 self.look_up(&mut accumulator, entry.topic)?;
                 accumulator.park(entry, Instant::now())
             }
             appended => appended,
         };
         appended.map_err(|refusal| match refusal {
-            Refusal::NoMemory | Refusal::NoMetadata => self.buffer_full(""),
-            Refusal::Closed(error) => error,
-            Refusal::NoSuchPartition(error) => {
+            AppendError::NoMemory | AppendError::NoMetadata => self.buffer_full(""),
+            AppendError::Closed(error) => error,
+            AppendError::NoSuchPartition(error) => {
                 self.metadata.refresh();
                 error
             }
@@ -144,7 +144,7 @@ impl Shared {
         record: &Record<'_>,
         timestamp_ms: i64,
         partition: Option<i32>,
-    ) -> Result<Slot> {
+    ) -> Result<RecordSlot> {
         let entry = &mut self.check(record, timestamp_ms, partition)?;
         let deadline = Instant::now() + self.config.max_block;
         let mut metadata_is_fresh = false;
@@ -155,15 +155,15 @@ impl Shared {
                 Err(refusal) => refusal,
             };
             appended = match refusal {
-                Refusal::Closed(error) => return Err(error),
-                Refusal::NoSuchPartition(error) if metadata_is_fresh => return Err(error),
-                Refusal::NoSuchPartition(_) | Refusal::NoMetadata => {
-                    metadata_is_fresh = matches!(refusal, Refusal::NoSuchPartition(_));
-                    let lookup = if metadata_is_fresh { Lookup::NewPartition } else { Lookup::Send };
+                AppendError::Closed(error) => return Err(error),
+                AppendError::NoSuchPartition(error) if metadata_is_fresh => return Err(error),
+                AppendError::NoSuchPartition(_) | AppendError::NoMetadata => {
+                    metadata_is_fresh = matches!(refusal, AppendError::NoSuchPartition(_));
+                    let lookup = if metadata_is_fresh { LookupReason::NewPartition } else { LookupReason::Send };
                     self.describe(entry.topic, lookup, deadline).await?;
                     self.accumulator.lock().append(entry, false)
                 }
-                Refusal::NoMemory => timeout_at(deadline, self.append_in_turn(entry))
+                AppendError::NoMemory => timeout_at(deadline, self.append_when_memory_is_free(entry))
                     .await
                     .map_err(|_| self.buffer_full(&format!(" after {:?} (max.block.ms)", self.config.max_block)))?,
             };
@@ -171,19 +171,23 @@ impl Shared {
     }
 
     /// Waits in line for memory. Tokio's mutex keeps the line, since it is first come, first served.
-    async fn append_in_turn(&self, entry: &mut Entry<'_, impl NewHeaders>) -> Result<Slot, Refusal> {
+    async fn append_when_memory_is_free(
+        &self,
+        entry: &mut PendingRecord<'_, impl NewHeaders>,
+    ) -> Result<RecordSlot, AppendError> {
         self.accumulator.lock().waiting_callers += 1;
-        let _in_line = InLine(self);
+        let _in_line = WaitingForMemory(self);
         let _first = self.line.lock().await;
         let attempt = || {
-            Some(self.accumulator.lock().append(entry, true)).filter(|result| !matches!(result, Err(Refusal::NoMemory)))
+            Some(self.accumulator.lock().append(entry, true))
+                .filter(|result| !matches!(result, Err(AppendError::NoMemory)))
         };
         until(&self.changed, attempt).await
     }
 
     /// Waits until `topic` is known to exist, and gives its number of partitions.
-    pub(super) async fn describe(&self, topic: &str, lookup: Lookup, deadline: Instant) -> Result<i32> {
-        let fresh = lookup == Lookup::NewPartition;
+    pub(super) async fn describe(&self, topic: &str, lookup: LookupReason, deadline: Instant) -> Result<i32> {
+        let fresh = lookup == LookupReason::NewPartition;
         let problem = parking_lot::Mutex::new(None);
         let cause = || self.metadata.last_error().or(problem.lock().clone());
         let described = async {
@@ -193,7 +197,7 @@ impl Shared {
                     if let Some(count) = accumulator.partition_count(topic).filter(|_| !fresh) {
                         return Ok(count);
                     }
-                    if lookup != Lookup::PartitionCount {
+                    if lookup != LookupReason::PartitionCount {
                         self.metadata.allow_recreation(topic);
                     }
                     (self.look_up(&mut accumulator, topic)?, accumulator.snapshot.round + 1)
@@ -202,7 +206,7 @@ impl Shared {
                 let snapshot = self.metadata.reach(if fresh { asked_round } else { next_round }).await?;
                 let mut accumulator = self.accumulator.lock();
                 if accumulator.learn(&snapshot) {
-                    accumulator.ledger.sender.notify_one();
+                    accumulator.incomplete.sender.notify_one();
                 }
                 drop(accumulator);
                 match snapshot.topics.get(topic) {
@@ -236,7 +240,7 @@ impl Shared {
             if alarm.reached(deadline, now) {
                 return;
             }
-            if self.accumulator.lock().ledger.stall.is_due(since, now, &mut alarm) {
+            if self.accumulator.lock().incomplete.stall.is_due(since, now, &mut alarm) {
                 let error =
                     cause().unwrap_or_else(|| Error::new(ErrorKind::Timeout, "no broker has described the topic"));
                 tracing::warn!(messaging.destination.name = topic, waited = ?(now - since), %error, "the producer makes no progress");

@@ -11,14 +11,14 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub(super) struct Attempt {
+pub(super) struct SendAttempt {
     span: Span,
     records: u64,
     bytes: u64,
     wire_bytes: u64,
 }
 
-impl Attempt {
+impl SendAttempt {
     pub(super) fn begin(
         batch: &Batch,
         wire_bytes: usize,
@@ -26,7 +26,7 @@ impl Attempt {
         to: &Address,
         meter: &Meter,
     ) -> Self {
-        meter.add(Count::Retries, (batch.launches > 1).into());
+        meter.add(Count::Retries, (batch.send_count > 1).into());
         let span = messaging_span!(
             "send", "send", "producer", meter,
             otel.name = %format_args!("send {}", partition.topic()),
@@ -45,8 +45,8 @@ impl Attempt {
         }
     }
 
-    pub(super) fn end(&self, verdict: &Result<Outcome>, meter: &Meter) {
-        match verdict {
+    pub(super) fn end(&self, result: &Result<Outcome>, meter: &Meter) {
+        match result {
             Ok(outcome) => {
                 if let Outcome::Stored { base_offset: offset @ 0.., .. } = outcome {
                     self.span.record("messaging.kafka.offset", offset);

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    Handle, Partitioner, Producer, Shared, TransactionalProducer, accumulator::Accumulator, dispatcher::Dispatcher,
-    sender::Sender, transaction::Machine,
+    CloseOnDrop, Partitioner, Producer, ProducerState, TransactionalProducer, accumulator::Accumulator,
+    dispatcher::Dispatcher, sender::Sender, transaction::TransactionMachine,
 };
 use crate::{
     Acks, Client, Compression, KeyHash, Keyless, Result,
@@ -99,11 +99,11 @@ impl ProducerBuilder {
         let (config, wake) = (Arc::new(producer), Arc::new(Notify::new()));
         let dispatcher = Dispatcher::new(config.clone(), network.retry_backoff(), compressor);
         let mut accumulator = Accumulator::new(config.clone(), self.partitioner, wake.clone());
-        accumulator.ledger.is_transactional = is_transactional;
-        accumulator.ledger.meter = network.meter.clone();
-        let machine = |id| Machine::new(id, wire_ms(config.transaction_timeout), network.retry_backoff());
+        accumulator.incomplete.is_transactional = is_transactional;
+        accumulator.incomplete.meter = network.meter.clone();
+        let machine = |id| TransactionMachine::new(id, wire_ms(config.transaction_timeout), network.retry_backoff());
         accumulator.transactions = config.transactional_id.clone().map(machine);
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ProducerState {
             accumulator: Mutex::new(accumulator),
             config,
             meter: network.meter.clone(),
@@ -116,6 +116,6 @@ impl ProducerBuilder {
         // The task belongs to its records: it ends when the producer is closed or dropped and they are all settled.
         let mut sender = Sender::new(shared.clone(), dispatcher, pool, parts.brokers.clone(), timeout_ms);
         task::spawn(Box::pin(async move { sender.run(wake).await }));
-        Ok(Producer(Arc::new(Handle(shared))))
+        Ok(Producer(Arc::new(CloseOnDrop(shared))))
     }
 }

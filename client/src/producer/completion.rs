@@ -24,15 +24,15 @@ pub(super) enum Outcome {
     },
     Failed(Error),
     /// The records went into other batches. The pieces ascend, and the first starts at 0.
-    Moved(Vec<Piece>),
+    Moved(Vec<MovedRange>),
 }
 
 /// A record's batch, and its index there.
-pub(super) type Slot = (Arc<Completion>, u32);
+pub(super) type RecordSlot = (Arc<Completion>, u32);
 
 /// Records from index `from` on are now in `completion`'s batch, from index `to` on.
 #[derive(Debug)]
-pub(super) struct Piece {
+pub(super) struct MovedRange {
     pub(super) from: u32,
     pub(super) to: u32,
     pub(super) completion: Arc<Completion>,
@@ -124,12 +124,12 @@ impl Completion {
 
 /// One place in the list of those who wait for a completion. It gives the place up when dropped.
 #[derive(Debug)]
-pub(super) struct Waiter {
+pub(super) struct CompletionWaiter {
     pub(super) completion: Arc<Completion>,
     place: Option<u32>,
 }
 
-impl Waiter {
+impl CompletionWaiter {
     #[inline]
     pub(super) fn new(completion: Arc<Completion>) -> Self {
         Self { completion, place: None }
@@ -154,7 +154,7 @@ impl Waiter {
     }
 }
 
-impl Drop for Waiter {
+impl Drop for CompletionWaiter {
     #[inline]
     fn drop(&mut self) {
         if let Some(place) = self.place {
@@ -166,7 +166,7 @@ impl Drop for Waiter {
 /// Waits until every record of these batches is stored or has failed, wherever it moves in the meantime.
 pub(super) async fn settle(mut completions: Vec<Arc<Completion>>) {
     while let Some(completion) = completions.pop() {
-        let mut waiter = Waiter::new(completion);
+        let mut waiter = CompletionWaiter::new(completion);
         let resolved = |cx: &mut Context<'_>| match waiter.poll_resolved(cx) {
             true => std::task::Poll::Ready(()),
             false => std::task::Poll::Pending,

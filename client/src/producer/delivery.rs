@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use super::completion::{Completion, Outcome, Slot, Waiter};
+use super::completion::{Completion, CompletionWaiter, Outcome, RecordSlot};
 use crate::{Error, Result};
 
 /// The outcome of an enqueued record. Await it, or drop it: the record is sent either way.
@@ -15,7 +15,7 @@ use crate::{Error, Result};
 /// If the record fails, [`flush`](crate::Producer::flush) reports that unless this is being or has been awaited, and
 /// [`close`](crate::Producer::close) reports it unless this has returned it.
 pub struct Delivery {
-    waiter: Waiter,
+    waiter: CompletionWaiter,
     timestamp_ms: i64,
     index: u32,
     claim: Claim,
@@ -31,8 +31,8 @@ enum Claim {
 
 impl Delivery {
     #[inline]
-    pub(super) fn new((completion, index): Slot, timestamp_ms: i64) -> Self {
-        Self { waiter: Waiter::new(completion), timestamp_ms, index, claim: Claim::None }
+    pub(super) fn new((completion, index): RecordSlot, timestamp_ms: i64) -> Self {
+        Self { waiter: CompletionWaiter::new(completion), timestamp_ms, index, claim: Claim::None }
     }
 
     fn claim(&mut self) {

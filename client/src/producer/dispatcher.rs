@@ -9,13 +9,13 @@ use tokio::time::Instant;
 
 use super::{
     accumulator::Accumulator,
-    attempt::Attempt,
-    batch::MAX_SWELLING_BYTES,
+    attempt::SendAttempt,
+    batch::MAX_COMPRESSION_OVERHEAD_BYTES,
     completion::Outcome,
-    identity::Identities,
-    pipeline::{Books, Pipeline},
-    produce_call::Cargo,
-    survey::{Candidate, Survey},
+    pipeline::{Pipeline, PipelineContext},
+    produce_call::InFlightBatch,
+    producer_id::ProducerIds,
+    ready_check::{ReadyBatch, ReadyCheck},
 };
 use crate::{
     Error, Result,
@@ -30,7 +30,7 @@ const FRAMING_BYTES: usize = 32;
 
 /// What the sender knows of one broker.
 #[derive(Debug, Default)]
-pub(super) struct Node {
+pub(super) struct BrokerState {
     /// When it next takes a request, or `None` without a connection.
     pub(super) open_from: Option<Instant>,
     pub(super) in_flight: usize,
@@ -41,9 +41,9 @@ pub(super) struct Node {
 
 /// What the sender should do now.
 #[derive(Debug, Default)]
-pub(super) struct Plan {
+pub(super) struct SendPlan {
     /// By node, the batches whose turn it is, in the order of their partitions.
-    pub(super) requests: ByNode<Vec<Candidate>>,
+    pub(super) requests: ByNode<Vec<ReadyBatch>>,
     pub(super) connect_to: ByNode<()>,
     pub(super) needs_metadata: bool,
     /// Topics that have batches to send, and that the brokers do not know.
@@ -65,35 +65,46 @@ pub(super) struct Dispatcher {
     backoff: Backoff,
     compressor: Compressor,
     topics: BTreeMap<Arc<str>, TopicPipelines>,
-    pub(super) nodes: ByNode<Node>,
-    pub(super) identities: Identities,
+    pub(super) nodes: ByNode<BrokerState>,
+    pub(super) producer_ids: ProducerIds,
 }
 
 impl Dispatcher {
     pub(super) fn new(config: Arc<ProducerConfig>, backoff: Backoff, compressor: Compressor) -> Self {
-        let identities = Identities::new(backoff.clone());
-        Self { config, backoff, compressor, topics: BTreeMap::new(), nodes: ByNode::new(), identities }
+        let producer_ids = ProducerIds::new(backoff.clone());
+        Self { config, backoff, compressor, topics: BTreeMap::new(), nodes: ByNode::new(), producer_ids }
     }
 
     /// Fails what has expired, and takes the batches of at most one request per broker out of the accumulator.
-    pub(super) fn plan(&mut self, accumulator: &mut Accumulator, metadata_error: &Option<Error>, now: Instant) -> Plan {
+    pub(super) fn plan(
+        &mut self,
+        accumulator: &mut Accumulator,
+        metadata_error: &Option<Error>,
+        now: Instant,
+    ) -> SendPlan {
         if std::mem::take(&mut accumulator.starved) {
-            accumulator.ledger.flush();
+            accumulator.incomplete.flush();
         }
         if let Some(machine) = &accumulator.transactions {
-            self.identities.current = machine.identity;
+            self.producer_ids.current = machine.identity;
         }
-        if let Some(doom) = accumulator.ledger.doom.clone().filter(|_| !accumulator.ledger.is_settled()) {
-            self.fail_all(accumulator, &doom);
+        if let Some(abort_reason) =
+            accumulator.incomplete.abort_reason.clone().filter(|_| !accumulator.incomplete.is_settled())
+        {
+            self.fail_all(accumulator, &abort_reason);
         }
-        let mut survey = Survey {
+        let mut check = ReadyCheck {
             transactions: accumulator.transactions.as_mut(),
-            hurry: accumulator.closed.is_some(),
-            books: Books { config: &self.config, ledger: &mut accumulator.ledger, identities: &mut self.identities },
+            skips_linger: accumulator.closed.is_some(),
+            context: PipelineContext {
+                config: &self.config,
+                incomplete: &mut accumulator.incomplete,
+                producer_ids: &mut self.producer_ids,
+            },
             nodes: &self.nodes,
             now,
             metadata_error,
-            plan: Plan::default(),
+            plan: SendPlan::default(),
             candidates: Vec::new(),
         };
         for (name, queue) in &mut accumulator.topics {
@@ -101,9 +112,9 @@ impl Dispatcher {
             topic
                 .pipelines
                 .resize_with(queue.partitions.len().max(topic.pipelines.len()), || Pipeline::new(self.backoff.clone()));
-            survey.topic(name, queue, topic);
+            check.topic(name, queue, topic);
         }
-        let Survey { mut plan, candidates, .. } = survey;
+        let ReadyCheck { mut plan, candidates, .. } = check;
         for name in &plan.forgotten {
             accumulator.topics.remove(name);
             // A transactional producer cannot raise its own epoch, so it must remember its sequences.
@@ -116,7 +127,7 @@ impl Dispatcher {
     }
 
     /// Fills each broker's request, oldest batch first so that no partition starves. The first batch always fits.
-    fn select(&mut self, mut candidates: Vec<Candidate>, accumulator: &mut Accumulator, plan: &mut Plan) {
+    fn select(&mut self, mut candidates: Vec<ReadyBatch>, accumulator: &mut Accumulator, plan: &mut SendPlan) {
         if candidates.is_empty() {
             return;
         }
@@ -124,8 +135,8 @@ impl Dispatcher {
         let mut room_bytes = 0;
         let mut wire_room_bytes = 0;
         for candidate in candidates {
-            let Candidate { node, bytes, partition, is_new, .. } = &candidate;
-            let wire_bytes = bytes + MAX_SWELLING_BYTES + partition.topic().len() + FRAMING_BYTES;
+            let ReadyBatch { node, bytes, partition, is_new, .. } = &candidate;
+            let wire_bytes = bytes + MAX_COMPRESSION_OVERHEAD_BYTES + partition.topic().len() + FRAMING_BYTES;
             let request = plan.requests.entry(*node).or_default();
             if request.is_empty() {
                 room_bytes = self.config.max_request_bytes;
@@ -148,50 +159,53 @@ impl Dispatcher {
     }
 
     /// Numbers and seals the batches of a planned request. This compresses, so it runs outside the lock.
-    pub(super) fn launch(
+    pub(super) fn send(
         &mut self,
         node: i32,
         to: &Address,
-        batches: Vec<Candidate>,
+        batches: Vec<ReadyBatch>,
         meter: &Meter,
-    ) -> Vec<(Cargo, Bytes)> {
+    ) -> Vec<(InFlightBatch, Bytes)> {
         self.nodes.entry(node).or_default().in_flight += 1;
-        let launched = batches.into_iter().filter_map(|Candidate { partition, identity, .. }| {
+        let sent = batches.into_iter().filter_map(|ReadyBatch { partition, identity, .. }| {
             let (pipeline, topic_id) = find(&mut self.topics, &partition)?;
             let (batch_id, bytes) =
-                pipeline.launch(node, identity, &mut self.compressor, self.config.max_request_bytes)?;
-            let attempt = Attempt::begin(pipeline.batch(batch_id)?, bytes.len(), &partition, to, meter);
-            Some((Cargo { partition, topic_id, batch_id, attempt }, bytes))
+                pipeline.send(node, identity, &mut self.compressor, self.config.max_request_bytes)?;
+            let attempt = SendAttempt::begin(pipeline.batch(batch_id)?, bytes.len(), &partition, to, meter);
+            Some((InFlightBatch { partition, topic_id, batch_id, attempt }, bytes))
         });
-        launched.collect()
+        sent.collect()
     }
 
     /// Takes in what became of a request's batches. Gives whether metadata should be refreshed.
-    pub(super) fn land(
+    pub(super) fn on_response(
         &mut self,
         node: i32,
-        verdicts: impl Iterator<Item = (Cargo, Result<Outcome>)>,
+        outcomes: impl Iterator<Item = (InFlightBatch, Result<Outcome>)>,
         accumulator: &mut Accumulator,
         now: Instant,
     ) -> bool {
         let node = self.nodes.entry(node).or_default();
         node.in_flight -= 1;
         accumulator.transactions.iter_mut().for_each(|machine| machine.on_written(now));
-        let mut books =
-            Books { config: &self.config, ledger: &mut accumulator.ledger, identities: &mut self.identities };
+        let mut context = PipelineContext {
+            config: &self.config,
+            incomplete: &mut accumulator.incomplete,
+            producer_ids: &mut self.producer_ids,
+        };
         let mut is_stale = false;
-        for (Cargo { partition, batch_id, attempt, .. }, verdict) in verdicts {
-            attempt.end(&verdict, &books.ledger.meter);
+        for (InFlightBatch { partition, batch_id, attempt, .. }, result) in outcomes {
+            attempt.end(&result, &context.incomplete.meter);
             let Some((pipeline, _)) = find(&mut self.topics, &partition) else { continue };
-            match verdict {
+            match result {
                 Ok(stored) => {
                     node.stored_at = Some(now);
-                    pipeline.on_stored(batch_id, stored, books.ledger, now);
+                    pipeline.on_stored(batch_id, stored, context.incomplete, now);
                 }
                 Err(error) => {
                     tracing::debug!(%partition, %error, "a batch was not acknowledged");
                     is_stale |= error.code().is_none_or(means_stale_metadata);
-                    if let Some(limit_bytes) = pipeline.on_failed(batch_id, error, &mut books, now)
+                    if let Some(limit_bytes) = pipeline.on_failed(batch_id, error, &mut context, now)
                         && let Some(topic) = accumulator.topics.get_mut(partition.topic())
                     {
                         topic.limit_bytes = topic.limit_bytes.min(limit_bytes);
@@ -204,14 +218,17 @@ impl Dispatcher {
 
     /// Fails every batch with `error`, each saying whether it may have been written.
     pub(super) fn fail_all(&mut self, accumulator: &mut Accumulator, error: &Error) {
-        let mut books =
-            Books { config: &self.config, ledger: &mut accumulator.ledger, identities: &mut self.identities };
+        let mut context = PipelineContext {
+            config: &self.config,
+            incomplete: &mut accumulator.incomplete,
+            producer_ids: &mut self.producer_ids,
+        };
         for pipeline in self.topics.values_mut().flat_map(|topic| &mut topic.pipelines) {
             while pipeline.first().is_some() {
-                pipeline.fail_first(error.clone(), &mut books);
+                pipeline.fail_first(error.clone(), &mut context);
             }
         }
-        accumulator.topics.values_mut().for_each(|topic| topic.fail_all(books.ledger, error));
+        accumulator.topics.values_mut().for_each(|topic| topic.fail_all(context.incomplete, error));
     }
 
     /// Whether no request is in flight.
@@ -223,7 +240,7 @@ impl Dispatcher {
     pub(super) fn last_error(&self) -> Option<Error> {
         let pipelines = self.topics.values().flat_map(|topic| &topic.pipelines).map(|pipeline| &pipeline.last_error);
         let nodes = self.nodes.values().map(|node| &node.last_error);
-        nodes.chain(pipelines).chain([&self.identities.last_error]).find_map(Clone::clone)
+        nodes.chain(pipelines).chain([&self.producer_ids.last_error]).find_map(Clone::clone)
     }
 }
 

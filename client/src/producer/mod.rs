@@ -1,7 +1,7 @@
 //! The producer.
 //!
 //! Callers encode records into the [`accumulator`] under a short lock. One task, the [`sender`], takes ready batches
-//! out into each partition's [`pipeline`], which numbers and retries them, and answers through the [`ledger`].
+//! out into each partition's [`pipeline`], which numbers and retries them, and answers through the [`incomplete`].
 
 mod accumulator;
 mod admission;
@@ -11,14 +11,14 @@ mod builder;
 mod completion;
 mod delivery;
 mod dispatcher;
-mod identity;
-mod ledger;
+mod incomplete;
 mod open_batch;
 mod partitioning;
 mod pipeline;
 mod produce_call;
+mod producer_id;
+mod ready_check;
 mod sender;
-mod survey;
 mod transaction;
 
 use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
@@ -32,7 +32,7 @@ use tokio::{sync::Notify, task::coop, time::Instant};
 pub(crate) use transaction::GroupOffsets;
 pub use transaction::{Transaction, TransactionalProducer};
 
-use self::{accumulator::Accumulator, admission::Lookup, completion::Completion};
+use self::{accumulator::Accumulator, admission::LookupReason, completion::Completion};
 use crate::{
     Error, ErrorKind, Record, Result,
     metadata::Watch,
@@ -64,13 +64,13 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Producer(Arc<Handle>);
+pub struct Producer(Arc<CloseOnDrop>);
 
 /// Closes the producer when the last clone is dropped.
-struct Handle(Arc<Shared>);
+struct CloseOnDrop(Arc<ProducerState>);
 
 #[derive(Debug)]
-struct Shared {
+struct ProducerState {
     accumulator: Mutex<Accumulator>,
     config: Arc<ProducerConfig>,
     meter: Arc<Meter>,
@@ -87,7 +87,7 @@ impl Producer {
         self.0.0.config.acks != crate::Acks::None
     }
 
-    fn shared(&self) -> &Shared {
+    fn shared(&self) -> &ProducerState {
         &self.0.0
     }
 
@@ -139,7 +139,7 @@ impl Producer {
     /// It fails while any failure stands that nobody awaited, from whichever task and however long ago. Only
     /// [`take_failures`](Self::take_failures) clears those, so one task's flush cannot swallow another's loss.
     pub async fn flush(&self) -> Result<()> {
-        let unresolved = self.shared().accumulator.lock().ledger.flush();
+        let unresolved = self.shared().accumulator.lock().incomplete.flush();
         completion::settle(unresolved).await;
         self.standing_failure(Completion::unclaimed)
     }
@@ -147,13 +147,15 @@ impl Producer {
     /// Gives and clears the failures that nobody awaited.
     #[must_use = "these records were not delivered"]
     pub fn take_failures(&self) -> Vec<Failure> {
-        self.shared().accumulator.lock().ledger.take_failures()
+        self.shared().accumulator.lock().incomplete.take_failures()
     }
 
     /// How many partitions a topic was last seen to have. It waits up to `max.block.ms`, and may create a topic that
     /// the client has never seen.
     pub async fn partition_count(&self, topic: &str) -> Result<i32> {
-        self.shared().describe(topic, Lookup::PartitionCount, Instant::now() + self.shared().config.max_block).await
+        self.shared()
+            .describe(topic, LookupReason::PartitionCount, Instant::now() + self.shared().config.max_block)
+            .await
     }
 
     /// Closes every clone, delivers what is buffered, and fails if any failure was neither returned nor taken.
@@ -174,13 +176,13 @@ impl Producer {
 
     /// A snapshot of its counters, which all clones share. It does no IO.
     pub fn stats(&self) -> ProducerStats {
-        let Shared { accumulator, config, meter, .. } = self.shared();
-        let free_bytes = accumulator.lock().ledger.free_bytes();
+        let ProducerState { accumulator, config, meter, .. } = self.shared();
+        let free_bytes = accumulator.lock().incomplete.free_bytes();
         ProducerStats::new(meter, config.buffer_bytes - free_bytes, config.buffer_bytes)
     }
 
     fn standing_failure(&self, count: fn(&Completion) -> u32) -> Result<()> {
-        let failures: Vec<_> = self.shared().accumulator.lock().ledger.failures(count).collect();
+        let failures: Vec<_> = self.shared().accumulator.lock().incomplete.failures(count).collect();
         let Some(first) = failures.first() else { return Ok(()) };
         let records: u64 = failures.iter().map(Failure::records).sum();
         let (were, first_of) = if records == 1 { ("record was", "") } else { ("records were", ", the first because") };
@@ -189,17 +191,17 @@ impl Producer {
     }
 }
 
-impl Shared {
+impl ProducerState {
     fn close(&self, give_up_at: Option<Instant>) {
         let mut accumulator = self.accumulator.lock();
         accumulator.closed.get_or_insert_with(|| Error::new(ErrorKind::Closed, "the producer is closed"));
         accumulator.give_up_at = accumulator.give_up_at.into_iter().chain(give_up_at).min();
-        accumulator.ledger.sender.notify_one();
+        accumulator.incomplete.sender.notify_one();
         self.changed.notify_waiters();
     }
 }
 
-impl Drop for Handle {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         // Records have deadlines of their own. The end of a transaction needs one.
         let config = &self.0.config;

@@ -9,8 +9,8 @@ use ottla_protocol::batch::{BatchBuilder, NewHeaders, NewRecord};
 use tokio::time::Instant;
 
 use super::{
-    completion::Slot,
-    ledger::{Ledger, Ticket},
+    completion::RecordSlot,
+    incomplete::{BatchHandle, IncompleteBatches},
 };
 use crate::{settings::ProducerConfig, time::Alarm};
 
@@ -19,15 +19,15 @@ const FIRST_CAPACITY_BYTES: usize = 512;
 #[derive(Debug)]
 pub(super) struct OpenBatch {
     pub(super) builder: BatchBuilder,
-    pub(super) ticket: Ticket,
+    pub(super) handle: BatchHandle,
     pub(super) created: Instant,
     /// It has reached `batch.size`, or has had no room for a record.
     is_big_enough: bool,
 }
 
 impl OpenBatch {
-    pub(super) fn new(builder: BatchBuilder, ticket: Ticket, created: Instant) -> Self {
-        Self { builder, ticket, created, is_big_enough: false }
+    pub(super) fn new(builder: BatchBuilder, handle: BatchHandle, created: Instant) -> Self {
+        Self { builder, handle, created, is_big_enough: false }
     }
 
     /// Whether it should be sent now. If not, `alarm` will ring when it has lingered.
@@ -38,7 +38,7 @@ impl OpenBatch {
         now: Instant,
         alarm: &mut Alarm,
     ) -> bool {
-        let completion = &self.ticket.completion;
+        let completion = &self.handle.completion;
         self.is_big_enough
             || completion.is_flushed()
             || (config.linger.is_none() && broker_is_idle && completion.is_awaited())
@@ -46,29 +46,29 @@ impl OpenBatch {
     }
 
     #[inline(always)]
-    fn mark_big_enough(&mut self, ledger: &Ledger) {
+    fn mark_big_enough(&mut self, incomplete: &IncompleteBatches) {
         if !self.is_big_enough {
             self.is_big_enough = true;
-            ledger.sender.notify_one();
+            incomplete.sender.notify_one();
         }
     }
 
     #[inline(always)]
-    fn push(&mut self, record: &NewRecord<'_, impl NewHeaders>, filling: &Filling<'_>) -> Slot {
+    fn push(&mut self, record: &NewRecord<'_, impl NewHeaders>, context: &AppendContext<'_>) -> RecordSlot {
         self.builder.push(record);
         let count = self.builder.record_count();
-        self.ticket.completion.set_records(count as u32);
-        if self.builder.size() >= filling.config.ready_bytes() || count >= filling.config.batch_records {
-            self.mark_big_enough(filling.ledger);
+        self.handle.completion.set_records(count as u32);
+        if self.builder.size() >= context.config.ready_bytes() || count >= context.config.batch_records {
+            self.mark_big_enough(context.incomplete);
         }
-        (self.ticket.completion.clone(), count as u32 - 1)
+        (self.handle.completion.clone(), count as u32 - 1)
     }
 }
 
 /// What filling a batch needs to know and to charge.
-pub(super) struct Filling<'a> {
+pub(super) struct AppendContext<'a> {
     pub(super) config: &'a ProducerConfig,
-    pub(super) ledger: &'a mut Ledger,
+    pub(super) incomplete: &'a mut IncompleteBatches,
     pub(super) topic: &'a Arc<str>,
     /// The size that a batch of several records may not pass.
     pub(super) limit_bytes: usize,
@@ -99,14 +99,14 @@ impl PartitionQueue {
     pub(super) fn size_with(
         &mut self,
         record: &NewRecord<'_, impl NewHeaders>,
-        filling: &Filling<'_>,
+        context: &AppendContext<'_>,
     ) -> Option<usize> {
         let batch = self.batches.back_mut()?;
         let size = batch.builder.size_with(record);
-        if size <= filling.limit_bytes && batch.builder.record_count() < filling.config.batch_records {
+        if size <= context.limit_bytes && batch.builder.record_count() < context.config.batch_records {
             return Some(size);
         }
-        batch.mark_big_enough(filling.ledger);
+        batch.mark_big_enough(context.incomplete);
         None
     }
 
@@ -115,48 +115,48 @@ impl PartitionQueue {
     pub(super) fn append(
         &mut self,
         record: &NewRecord<'_, impl NewHeaders>,
-        filling: &mut Filling<'_>,
-    ) -> Option<Slot> {
-        match self.size_with(record, filling) {
-            Some(size) if size <= self.batches.back()?.ticket.charged_bytes() => {}
-            Some(size) => self.grow_batch(size, filling)?,
-            None => self.start_batch(record.size_alone(), filling)?,
+        context: &mut AppendContext<'_>,
+    ) -> Option<RecordSlot> {
+        match self.size_with(record, context) {
+            Some(size) if size <= self.batches.back()?.handle.charged_bytes() => {}
+            Some(size) => self.grow_batch(size, context)?,
+            None => self.start_batch(record.size_alone(), context)?,
         }
-        Some(self.batches.back_mut()?.push(record, filling))
+        Some(self.batches.back_mut()?.push(record, context))
     }
 
     #[cold]
-    fn grow_batch(&mut self, needed_bytes: usize, filling: &mut Filling<'_>) -> Option<()> {
+    fn grow_batch(&mut self, needed_bytes: usize, context: &mut AppendContext<'_>) -> Option<()> {
         let batch = self.batches.back_mut()?;
-        let capacity = capacity(needed_bytes, 2 * batch.ticket.charged_bytes(), batch.ticket.charged_bytes(), filling)?;
-        filling.ledger.charge(&mut batch.ticket, capacity);
+        let capacity = capacity(needed_bytes, 2 * batch.handle.charged_bytes(), batch.handle.charged_bytes(), context)?;
+        context.incomplete.charge(&mut batch.handle, capacity);
         batch.builder.grow_to(capacity);
         Some(())
     }
 
     #[cold]
-    fn start_batch(&mut self, needed_bytes: usize, filling: &mut Filling<'_>) -> Option<()> {
+    fn start_batch(&mut self, needed_bytes: usize, context: &mut AppendContext<'_>) -> Option<()> {
         let predecessor = self.batches.back().map_or(self.last_batch_bytes, |batch| batch.builder.size());
         let wanted = (predecessor + predecessor / 8).max(FIRST_CAPACITY_BYTES);
         // Behind a full batch this one will fill too. Were it to take memory in the bits in which that comes free, it
         // would be copied at each. A parked record cannot wait.
         let waits_for_all = !self.batches.is_empty()
-            && filling.since.is_none()
-            && filling.limit_bytes <= filling.config.buffer_bytes / 16;
+            && context.since.is_none()
+            && context.limit_bytes <= context.config.buffer_bytes / 16;
         let capacity = match waits_for_all {
-            true => Some(wanted.min(filling.limit_bytes).max(needed_bytes))
-                .filter(|all| *all <= filling.ledger.free_bytes())?,
-            false => capacity(needed_bytes, wanted, 0, filling)?,
+            true => Some(wanted.min(context.limit_bytes).max(needed_bytes))
+                .filter(|all| *all <= context.incomplete.free_bytes())?,
+            false => capacity(needed_bytes, wanted, 0, context)?,
         };
-        let mut ticket = filling.ledger.open(filling.topic);
-        filling.ledger.charge(&mut ticket, capacity);
-        let created = filling.since.unwrap_or_else(Instant::now);
-        let due = end_of_linger(created, filling.config);
-        if !filling.alarm.rings_by(due) {
-            filling.alarm.set(due);
-            filling.ledger.sender.notify_one();
+        let mut handle = context.incomplete.open(context.topic);
+        context.incomplete.charge(&mut handle, capacity);
+        let created = context.since.unwrap_or_else(Instant::now);
+        let due = end_of_linger(created, context.config);
+        if !context.alarm.rings_by(due) {
+            context.alarm.set(due);
+            context.incomplete.sender.notify_one();
         }
-        self.batches.push_back(OpenBatch::new(BatchBuilder::with_capacity(capacity), ticket, created));
+        self.batches.push_back(OpenBatch::new(BatchBuilder::with_capacity(capacity), handle, created));
         Some(())
     }
 }
@@ -170,7 +170,7 @@ fn end_of_linger(created: Instant, config: &ProducerConfig) -> Instant {
 ///
 /// What it would like beyond that is limited to a part of what is free, so that slack in one partition does not
 /// make another wait.
-fn capacity(needed: usize, wanted: usize, held: usize, filling: &Filling<'_>) -> Option<usize> {
-    let spare = (held + filling.ledger.free_bytes()).checked_sub(needed)?;
-    Some(wanted.min(filling.limit_bytes).min(needed + spare / 4).max(needed))
+fn capacity(needed: usize, wanted: usize, held: usize, context: &AppendContext<'_>) -> Option<usize> {
+    let spare = (held + context.incomplete.free_bytes()).checked_sub(needed)?;
+    Some(wanted.min(context.limit_bytes).min(needed + spare / 4).max(needed))
 }

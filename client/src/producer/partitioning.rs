@@ -93,13 +93,13 @@ fn fnv1a(key: &[u8]) -> u32 {
 
 /// Where one topic's keyless records go.
 #[derive(Debug, Default)]
-pub(super) struct Spread {
+pub(super) struct KeylessPartitioner {
     current: Option<i32>,
     /// How many more bytes go to the current partition. At 0 the next record moves on.
     quota_bytes: usize,
 }
 
-impl Spread {
+impl KeylessPartitioner {
     /// The partition that the next record would stay on.
     pub(super) fn sticks_to(&self) -> Option<i32> {
         self.current.filter(|_| self.quota_bytes > 0)
@@ -142,8 +142,9 @@ fn draw(candidates: &[i32], last: Option<i32>, queue: impl Fn(i32) -> usize) -> 
     let others = || candidates.iter().copied().filter(|&partition| Some(partition) != last);
     let Some(longest) = others().map(&queue).max() else { return candidates[0] };
     let weight = |partition| longest + 1 - queue(partition);
-    let mut ticket = fastrand::usize(..others().map(weight).sum::<usize>());
-    let drawn = others().find(|&partition| ticket.checked_sub(weight(partition)).map(|rest| ticket = rest).is_none());
+    let mut remaining = fastrand::usize(..others().map(weight).sum::<usize>());
+    let drawn =
+        others().find(|&partition| remaining.checked_sub(weight(partition)).map(|rest| remaining = rest).is_none());
     drawn.unwrap_or(candidates[0])
 }
 
@@ -163,7 +164,7 @@ mod tests {
     fn round_robin_goes_on_from_where_it_was_when_a_partition_loses_its_leader() {
         let mut config = ProducerConfig::default();
         config.keyless = Keyless::RoundRobin;
-        let mut spread = Spread { current: Some(1), quota_bytes: 0 };
-        assert_eq!([(); 4].map(|()| spread.choose(&config, &[0, 2, 3], 1, |_| 0)), [2, 3, 0, 2]);
+        let mut keyless = KeylessPartitioner { current: Some(1), quota_bytes: 0 };
+        assert_eq!([(); 4].map(|()| keyless.choose(&config, &[0, 2, 3], 1, |_| 0)), [2, 3, 0, 2]);
     }
 }

@@ -13,10 +13,10 @@ use ottla_protocol::{ErrorCode, compression::Compressor};
 use tokio::time::Instant;
 
 use super::{
-    batch::{Batch, Numbering},
+    batch::{Batch, BatchSequence},
     completion::Outcome,
-    identity::{Identities, Identity},
-    ledger::Ledger,
+    incomplete::IncompleteBatches,
+    producer_id::{ProducerIdAndEpoch, ProducerIds},
 };
 use crate::{
     Error, ErrorKind,
@@ -30,17 +30,17 @@ const BROKER_MEMORY_BATCHES: usize = 5;
 const TRUST_LASTS: Duration = Duration::from_secs(60);
 
 /// What settling a batch touches outside its pipeline.
-pub(super) struct Books<'a> {
+pub(super) struct PipelineContext<'a> {
     pub(super) config: &'a ProducerConfig,
-    pub(super) ledger: &'a mut Ledger,
-    pub(super) identities: &'a mut Identities,
+    pub(super) incomplete: &'a mut IncompleteBatches,
+    pub(super) producer_ids: &'a mut ProducerIds,
 }
 
 /// What a pipeline can send now.
 #[derive(Debug)]
-pub(super) enum Turn<'a> {
+pub(super) enum NextBatch<'a> {
     Nothing,
-    Own(&'a Batch),
+    Admitted(&'a Batch),
     /// A new batch, if there is a ready one.
     New,
 }
@@ -49,7 +49,7 @@ pub(super) enum Turn<'a> {
 pub(super) struct Pipeline {
     batches: VecDeque<Batch>,
     /// The numbering of the next batch to be numbered.
-    next: Option<Numbering>,
+    next: Option<BatchSequence>,
     /// Requests in flight. It counts a batch that expired there, until its reply comes.
     in_flight: usize,
     node: i32,
@@ -83,7 +83,7 @@ impl Pipeline {
     }
 
     pub(super) fn batch(&self, id: u64) -> Option<&Batch> {
-        self.batches.iter().find(|batch| batch.ticket.id == id)
+        self.batches.iter().find(|batch| batch.handle.id == id)
     }
 
     /// Takes in when the leader last stored a batch of any partition. That brings this partition's turn nearer, unless
@@ -100,18 +100,24 @@ impl Pipeline {
     }
 
     /// The broker may know nothing of this producer any more.
-    pub(super) fn distrust(&mut self) {
+    pub(super) fn reset_trust(&mut self) {
         self.acknowledged_at = None;
     }
 
     /// What may go to `node` now. `identity` is the one for new sequences, or `None` without idempotence.
-    pub(super) fn turn(&mut self, node: i32, identity: Option<Identity>, now: Instant, alarm: &mut Alarm) -> Turn<'_> {
+    pub(super) fn next_batch(
+        &mut self,
+        node: i32,
+        identity: Option<ProducerIdAndEpoch>,
+        now: Instant,
+        alarm: &mut Alarm,
+    ) -> NextBatch<'_> {
         let may_send = if self.in_flight == 0 {
-            for batch in self.batches.iter_mut().filter(|batch| batch.numbering_is_void) {
-                batch.numbering = None;
-                batch.numbering_is_void = false;
+            for batch in self.batches.iter_mut().filter(|batch| batch.sequence_is_void) {
+                batch.sequence = None;
+                batch.sequence_is_void = false;
                 batch.may_be_stored = false;
-                batch.piece_of = None;
+                batch.split_from = None;
             }
             self.acknowledged_at = self.acknowledged_at.filter(|at| now < *at + TRUST_LASTS && node == self.node);
             node != self.node || self.backoff.is_over(now, alarm)
@@ -121,102 +127,109 @@ impl Pipeline {
         };
         let unsent = self.batches.iter().find(|batch| !batch.in_flight);
         let needs_new_epoch =
-            self.next.map(|next| next.identity) != identity && unsent.is_none_or(|batch| batch.numbering.is_none());
+            self.next.map(|next| next.identity) != identity && unsent.is_none_or(|batch| batch.sequence.is_none());
         if !may_send || (needs_new_epoch && self.in_flight > 0) {
-            return Turn::Nothing;
+            return NextBatch::Nothing;
         }
-        unsent.map_or(Turn::New, Turn::Own)
+        unsent.map_or(NextBatch::New, NextBatch::Admitted)
     }
 
     pub(super) fn admit(&mut self, batch: Batch) {
         self.batches.push_back(batch);
     }
 
-    /// Takes the turn that [`turn`](Self::turn) gave. Gives the batch's id and bytes.
-    pub(super) fn launch(
+    /// Takes the turn that [`next_batch`](Self::next_batch) gave. Gives the batch's id and bytes.
+    pub(super) fn send(
         &mut self,
         node: i32,
-        identity: Option<Identity>,
+        identity: Option<ProducerIdAndEpoch>,
         compressor: &mut Compressor,
         max_bytes: usize,
     ) -> Option<(u64, Bytes)> {
         let batch = self.batches.iter_mut().find(|batch| !batch.in_flight)?;
-        if let (None, Some(identity)) = (batch.numbering, identity) {
-            let numbering = self.next.filter(|next| next.identity == identity).unwrap_or_else(|| {
+        if let (None, Some(identity)) = (batch.sequence, identity) {
+            let sequence = self.next.filter(|next| next.identity == identity).unwrap_or_else(|| {
                 self.acknowledged_at = None;
-                Numbering { identity, base_sequence: 0 }
+                BatchSequence { identity, base_sequence: 0 }
             });
-            batch.numbering = Some(numbering);
-            self.next = Some(numbering.after(batch.record_count));
+            batch.sequence = Some(sequence);
+            self.next = Some(sequence.after(batch.record_count));
         }
         batch.in_flight = true;
-        batch.launches += 1;
+        batch.send_count += 1;
         self.in_flight += 1;
         self.node = node;
-        Some((batch.ticket.id, batch.seal(compressor, max_bytes)))
+        Some((batch.handle.id, batch.seal(compressor, max_bytes)))
     }
 
     /// Where the batch is that has come back, unless it expired in the meantime.
-    fn land(&mut self, id: u64) -> Option<usize> {
+    fn mark_answered(&mut self, id: u64) -> Option<usize> {
         self.in_flight -= 1;
-        let index = self.batches.iter().position(|batch| batch.ticket.id == id)?;
+        let index = self.batches.iter().position(|batch| batch.handle.id == id)?;
         self.batches[index].in_flight = false;
         Some(index)
     }
 
-    pub(super) fn on_stored(&mut self, id: u64, outcome: Outcome, ledger: &mut Ledger, now: Instant) {
-        let Some(index) = self.land(id) else { return };
+    pub(super) fn on_stored(&mut self, id: u64, outcome: Outcome, incomplete: &mut IncompleteBatches, now: Instant) {
+        let Some(index) = self.mark_answered(id) else { return };
         let Some(batch) = self.batches.remove(index) else { return };
-        if index == 0 && !batch.numbering_is_void {
+        if index == 0 && !batch.sequence_is_void {
             (self.acknowledged_at, self.last_error) = (Some(now), None);
             self.backoff.reset();
         }
         // A broker that had the whole batch would have refused this piece, or answered with no offset.
-        if batch.piece_of.is_some() && matches!(outcome, Outcome::Stored { base_offset: 0.., .. }) {
-            for sibling in self.batches.iter_mut().filter(|next| next.piece_of == batch.piece_of && next.launches == 0)
+        if batch.split_from.is_some() && matches!(outcome, Outcome::Stored { base_offset: 0.., .. }) {
+            for sibling in
+                self.batches.iter_mut().filter(|next| next.split_from == batch.split_from && next.send_count == 0)
             {
                 sibling.may_be_stored = false;
-                sibling.piece_of = None;
+                sibling.split_from = None;
             }
         }
-        ledger.resolve(batch.ticket, outcome);
+        incomplete.resolve(batch.handle, outcome);
     }
 
     /// Takes in a failed attempt. If it shows that the topic's batches must be smaller, gives a size to stay under.
-    pub(super) fn on_failed(&mut self, id: u64, error: Error, books: &mut Books<'_>, now: Instant) -> Option<usize> {
-        self.distrust();
-        let index = self.land(id)?;
+    pub(super) fn on_failed(
+        &mut self,
+        id: u64,
+        error: Error,
+        context: &mut PipelineContext<'_>,
+        now: Instant,
+    ) -> Option<usize> {
+        self.reset_trust();
+        let index = self.mark_answered(id)?;
         let batch = &mut self.batches[index];
         batch.may_be_stored |= error.may_have_been_written();
-        if index > 0 || batch.numbering_is_void {
+        if index > 0 || batch.sequence_is_void {
             return None;
         }
         self.last_error = Some(error.clone());
-        let (remedy, uncompressed_bytes) = (Remedy::of(&error), batch.uncompressed_bytes);
+        let (recovery, uncompressed_bytes) = (Recovery::of(&error), batch.uncompressed_bytes);
         let is_refused = !batch.may_be_stored;
-        let may_retry = batch.failed_attempts < books.config.retries;
+        let may_retry = batch.failed_attempts < context.config.retries;
         batch.failed_attempts += 1;
-        match remedy {
-            Remedy::Split if batch.record_count > 1 => {
-                let whole = if is_refused { self.withdraw_first(books.identities) } else { self.batches.pop_front() };
-                let [first, second] = whole?.split(books.ledger);
+        match recovery {
+            Recovery::Split if batch.record_count > 1 => {
+                let whole =
+                    if is_refused { self.withdraw_first(context.producer_ids) } else { self.batches.pop_front() };
+                let [first, second] = whole?.split(context.incomplete);
                 self.batches.push_front(second);
                 self.batches.push_front(first);
                 return (error.kind() == ErrorKind::RecordTooLarge).then_some(uncompressed_bytes / 2);
             }
-            Remedy::Split => {
+            Recovery::Split => {
                 self.pass_sequence_on();
-                self.fail_first(error, books);
+                self.fail_first(error, context);
             }
-            Remedy::Renumber if is_refused && may_retry && books.config.transactional_id.is_none() => {
-                self.void_numbering(books.identities);
+            Recovery::Renumber if is_refused && may_retry && context.config.transactional_id.is_none() => {
+                self.void_sequences(context.producer_ids);
                 self.backoff.fail(now);
             }
-            Remedy::Retry if may_retry => self.backoff.fail(now),
-            Remedy::Retry => {
-                self.fail_first(error.context(format_args!("gave up after retries={}", books.config.retries)), books)
-            }
-            _ => self.fail_first(error, books),
+            Recovery::Retry if may_retry => self.backoff.fail(now),
+            Recovery::Retry => self
+                .fail_first(error.context(format_args!("gave up after retries={}", context.config.retries)), context),
+            _ => self.fail_first(error, context),
         }
         None
     }
@@ -225,53 +238,53 @@ impl Pipeline {
     /// be refused whether or not the whole batch is stored. Without the gap, it is refused only if the batch is stored.
     fn pass_sequence_on(&mut self) {
         if let [refused, next, ..] = self.batches.make_contiguous()
-            && refused.launches == 1
-            && refused.piece_of.is_some()
-            && next.piece_of == refused.piece_of
+            && refused.send_count == 1
+            && refused.split_from.is_some()
+            && next.split_from == refused.split_from
         {
-            next.numbering = refused.numbering;
+            next.sequence = refused.sequence;
         }
     }
 
     /// The first batch will not be stored under its numbering, and so the broker will refuse all after it too.
-    fn void_numbering(&mut self, identities: &mut Identities) {
+    fn void_sequences(&mut self, producer_ids: &mut ProducerIds) {
         // A transaction cannot change its epoch, so it uses the numbers again. The halves of a split batch have as
         // many records as it had, so each batch after them gets the very numbers that it had.
         if let Some(first) =
-            self.first().and_then(|batch| batch.numbering).filter(|first| first.identity.is_transactional())
+            self.first().and_then(|batch| batch.sequence).filter(|first| first.identity.is_transactional())
         {
             self.next = Some(first);
         }
         for batch in &mut self.batches {
-            if let Some(numbering) = batch.numbering {
-                identities.retire(numbering.identity);
-                batch.numbering_is_void = true;
+            if let Some(sequence) = batch.sequence {
+                producer_ids.retire(sequence.identity);
+                batch.sequence_is_void = true;
             }
         }
     }
 
     /// Takes out the first batch, which leaves a gap in the sequence if it was numbered.
-    fn withdraw_first(&mut self, identities: &mut Identities) -> Option<Batch> {
+    fn withdraw_first(&mut self, producer_ids: &mut ProducerIds) -> Option<Batch> {
         let first = self.batches.front()?;
-        if let Some(numbering) = first.numbering {
-            identities.retire(numbering.identity);
+        if let Some(sequence) = first.sequence {
+            producer_ids.retire(sequence.identity);
             if !first.may_be_stored && !first.in_flight {
-                self.void_numbering(identities);
+                self.void_sequences(producer_ids);
             }
-            self.distrust();
+            self.reset_trust();
         }
         self.batches.pop_front()
     }
 
-    pub(super) fn fail_first(&mut self, error: Error, books: &mut Books<'_>) {
-        if let Some(batch) = self.withdraw_first(books.identities) {
-            books.ledger.fail(batch.ticket, error.possibly_written(batch.may_be_stored || batch.in_flight));
+    pub(super) fn fail_first(&mut self, error: Error, context: &mut PipelineContext<'_>) {
+        if let Some(batch) = self.withdraw_first(context.producer_ids) {
+            context.incomplete.fail(batch.handle, error.possibly_written(batch.may_be_stored || batch.in_flight));
         }
     }
 }
 
 /// What might get a refused batch stored.
-enum Remedy {
+enum Recovery {
     Retry,
     Renumber,
     /// Some of its records are to blame, or its size.
@@ -279,7 +292,7 @@ enum Remedy {
     None,
 }
 
-impl Remedy {
+impl Recovery {
     fn of(error: &Error) -> Self {
         match error.code().unwrap_or_default() {
             ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER

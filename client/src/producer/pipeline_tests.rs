@@ -5,14 +5,14 @@ use ottla_protocol::batch::{BatchBuilder, BatchHeader, NewRecord};
 use super::*;
 use crate::{
     Compression,
-    producer::{completion::Completion, identity::Protocol, open_batch::OpenBatch},
+    producer::{completion::Completion, open_batch::OpenBatch, producer_id::ProducerProtocol},
 };
 
 /// A pipeline with batches of two records, whose backoff is always over.
 struct Rig {
     pipeline: Pipeline,
-    ledger: Ledger,
-    identities: Identities,
+    incomplete: IncompleteBatches,
+    producer_ids: ProducerIds,
 }
 
 #[derive(Debug)]
@@ -39,9 +39,13 @@ fn cut() -> Error {
 impl Rig {
     fn new(epoch: i16) -> Self {
         let backoff = Backoff::new(Duration::ZERO, Duration::ZERO);
-        let mut identities = Identities::new(backoff.clone());
-        identities.current = Some(Identity { id: 7, epoch, protocol: Protocol::Idempotence });
-        Self { pipeline: Pipeline::new(backoff), ledger: Ledger::new(1 << 20, Arc::default()), identities }
+        let mut producer_ids = ProducerIds::new(backoff.clone());
+        producer_ids.current = Some(ProducerIdAndEpoch { id: 7, epoch, protocol: ProducerProtocol::Idempotence });
+        Self {
+            pipeline: Pipeline::new(backoff),
+            incomplete: IncompleteBatches::new(1 << 20, Arc::default()),
+            producer_ids,
+        }
     }
 
     /// One batch has been acknowledged, so the next sequence is 2.
@@ -56,18 +60,19 @@ impl Rig {
     fn add(&mut self) -> Arc<Completion> {
         let mut builder = BatchBuilder::default();
         (0..2).for_each(|_| builder.push(&NewRecord::new(1, None, Some(b"v"), ())));
-        let ticket = self.ledger.open(&"t".into());
-        let completion = ticket.completion.clone();
-        self.pipeline.admit(OpenBatch::new(builder, ticket, Instant::now()).into());
+        let handle = self.incomplete.open(&"t".into());
+        let completion = handle.completion.clone();
+        self.pipeline.admit(OpenBatch::new(builder, handle, Instant::now()).into());
         completion
     }
 
     /// Everything that may be sent now.
     fn send(&mut self) -> Vec<Sent> {
-        let (identity, mut sent) = (self.identities.current, Vec::new());
-        while let Turn::Own(_) = self.pipeline.turn(1, identity, Instant::now(), &mut Alarm::default()) {
+        let (identity, mut sent) = (self.producer_ids.current, Vec::new());
+        while let NextBatch::Admitted(_) = self.pipeline.next_batch(1, identity, Instant::now(), &mut Alarm::default())
+        {
             let mut compressor = Compressor::new(Compression::None, None).unwrap();
-            let (id, bytes) = self.pipeline.launch(1, identity, &mut compressor, 1 << 20).unwrap();
+            let (id, bytes) = self.pipeline.send(1, identity, &mut compressor, 1 << 20).unwrap();
             sent.push(Sent { id, bytes });
         }
         sent
@@ -75,25 +80,25 @@ impl Rig {
 
     fn store(&mut self, sent: &Sent) {
         let outcome = Outcome::Stored { partition: 0, base_offset: 0, append_time_ms: -1 };
-        self.pipeline.on_stored(sent.id, outcome, &mut self.ledger, Instant::now());
+        self.pipeline.on_stored(sent.id, outcome, &mut self.incomplete, Instant::now());
     }
 
     fn fail(&mut self, sent: &Sent, error: Error) {
-        let books = &mut Books {
+        let context = &mut PipelineContext {
             config: &ProducerConfig::default(),
-            ledger: &mut self.ledger,
-            identities: &mut self.identities,
+            incomplete: &mut self.incomplete,
+            producer_ids: &mut self.producer_ids,
         };
-        self.pipeline.on_failed(sent.id, error, books, Instant::now());
+        self.pipeline.on_failed(sent.id, error, context, Instant::now());
     }
 
     fn expire_first(&mut self) {
-        let books = &mut Books {
+        let context = &mut PipelineContext {
             config: &ProducerConfig::default(),
-            ledger: &mut self.ledger,
-            identities: &mut self.identities,
+            incomplete: &mut self.incomplete,
+            producer_ids: &mut self.producer_ids,
         };
-        self.pipeline.fail_first(Error::new(ErrorKind::Timeout, "late"), books);
+        self.pipeline.fail_first(Error::new(ErrorKind::Timeout, "late"), context);
     }
 }
 
@@ -136,7 +141,7 @@ fn a_batch_that_may_be_stored_keeps_its_epoch_when_another_partition_raises_it()
     let mut rig = Rig::trusted();
     rig.add();
     let sent = rig.send();
-    rig.identities.retire(Identity { id: 7, epoch: 0, protocol: Protocol::Idempotence });
+    rig.producer_ids.retire(ProducerIdAndEpoch { id: 7, epoch: 0, protocol: ProducerProtocol::Idempotence });
     rig.add();
     assert!(rig.send().is_empty());
     rig.fail(&sent[0], cut());
@@ -188,7 +193,7 @@ fn an_exhausted_epoch_asks_for_a_new_producer_id() {
     let mut rig = Rig::new(i16::MAX);
     rig.add();
     let sent = rig.send();
-    assert!(rig.identities.request(Instant::now(), &mut Alarm::default()).is_none());
+    assert!(rig.producer_ids.request(Instant::now(), &mut Alarm::default()).is_none());
     rig.fail(&sent[0], refused(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
-    assert!(rig.identities.request(Instant::now(), &mut Alarm::default()).is_some());
+    assert!(rig.producer_ids.request(Instant::now(), &mut Alarm::default()).is_some());
 }

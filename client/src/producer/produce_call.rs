@@ -9,9 +9,9 @@ use ottla_protocol::{
 };
 
 use super::{
-    attempt::Attempt,
+    attempt::SendAttempt,
     completion::Outcome,
-    identity::{Identity, Protocol},
+    producer_id::{ProducerIdAndEpoch, ProducerProtocol},
 };
 use crate::{
     Acks, Error, ErrorKind, Result,
@@ -28,36 +28,36 @@ const LAST_VERSION_OF_FIRST_PROTOCOL: i16 = 11;
 
 /// A batch in a request.
 #[derive(Debug)]
-pub(super) struct Cargo {
+pub(super) struct InFlightBatch {
     pub(super) partition: TopicPartition,
     pub(super) topic_id: Uuid,
     pub(super) batch_id: u64,
-    pub(super) attempt: Attempt,
+    pub(super) attempt: SendAttempt,
 }
 
 /// The request for batches that are in the order of their partitions.
 pub(super) fn request(
-    batches: &[(Cargo, Bytes)],
+    batches: &[(InFlightBatch, Bytes)],
     config: &ProducerConfig,
-    identity: Option<Identity>,
+    identity: Option<ProducerIdAndEpoch>,
     timeout_ms: i32,
 ) -> (ProduceRequest, CallOptions) {
     let acks = config.acks;
     let topic_data = net::by_topic(
         batches,
-        |(cargo, _)| cargo.partition.topic(),
-        |(cargo, bytes)| PartitionProduceData { index: cargo.partition.partition(), records: Some(bytes.clone()) },
-        |(cargo, _), partition_data| TopicProduceData {
-            name: cargo.partition.topic().to_owned(),
-            topic_id: cargo.topic_id,
+        |(sent, _)| sent.partition.topic(),
+        |(sent, bytes)| PartitionProduceData { index: sent.partition.partition(), records: Some(bytes.clone()) },
+        |(sent, _), partition_data| TopicProduceData {
+            name: sent.partition.topic().to_owned(),
+            topic_id: sent.topic_id,
             partition_data,
         },
     );
     let mut options = CallOptions { expects_reply: acks != Acks::None, ..CallOptions::default() };
-    if batches.iter().any(|(cargo, _)| cargo.topic_id.is_zero()) {
+    if batches.iter().any(|(sent, _)| sent.topic_id.is_zero()) {
         options.max_version = LAST_VERSION_WITH_NAMES;
     }
-    if identity.is_some_and(|identity| identity.protocol == Protocol::TransactionsV1) {
+    if identity.is_some_and(|identity| identity.protocol == ProducerProtocol::TransactionsV1) {
         options.max_version = LAST_VERSION_OF_FIRST_PROTOCOL;
     }
     let acks = match acks {
@@ -69,29 +69,33 @@ pub(super) fn request(
 }
 
 /// The new leaders that a response names.
-pub(super) fn hints(cargo: &[Cargo], response: &ProduceResponse) -> Hints {
+pub(super) fn hints(sent: &[InFlightBatch], response: &ProduceResponse) -> Hints {
     let mut hints = Hints::default();
     response.node_endpoints.iter().for_each(|node| hints.add_broker(node.node_id, &node.host, node.port));
     for topic in &response.responses {
-        let is_its = |cargo: &&Cargo| {
-            net::is_same_topic((cargo.partition.topic(), cargo.topic_id), (&topic.name, topic.topic_id))
+        let is_its = |sent: &&InFlightBatch| {
+            net::is_same_topic((sent.partition.topic(), sent.topic_id), (&topic.name, topic.topic_id))
         };
         let moved = topic.partition_responses.iter().filter(|answer| answer.current_leader.leader_id >= 0);
         hints.leaders.extend(moved.filter_map(|answer| {
-            let cargo = cargo.iter().filter(|cargo| cargo.partition.partition() == answer.index).find(is_its)?;
+            let sent = sent.iter().filter(|sent| sent.partition.partition() == answer.index).find(is_its)?;
             let leader = &answer.current_leader;
-            Some((cargo.partition.clone(), cargo.topic_id, leader.leader_id, leader.leader_epoch))
+            Some((sent.partition.clone(), sent.topic_id, leader.leader_id, leader.leader_epoch))
         }));
     }
     hints
 }
 
 /// What became of each batch of a request.
-pub(super) fn verdicts(cargo: &[Cargo], mut response: Result<ProduceResponse>, acks: Acks) -> Vec<Result<Outcome>> {
+pub(super) fn outcomes(
+    sent: &[InFlightBatch],
+    mut response: Result<ProduceResponse>,
+    acks: Acks,
+) -> Vec<Result<Outcome>> {
     if let Ok(response) = &mut response {
         response.responses.iter_mut().for_each(|topic| topic.partition_responses.sort_by_key(|answer| answer.index));
     }
-    let verdict = |Cargo { partition, topic_id, .. }: &Cargo| {
+    let result = |InFlightBatch { partition, topic_id, .. }: &InFlightBatch| {
         let response = response.as_ref().map_err(Error::clone)?;
         if acks == Acks::None {
             return Ok(Outcome::Stored { partition: partition.partition(), base_offset: -1, append_time_ms: -1 });
@@ -106,12 +110,12 @@ pub(super) fn verdicts(cargo: &[Cargo], mut response: Result<ProduceResponse>, a
         });
         let missing =
             || Error::new(ErrorKind::Connection, "the broker's answer leaves the partition out").possibly_written(true);
-        judge(partition, answer.ok_or_else(missing)?)
+        partition_outcome(partition, answer.ok_or_else(missing)?)
     };
-    cargo.iter().map(|cargo| verdict(cargo).map_err(|error| error.in_partition(&cargo.partition))).collect()
+    sent.iter().map(|sent| result(sent).map_err(|error| error.in_partition(&sent.partition))).collect()
 }
 
-fn judge(partition: &TopicPartition, answer: &PartitionProduceResponse) -> Result<Outcome> {
+fn partition_outcome(partition: &TopicPartition, answer: &PartitionProduceResponse) -> Result<Outcome> {
     let base_offset = match answer.error_code {
         ErrorCode::NONE => answer.base_offset,
         // The broker has the batch, and no longer remembers where.

@@ -18,10 +18,10 @@ use ottla_protocol::{
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    Shared,
+    ProducerState,
     accumulator::Accumulator,
-    dispatcher::{Dispatcher, Plan},
-    produce_call::{self, Cargo},
+    dispatcher::{Dispatcher, SendPlan},
+    produce_call::{self, InFlightBatch},
     transaction,
 };
 use crate::{
@@ -34,39 +34,39 @@ use crate::{
 
 /// The connection to one broker.
 #[derive(Default)]
-struct Lane {
+struct BrokerConnection {
     connection: Option<Arc<Connection>>,
     is_connecting: bool,
     /// Only the first is polled, so that replies are taken in the order of their requests.
-    replies: VecDeque<(Vec<Cargo>, BoxFuture<'static, Result<ProduceResponse>>)>,
+    replies: VecDeque<(Vec<InFlightBatch>, BoxFuture<'static, Result<ProduceResponse>>)>,
 }
 
 enum Event {
     Connected(i32, Result<Arc<Connection>>),
     ProducerId(Result<InitProducerIdResponse>),
-    Transaction(transaction::Reply),
-    Reply(i32, Vec<Cargo>, Result<ProduceResponse>),
+    Transaction(transaction::CoordinatorReply),
+    Reply(i32, Vec<InFlightBatch>, Result<ProduceResponse>),
 }
 
 pub(super) struct Sender {
-    shared: Arc<Shared>,
+    shared: Arc<ProducerState>,
     dispatcher: Dispatcher,
     pool: Pool,
     brokers: AnyBroker,
     timeout_ms: i32,
-    lanes: ByNode<Lane>,
-    errands: Errands<Event>,
+    connections: ByNode<BrokerConnection>,
+    calls: Errands<Event>,
 }
 
 impl Sender {
     pub(super) fn new(
-        shared: Arc<Shared>,
+        shared: Arc<ProducerState>,
         dispatcher: Dispatcher,
         pool: Pool,
         brokers: AnyBroker,
         timeout_ms: i32,
     ) -> Self {
-        Self { shared, dispatcher, pool, brokers, timeout_ms, lanes: ByNode::new(), errands: Errands::default() }
+        Self { shared, dispatcher, pool, brokers, timeout_ms, connections: ByNode::new(), calls: Errands::default() }
     }
 
     pub(super) async fn run(&mut self, wake: Arc<Notify>) {
@@ -95,13 +95,13 @@ impl Sender {
     async fn wait_until_read(&mut self) {
         let latest = Instant::now() + self.shared.config.delivery_timeout();
         let deadline = self.shared.accumulator.lock().give_up_at.map_or(latest, |at| at.min(latest));
-        let connections = self.lanes.values().filter_map(|lane| lane.connection.as_deref());
+        let connections = self.connections.values().filter_map(|broker| broker.connection.as_deref());
         // With acks=0 no outcome is promised, so a broker that does not answer fails nothing.
         let _ = tokio::time::timeout_at(deadline, join_all(connections.map(Connection::wait_until_read))).await;
     }
 
     /// The next plan, or `None` once the producer is closed and has nothing left to do.
-    fn plan(&mut self) -> Option<(Plan, Arc<Snapshot>)> {
+    fn plan(&mut self) -> Option<(SendPlan, Arc<Snapshot>)> {
         let (snapshot, metadata_error) = (self.shared.metadata.snapshot(), self.shared.metadata.last_error());
         self.shared.metadata.check_alive().ok()?;
         self.review_connections(&snapshot);
@@ -119,29 +119,28 @@ impl Sender {
         }
         let mut plan = self.dispatcher.plan(&mut accumulator, &metadata_error, now);
         plan.alarm.include(closing);
-        shared.meter.buffer_holds(shared.config.buffer_bytes - accumulator.ledger.free_bytes());
-        let is_at_rest = self.run_errands(&mut accumulator, &mut plan, now);
-        if accumulator.closed.is_some() && accumulator.ledger.is_settled() && (is_at_rest || is_too_late) {
+        shared.meter.buffer_holds(shared.config.buffer_bytes - accumulator.incomplete.free_bytes());
+        let is_at_rest = self.start_coordinator_call(&mut accumulator, &mut plan, now);
+        if accumulator.closed.is_some() && accumulator.incomplete.is_settled() && (is_at_rest || is_too_late) {
             return None;
         }
         if !plan.forgotten.is_empty() {
             self.shared.metadata.edit_topics(|topics| topics.retain(|topic| !plan.forgotten.contains(topic)));
         }
         accumulator.alarm = plan.alarm;
-        if std::mem::take(&mut accumulator.ledger.has_released) && accumulator.waiting_callers > 0 {
+        if std::mem::take(&mut accumulator.incomplete.has_released) && accumulator.waiting_callers > 0 {
             self.shared.changed.notify_waiters();
         }
         Some((plan, accumulator.snapshot.clone()))
     }
 
     /// Sends the request that the producer's id or its transaction needs. Gives whether no transaction is under way.
-    fn run_errands(&mut self, accumulator: &mut Accumulator, plan: &mut Plan, now: Instant) -> bool {
-        let Accumulator { transactions, ledger, .. } = accumulator;
+    fn start_coordinator_call(&mut self, accumulator: &mut Accumulator, plan: &mut SendPlan, now: Instant) -> bool {
+        let Accumulator { transactions, incomplete, .. } = accumulator;
         if let Some(machine) = transactions {
             let is_quiet = self.dispatcher.is_quiet() && plan.requests.is_empty();
-            if let Some(request) = machine.next(ledger, is_quiet, now, &mut plan.alarm) {
-                self.errands
-                    .push(transaction::start(request, &self.brokers, &self.pool).map(Event::Transaction).boxed());
+            if let Some(request) = machine.next(incomplete, is_quiet, now, &mut plan.alarm) {
+                self.calls.push(transaction::start(request, &self.brokers, &self.pool).map(Event::Transaction).boxed());
             }
             if machine.is_at_rest() {
                 self.shared.changed.notify_waiters();
@@ -149,33 +148,33 @@ impl Sender {
             return machine.is_at_rest();
         }
         if self.shared.config.is_idempotent()
-            && !ledger.is_settled()
-            && let Some(request) = self.dispatcher.identities.request(now, &mut plan.alarm)
+            && !incomplete.is_settled()
+            && let Some(request) = self.dispatcher.producer_ids.request(now, &mut plan.alarm)
         {
             let brokers = self.brokers.clone();
-            self.errands.push(async move { Event::ProducerId(brokers.call(&request).await) }.boxed());
+            self.calls.push(async move { Event::ProducerId(brokers.call(&request).await) }.boxed());
         }
         true
     }
 
     /// Lets go of connections that have closed or whose broker has moved, and tells the dispatcher of the rest.
     fn review_connections(&mut self, snapshot: &Snapshot) {
-        for (node, lane) in &mut self.lanes {
+        for (node, broker) in &mut self.connections {
             if let Some(moved) =
-                lane.connection.take_if(|open| snapshot.brokers.get(node).is_some_and(|now| now != open.address()))
+                broker.connection.take_if(|open| snapshot.brokers.get(node).is_some_and(|now| now != open.address()))
             {
                 self.pool.discard(moved.address());
             }
             // With acks=0, hanging up is the only way in which a broker can say that it no longer leads.
-            if lane.connection.take_if(|connection| connection.is_closed()).is_some() {
+            if broker.connection.take_if(|connection| connection.is_closed()).is_some() {
                 self.shared.metadata.refresh();
             }
             self.dispatcher.nodes.entry(*node).or_default().open_from =
-                lane.connection.as_ref().map(|open| open.throttled_until());
+                broker.connection.as_ref().map(|open| open.throttled_until());
         }
     }
 
-    fn act(&mut self, plan: Plan, snapshot: &Snapshot) {
+    fn act(&mut self, plan: SendPlan, snapshot: &Snapshot) {
         for topic in &plan.missing_topics {
             self.shared.metadata.allow_recreation(topic);
         }
@@ -183,43 +182,46 @@ impl Sender {
             self.shared.metadata.refresh();
         }
         for (node, ()) in plan.connect_to {
-            let lane = self.lanes.entry(node).or_default();
+            let broker = self.connections.entry(node).or_default();
             // The old connection's failures are taken in first, or a later batch could overtake them.
             if let (false, true, Some(address)) =
-                (lane.is_connecting, lane.replies.is_empty(), snapshot.brokers.get(&node))
+                (broker.is_connecting, broker.replies.is_empty(), snapshot.brokers.get(&node))
             {
-                lane.is_connecting = true;
+                broker.is_connecting = true;
                 let (pool, address) = (self.pool.clone(), address.clone());
-                self.errands
+                self.calls
                     .push(async move { Event::Connected(node, pool.connect_to_node(node, &address).await) }.boxed());
             }
         }
         for (node, batches) in plan.requests {
-            let Some(Lane { connection: Some(connection), replies, .. }) = self.lanes.get_mut(&node) else { continue };
-            let batches = self.dispatcher.launch(node, connection.address(), batches, &self.shared.meter);
+            let Some(BrokerConnection { connection: Some(connection), replies, .. }) = self.connections.get_mut(&node)
+            else {
+                continue;
+            };
+            let batches = self.dispatcher.send(node, connection.address(), batches, &self.shared.meter);
             let (request, options) = produce_call::request(
                 &batches,
                 &self.shared.config,
-                self.dispatcher.identities.current,
+                self.dispatcher.producer_ids.current,
                 self.timeout_ms,
             );
             replies.push_back((
-                batches.into_iter().map(|(cargo, _)| cargo).collect(),
+                batches.into_iter().map(|(sent, _)| sent).collect(),
                 connection.call(&request, options).boxed(),
             ));
         }
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
-        for (&node, lane) in &mut self.lanes {
-            if let Some((_, reply)) = lane.replies.front_mut()
+        for (&node, broker) in &mut self.connections {
+            if let Some((_, reply)) = broker.replies.front_mut()
                 && let Poll::Ready(response) = reply.poll_unpin(cx)
-                && let Some((cargo, _)) = lane.replies.pop_front()
+                && let Some((sent, _)) = broker.replies.pop_front()
             {
-                return Poll::Ready(Event::Reply(node, cargo, response));
+                return Poll::Ready(Event::Reply(node, sent, response));
             }
         }
-        self.errands.poll_next(cx)
+        self.calls.poll_next(cx)
     }
 
     /// Asks for metadata from another broker than `node`.
@@ -234,34 +236,39 @@ impl Sender {
         let now = Instant::now();
         let is_stale = match event {
             Event::Connected(node, connection) => {
-                let lane = self.lanes.entry(node).or_default();
-                lane.is_connecting = false;
+                let broker = self.connections.entry(node).or_default();
+                broker.is_connecting = false;
                 self.dispatcher.nodes.entry(node).or_default().last_error = connection.as_ref().err().cloned();
-                lane.connection = connection.ok();
-                lane.connection.is_none()
+                broker.connection = connection.ok();
+                broker.connection.is_none()
             }
             Event::ProducerId(response) => {
-                if let Err(error) = self.dispatcher.identities.on_response(response, now) {
+                if let Err(error) = self.dispatcher.producer_ids.on_response(response, now) {
                     self.dispatcher.fail_all(&mut self.shared.accumulator.lock(), &error);
                 }
                 false
             }
             Event::Transaction(reply) => {
-                let Accumulator { transactions, ledger, .. } = &mut *self.shared.accumulator.lock();
+                let Accumulator { transactions, incomplete, .. } = &mut *self.shared.accumulator.lock();
                 if let Some(machine) = transactions {
-                    machine.on_reply(reply, ledger, now);
+                    machine.on_reply(reply, incomplete, now);
                 }
                 false
             }
-            Event::Reply(node, cargo, response) => {
+            Event::Reply(node, sent, response) => {
                 if let Ok(response) = &response {
-                    self.shared.metadata.take_hints(produce_call::hints(&cargo, response));
+                    self.shared.metadata.take_hints(produce_call::hints(&sent, response));
                 }
-                let verdicts = produce_call::verdicts(&cargo, response, self.shared.config.acks);
-                if verdicts.iter().any(|verdict| verdict.as_ref().is_err_and(suggests_isolation)) {
+                let outcomes = produce_call::outcomes(&sent, response, self.shared.config.acks);
+                if outcomes.iter().any(|result| result.as_ref().is_err_and(suggests_isolation)) {
                     self.refresh_without(node);
                 }
-                self.dispatcher.land(node, cargo.into_iter().zip(verdicts), &mut self.shared.accumulator.lock(), now)
+                self.dispatcher.on_response(
+                    node,
+                    sent.into_iter().zip(outcomes),
+                    &mut self.shared.accumulator.lock(),
+                    now,
+                )
             }
         };
         if is_stale {
@@ -283,7 +290,7 @@ impl Drop for Sender {
         if !std::thread::panicking() {
             self.dispatcher.fail_all(&mut accumulator, &error);
         }
-        accumulator.ledger.fail_all(&error.clone().possibly_written(true));
+        accumulator.incomplete.fail_all(&error.clone().possibly_written(true));
         accumulator.transactions.iter_mut().for_each(|machine| machine.stop(error.clone()));
         accumulator.closed.get_or_insert(error);
         accumulator.sender_has_ended = true;

@@ -1,13 +1,13 @@
 //! Settings by name: collected by the builders, and checked all at once before any IO.
 //!
-//! Every name that Kafka's Java client or librdkafka knows is obeyed ([`obeyed`], [`SecuritySettings`]), or else is without effect and
-//! warned of, or refused ([`foreign`]). Any other name is an error.
+//! Every name that Kafka's Java client or librdkafka knows is obeyed ([`supported`], [`SecuritySettings`]), or else is without effect and
+//! warned of, or refused ([`unsupported`]). Any other name is an error.
 
 mod config;
-mod foreign;
-mod obeyed;
+mod supported;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 
 use std::{path::Path, time::Duration};
 
@@ -16,7 +16,7 @@ pub(crate) use config::{Config, ConsumerConfig, NetworkConfig, ProducerConfig};
 use litemap::LiteMap;
 use ottla_settings::{Problems, properties};
 
-use self::{foreign::Treatment, obeyed::Scope};
+use self::{supported::Scope, unsupported::Treatment};
 use crate::{Error, ErrorKind, security::SecuritySettings};
 
 /// What a builder builds.
@@ -59,13 +59,15 @@ impl Settings {
                 in_scope.and(kept).unwrap_or_else(|problem| problems.push(problem));
                 continue;
             }
-            let Some(setting) = obeyed::find(name) else {
-                match foreign::treatment(name, value) {
+            let Some(setting) = supported::find(name) else {
+                match unsupported::treatment(name, value) {
                     Some(Treatment::AsOttlaDoes) => {}
                     Some(Treatment::NoEffect(reason)) => tracing::warn!("the setting {name} has no effect: {reason}"),
                     Some(Treatment::Refused(reason)) => problems.bad_value(name, value, reason),
-                    None => problems
-                        .unknown_name(name, obeyed::names().chain(SecuritySettings::names()).chain(foreign::names())),
+                    None => problems.unknown_name(
+                        name,
+                        supported::names().chain(SecuritySettings::names()).chain(unsupported::names()),
+                    ),
                 }
                 continue;
             };

@@ -11,7 +11,7 @@ fn problems(role: Role, entries: &[(&str, &str)]) -> (Config, String) {
 
 #[test]
 fn every_name_of_the_other_clients_is_in_exactly_one_table() {
-    let ours: Vec<_> = obeyed::names().chain(SecuritySettings::names()).chain(foreign::names()).collect();
+    let ours: Vec<_> = supported::names().chain(SecuritySettings::names()).chain(unsupported::names()).collect();
     for name in include_str!("known-names.txt").lines().skip(1) {
         assert_eq!(ours.iter().filter(|ours| **ours == name).count(), 1, "{name}");
     }
@@ -40,7 +40,7 @@ fn a_shared_setting_cannot_be_changed_by_one_producer() {
 
 #[test]
 fn no_value_of_any_setting_panics_or_overflows_a_deadline() {
-    for name in obeyed::names() {
+    for name in supported::names() {
         for value in ["", "-1", "0", "NaN", "1e400", "9223372036854775807", "18446744073709551615", "é"] {
             let (Config { network, producer, consumer, .. }, _) = problems(Role::Client, &[(name, value)]);
             let waits = [network.max_idle, network.metadata_max_age, producer.max_block, producer.delivery_timeout()];
@@ -102,7 +102,7 @@ fn setting_what_the_manual_calls_the_default_changes_nothing() {
 fn the_manual_lists_every_obeyed_name() {
     let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md")).unwrap();
     let manual = manual + include_str!("../../../docs/security.md");
-    for name in obeyed::names().chain(SecuritySettings::names()) {
+    for name in supported::names().chain(SecuritySettings::names()) {
         assert!(manual.contains(&format!("`{name}`")), "{name}");
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use crate::Topic;
 
 #[derive(Clone, Copy)]
-struct Seat {
+struct Placement {
     topic: usize,
     partition: usize,
     /// An index into the pool's subscribers.
@@ -23,7 +23,7 @@ struct Seat {
 
 struct Pool {
     subscribers: Vec<usize>,
-    seats: Vec<Seat>,
+    placements: Vec<Placement>,
 }
 
 /// Leaves no member with a partition that another subscriber, with at least two fewer, could take.
@@ -39,24 +39,24 @@ pub fn sticky(topics: &mut [Topic], members: usize) {
     pools.sort_by_key(|pool| pool.subscribers.len());
     pools.iter_mut().for_each(|pool| pool.fill(&mut loads));
     while pools.iter_mut().map(|pool| pool.level(&mut loads)).sum::<usize>() > 0 {}
-    for Pool { subscribers, seats } in pools {
-        for seat in seats {
-            topics[seat.topic].owners[seat.partition] = seat.holder.map(|holder| subscribers[holder]);
+    for Pool { subscribers, placements } in pools {
+        for placement in placements {
+            topics[placement.topic].owners[placement.partition] = placement.holder.map(|holder| subscribers[holder]);
         }
     }
 }
 
 fn pools_of(topics: &[Topic], loads: &mut [usize]) -> Vec<Pool> {
-    let mut pools: BTreeMap<&[usize], Vec<Seat>> = BTreeMap::new();
+    let mut pools: BTreeMap<&[usize], Vec<Placement>> = BTreeMap::new();
     for (topic, Topic { subscribers, owners }) in topics.iter().enumerate() {
-        let seats = pools.entry(subscribers).or_default();
+        let placements = pools.entry(subscribers).or_default();
         for (partition, owner) in owners.iter().enumerate() {
             let holder = owner.and_then(|owner| subscribers.binary_search(&owner).ok());
             holder.into_iter().for_each(|holder| loads[subscribers[holder]] += 1);
-            seats.push(Seat { topic, partition, holder, is_kept: holder.is_some() });
+            placements.push(Placement { topic, partition, holder, is_kept: holder.is_some() });
         }
     }
-    pools.into_iter().map(|(subscribers, seats)| Pool { subscribers: subscribers.to_vec(), seats }).collect()
+    pools.into_iter().map(|(subscribers, placements)| Pool { subscribers: subscribers.to_vec(), placements }).collect()
 }
 
 impl Pool {
@@ -66,18 +66,21 @@ impl Pool {
 
     fn fill(&mut self, loads: &mut [usize]) {
         let mut takers = self.emptiest_first(loads);
-        for seat in self.seats.iter_mut().filter(|seat| seat.holder.is_none()) {
+        for placement in self.placements.iter_mut().filter(|placement| placement.holder.is_none()) {
             let Some(mut taker) = takers.peek_mut() else { return };
             let Reverse((load, holder)) = &mut *taker;
             *load += 1;
             loads[self.subscribers[*holder]] += 1;
-            seat.holder = Some(*holder);
+            placement.holder = Some(*holder);
         }
     }
 
     fn is_level(&self, loads: &[usize]) -> bool {
         let least = self.subscribers.iter().map(|&member| loads[member]).min().unwrap_or(0);
-        self.seats.iter().filter_map(|seat| seat.holder).all(|holder| loads[self.subscribers[holder]] < least + 2)
+        self.placements
+            .iter()
+            .filter_map(|placement| placement.holder)
+            .all(|holder| loads[self.subscribers[holder]] < least + 2)
     }
 
     /// Gives how many partitions moved.
@@ -88,10 +91,10 @@ impl Pool {
         // What costs nothing to move is last in its holder's list, and so is given up first. Within each kind the
         // order mixes the topics, so that a newcomer does not get one topic whole.
         let mut held = vec![Vec::new(); self.subscribers.len()];
-        let mut order: Vec<usize> = (0..self.seats.len()).collect();
-        order.sort_by_key(|&index| (!self.seats[index].is_kept, self.seats[index].partition));
+        let mut order: Vec<usize> = (0..self.placements.len()).collect();
+        order.sort_by_key(|&index| (!self.placements[index].is_kept, self.placements[index].partition));
         for index in order {
-            self.seats[index].holder.into_iter().for_each(|holder| held[holder].push(index));
+            self.placements[index].holder.into_iter().for_each(|holder| held[holder].push(index));
         }
         let mut takers = self.emptiest_first(loads);
         let mut givers: BinaryHeap<_> = takers.iter().map(|Reverse(entry)| *entry).collect();
@@ -102,7 +105,7 @@ impl Pool {
                 break;
             }
             let Some(index) = held[giver].pop() else { continue };
-            self.seats[index] = Seat { holder: Some(*taker), is_kept: false, ..self.seats[index] };
+            self.placements[index] = Placement { holder: Some(*taker), is_kept: false, ..self.placements[index] };
             loads[self.subscribers[giver]] -= 1;
             loads[self.subscribers[*taker]] += 1;
             *least += 1;

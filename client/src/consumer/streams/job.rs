@@ -10,7 +10,7 @@ use tracing::{Instrument, Span};
 use super::{DeadLetters, Message, message::Standing};
 use crate::{
     BoxError, Error, ErrorKind,
-    handler_error::{HandlerError, Nature},
+    handler_error::{FailureKind, HandlerError},
     telemetry::{TraceContext, messaging_span, record_failure},
     time::{Alarm, Backoff},
 };
@@ -164,7 +164,7 @@ impl Job {
         let offset = self.record().offset();
         let (nature, cause) = HandlerError::open(cause);
         let has_retry_left = nature.is_none() && retry.retries_left > 0;
-        if has_retry_left || nature == Some(Nature::Transient) {
+        if has_retry_left || nature == Some(FailureKind::Transient) {
             retry.retries_left -= u32::from(has_retry_left);
             retry.backoff.fail(Instant::now());
             let attempts = retry.backoff.failures();
@@ -172,7 +172,7 @@ impl Job {
             return Verdict::Retry;
         }
         let what = format!("the handler failed on {partition} at offset {offset}");
-        let Some(dead_letters) = policy.dead_letters.as_ref().filter(|_| nature != Some(Nature::Fatal)) else {
+        let Some(dead_letters) = policy.dead_letters.as_ref().filter(|_| nature != Some(FailureKind::Fatal)) else {
             let error = Error::new(ErrorKind::Application, what).in_partition(partition);
             return Verdict::Stop(error.caused_by_boxed(cause));
         };

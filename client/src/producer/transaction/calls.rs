@@ -17,7 +17,7 @@ use crate::{
     Error, ErrorKind, Result,
     metadata::{AnyBroker, Coordinated, Coordinator},
     net::{self, CallOptions, Pool},
-    producer::identity::{Identity, Protocol},
+    producer::producer_id::{ProducerIdAndEpoch, ProducerProtocol},
 };
 
 /// Later versions are for brokers alone.
@@ -32,7 +32,7 @@ const FIRST_EXHAUSTED_EPOCH: i16 = i16::MAX - 2;
 
 /// One step of a transaction.
 #[derive(Debug, Clone)]
-pub(in crate::producer) enum Step {
+pub(in crate::producer) enum TransactionStep {
     /// Gets a new epoch, which aborts whatever is open.
     Init {
         timeout_ms: i32,
@@ -46,22 +46,26 @@ pub(in crate::producer) enum Step {
 }
 
 #[derive(Debug)]
-pub(in crate::producer) enum Request {
+pub(in crate::producer) enum CoordinatorRequest {
     Find(Coordinated),
-    Take(Step, Caller),
+    Take(TransactionStep, CoordinatorCall),
 }
 
 #[derive(Debug)]
-pub(in crate::producer) enum Reply {
+pub(in crate::producer) enum CoordinatorReply {
     Found(Result<Coordinator>),
     /// With the identity to go on under, if the step changes it.
-    Taken(Result<Option<Identity>>),
+    Taken(Result<Option<ProducerIdAndEpoch>>),
 }
 
-pub(in crate::producer) fn start(request: Request, brokers: &AnyBroker, pool: &Pool) -> BoxFuture<'static, Reply> {
+pub(in crate::producer) fn start(
+    request: CoordinatorRequest,
+    brokers: &AnyBroker,
+    pool: &Pool,
+) -> BoxFuture<'static, CoordinatorReply> {
     match request {
-        Request::Find(of) => brokers.clone().coordinator(of).map(Reply::Found).boxed(),
-        Request::Take(step, caller) => caller.take(step, pool.clone()).map(Reply::Taken).boxed(),
+        CoordinatorRequest::Find(of) => brokers.clone().coordinator(of).map(CoordinatorReply::Found).boxed(),
+        CoordinatorRequest::Take(step, caller) => caller.take(step, pool.clone()).map(CoordinatorReply::Taken).boxed(),
     }
 }
 
@@ -76,26 +80,26 @@ fn check(what: &str, codes: impl IntoIterator<Item = ErrorCode>) -> Result<()> {
 
 /// Who asks whom.
 #[derive(Debug)]
-pub(in crate::producer) struct Caller {
+pub(in crate::producer) struct CoordinatorCall {
     pub(super) to: Coordinator,
     pub(super) transactional_id: String,
-    pub(super) identity: Option<Identity>,
+    pub(super) identity: Option<ProducerIdAndEpoch>,
 }
 
-impl Caller {
-    async fn take(self, step: Step, pool: Pool) -> Result<Option<Identity>> {
+impl CoordinatorCall {
+    async fn take(self, step: TransactionStep, pool: Pool) -> Result<Option<ProducerIdAndEpoch>> {
         match step {
-            Step::Init { timeout_ms } => self.init(timeout_ms, pool).await.map(Some),
-            Step::AddPartitions(partitions) => self.add_partitions(&partitions, pool).await.map(|()| None),
-            Step::AddGroup(group) => self.add_group(group, pool).await.map(|()| None),
-            Step::StoreOffsets(offsets) => {
+            TransactionStep::Init { timeout_ms } => self.init(timeout_ms, pool).await.map(Some),
+            TransactionStep::AddPartitions(partitions) => self.add_partitions(&partitions, pool).await.map(|()| None),
+            TransactionStep::AddGroup(group) => self.add_group(group, pool).await.map(|()| None),
+            TransactionStep::StoreOffsets(offsets) => {
                 let origin = offsets.origin.clone();
                 origin.confirm().await?;
                 self.store_offsets(offsets, pool).await?;
                 origin.on_stored();
                 Ok(None)
             }
-            Step::End { commit } => self.end(commit, pool).await,
+            TransactionStep::End { commit } => self.end(commit, pool).await,
         }
     }
 
@@ -105,12 +109,12 @@ impl Caller {
 
     fn versioned(&self) -> CallOptions {
         match self.identity.map(|identity| identity.protocol) {
-            Some(Protocol::TransactionsV2) => CallOptions::default(),
+            Some(ProducerProtocol::TransactionsV2) => CallOptions::default(),
             _ => CallOptions::up_to(LAST_VERSION_OF_FIRST_PROTOCOL),
         }
     }
 
-    async fn init(self, transaction_timeout_ms: i32, pool: Pool) -> Result<Identity> {
+    async fn init(self, transaction_timeout_ms: i32, pool: Pool) -> Result<ProducerIdAndEpoch> {
         let (producer_id, producer_epoch) = self.id_and_epoch();
         let what = format!("to start a producer with transactional id {:?}", self.transactional_id);
         let version = pool.connect_to_node(self.to.node, &self.to.address).await?.transaction_version();
@@ -122,8 +126,8 @@ impl Caller {
         if self.identity.is_some_and(|old| old.id != response.producer_id && old.epoch < FIRST_EXHAUSTED_EPOCH) {
             return Err(Error::new(ErrorKind::Fenced, "the coordinator no longer knows its producer id"));
         }
-        let protocol = if version >= 2 { Protocol::TransactionsV2 } else { Protocol::TransactionsV1 };
-        Ok(Identity { id: response.producer_id, epoch: response.producer_epoch, protocol })
+        let protocol = if version >= 2 { ProducerProtocol::TransactionsV2 } else { ProducerProtocol::TransactionsV1 };
+        Ok(ProducerIdAndEpoch { id: response.producer_id, epoch: response.producer_epoch, protocol })
     }
 
     async fn add_partitions(self, partitions: &[TopicPartition], pool: Pool) -> Result<()> {
@@ -183,13 +187,13 @@ impl Caller {
         })
     }
 
-    async fn end(self, committed: bool, pool: Pool) -> Result<Option<Identity>> {
+    async fn end(self, committed: bool, pool: Pool) -> Result<Option<ProducerIdAndEpoch>> {
         let ((producer_id, producer_epoch), options) = (self.id_and_epoch(), self.versioned());
         let request = EndTxnRequest { transactional_id: self.transactional_id, producer_id, producer_epoch, committed };
         let response = self.to.call(pool, request, options).await?;
         check(if committed { "to commit the transaction" } else { "to abort the transaction" }, [response.error_code])?;
         // Only the second version answers with the next epoch.
         let renewed = self.identity.filter(|_| response.producer_id >= 0);
-        Ok(renewed.map(|old| Identity { id: response.producer_id, epoch: response.producer_epoch, ..old }))
+        Ok(renewed.map(|old| ProducerIdAndEpoch { id: response.producer_id, epoch: response.producer_epoch, ..old }))
     }
 }

@@ -14,17 +14,17 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     GroupOffsets,
-    calls::{Caller, Reply, Request, Step},
+    calls::{CoordinatorCall, CoordinatorReply, CoordinatorRequest, TransactionStep},
     pacing::Pacing,
-    scope::Scope,
+    scope::TransactionScope,
 };
 use crate::{
     Error, ErrorKind, Result,
     consumer::TransactionOutcome,
     metadata::{Coordinated, Coordinator},
     producer::{
-        identity::{Identity, Protocol},
-        ledger::Ledger,
+        incomplete::IncompleteBatches,
+        producer_id::{ProducerIdAndEpoch, ProducerProtocol},
     },
     telemetry::Stall,
     time::{Alarm, Backoff},
@@ -36,7 +36,7 @@ const LONGEST_BUSY_WAIT: Duration = Duration::from_millis(200);
 
 /// The caller of `commit` or `abort`.
 #[derive(Debug)]
-pub(super) struct Waiter {
+pub(super) struct EndWaiter {
     pub(super) reply: oneshot::Sender<Result<()>>,
     pub(super) deadline: Instant,
 }
@@ -53,17 +53,17 @@ enum Phase {
 }
 
 #[derive(Debug)]
-pub(in crate::producer) struct Machine {
+pub(in crate::producer) struct TransactionMachine {
     transactional_id: String,
     timeout_ms: i32,
     phase: Phase,
-    pub(in crate::producer) identity: Option<Identity>,
+    pub(in crate::producer) identity: Option<ProducerIdAndEpoch>,
     needs_new_epoch: bool,
-    scope: Scope,
-    waiter: Option<Waiter>,
+    scope: TransactionScope,
+    waiter: Option<EndWaiter>,
     coordinators: BTreeMap<Coordinated, Coordinator>,
     /// The coordinator that is being asked or looked for, and the step if it is being asked.
-    in_flight: Option<(Coordinated, Option<Step>)>,
+    in_flight: Option<(Coordinated, Option<TransactionStep>)>,
     asked_at: Option<Instant>,
     pacing: Pacing,
     backoff: Backoff,
@@ -72,10 +72,10 @@ pub(in crate::producer) struct Machine {
     failing_since: Option<Instant>,
     stall: Stall,
     /// The first failure whose caller had stopped waiting.
-    pub(super) unheard_failure: Option<Error>,
+    pub(super) unreported_failure: Option<Error>,
 }
 
-impl Machine {
+impl TransactionMachine {
     pub(in crate::producer) fn new(transactional_id: String, timeout_ms: i32, backoff: Backoff) -> Self {
         Self {
             transactional_id,
@@ -83,7 +83,7 @@ impl Machine {
             phase: Phase::Idle,
             identity: None,
             needs_new_epoch: true,
-            scope: Scope::default(),
+            scope: TransactionScope::default(),
             waiter: None,
             coordinators: BTreeMap::new(),
             in_flight: None,
@@ -94,7 +94,7 @@ impl Machine {
             last_error: None,
             failing_since: None,
             stall: Stall::default(),
-            unheard_failure: None,
+            unreported_failure: None,
         }
     }
 
@@ -116,8 +116,8 @@ impl Machine {
         }
     }
 
-    pub(super) fn begin(&mut self, ledger: &mut Ledger) {
-        (self.phase, self.scope, ledger.doom) = (Phase::Open, Scope::default(), None);
+    pub(super) fn begin(&mut self, incomplete: &mut IncompleteBatches) {
+        (self.phase, self.scope, incomplete.abort_reason) = (Phase::Open, TransactionScope::default(), None);
     }
 
     pub(super) fn add_offsets(&mut self, offsets: GroupOffsets) {
@@ -125,15 +125,15 @@ impl Machine {
         self.scope.offsets.extend((!offsets.topics.is_empty()).then_some(offsets));
     }
 
-    pub(super) fn commit(&mut self, ledger: &mut Ledger, waiter: Waiter) {
-        ledger.flush();
+    pub(super) fn commit(&mut self, incomplete: &mut IncompleteBatches, waiter: EndWaiter) {
+        incomplete.flush();
         self.end(Phase::Committing, Some(waiter));
     }
 
     /// It does nothing to a transaction that is already ending.
-    pub(super) fn abort(&mut self, ledger: &mut Ledger, waiter: Option<Waiter>) {
+    pub(super) fn abort(&mut self, incomplete: &mut IncompleteBatches, waiter: Option<EndWaiter>) {
         if matches!(self.phase, Phase::Open) {
-            ledger.doom.get_or_insert_with(|| {
+            incomplete.abort_reason.get_or_insert_with(|| {
                 Error::new(ErrorKind::TransactionAborted, "the record's transaction was aborted")
             });
             self.scope.tell_consumers(TransactionOutcome::Aborted);
@@ -142,7 +142,7 @@ impl Machine {
     }
 
     /// A producer whose task has ended drops `waiter`, which tells its caller so.
-    fn end(&mut self, phase: Phase, waiter: Option<Waiter>) {
+    fn end(&mut self, phase: Phase, waiter: Option<EndWaiter>) {
         if matches!(self.phase, Phase::Open) {
             (self.phase, self.waiter) = (phase, waiter);
         }
@@ -154,7 +154,7 @@ impl Machine {
     }
 
     pub(super) fn is_second_version(&self) -> bool {
-        self.identity.is_some_and(|identity| identity.protocol == Protocol::TransactionsV2)
+        self.identity.is_some_and(|identity| identity.protocol == ProducerProtocol::TransactionsV2)
     }
 
     /// Whether a batch may be sent to `partition` now. If it may not, the partition will be added, or `alarm` will ring.
@@ -176,83 +176,87 @@ impl Machine {
     /// The request to send now. `is_quiet` says that no Produce request is in flight.
     pub(in crate::producer) fn next(
         &mut self,
-        ledger: &mut Ledger,
+        incomplete: &mut IncompleteBatches,
         is_quiet: bool,
         now: Instant,
         alarm: &mut Alarm,
-    ) -> Option<Request> {
+    ) -> Option<CoordinatorRequest> {
         if self.waiter.as_ref().is_some_and(|waiter| alarm.reached(waiter.deadline, now)) {
-            self.time_out(ledger);
+            self.time_out(incomplete);
         }
-        if let (Phase::Committing, Some(doom)) = (&self.phase, &ledger.doom) {
-            self.phase = Phase::Aborting(Some(doom.clone()));
+        if let (Phase::Committing, Some(abort_reason)) = (&self.phase, &incomplete.abort_reason) {
+            self.phase = Phase::Aborting(Some(abort_reason.clone()));
         }
         if self.in_flight.is_some() {
             return None;
         }
         // The coordinator has no transaction to abort for an id that it has forgotten.
-        if let (Phase::Aborting(_), Some(doom)) = (&self.phase, &ledger.doom)
-            && doom.code() == Some(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
+        if let (Phase::Aborting(_), Some(abort_reason)) = (&self.phase, &incomplete.abort_reason)
+            && abort_reason.code() == Some(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
         {
-            self.break_down(self.fenced(doom.clone()));
+            self.break_down(self.fenced(abort_reason.clone()));
         }
         // A write that arrived after the transaction's end would open one that nobody ends.
-        let step = self.step(ledger.doom.is_some(), is_quiet && ledger.is_settled())?;
+        let step = self.step(incomplete.abort_reason.is_some(), is_quiet && incomplete.is_settled())?;
         if !self.backoff.is_over(now, alarm) || !self.busy_backoff.is_over(now, alarm) {
             return None;
         }
-        if matches!(step, Step::StoreOffsets(_)) && !self.pacing.allows_write(now, alarm) {
+        if matches!(step, TransactionStep::StoreOffsets(_)) && !self.pacing.allows_write(now, alarm) {
             return None;
         }
         let of = match &step {
-            Step::StoreOffsets(offsets) => Coordinated::Group(offsets.group.clone()),
+            TransactionStep::StoreOffsets(offsets) => Coordinated::Group(offsets.group.clone()),
             _ => Coordinated::Transactions(self.transactional_id.clone()),
         };
         let Some(to) = self.coordinators.get(&of).cloned() else {
             self.in_flight = Some((of.clone(), None));
-            return Some(Request::Find(of));
+            return Some(CoordinatorRequest::Find(of));
         };
         (self.scope.has_begun, self.asked_at) = (true, Some(now));
         self.in_flight = Some((of, Some(step.clone())));
-        Some(Request::Take(
+        Some(CoordinatorRequest::Take(
             step,
-            Caller { to, transactional_id: self.transactional_id.clone(), identity: self.identity },
+            CoordinatorCall { to, transactional_id: self.transactional_id.clone(), identity: self.identity },
         ))
     }
 
-    fn step(&mut self, is_doomed: bool, is_drained: bool) -> Option<Step> {
+    fn step(&mut self, must_abort: bool, is_drained: bool) -> Option<TransactionStep> {
         let scope = &self.scope;
         match (&self.phase, scope.offsets.front()) {
-            (Phase::Idle, _) => self.needs_new_epoch.then_some(Step::Init { timeout_ms: self.timeout_ms }),
-            (Phase::Open | Phase::Committing, _) if !is_doomed && !scope.wanted_partitions.is_empty() => {
-                Some(Step::AddPartitions(scope.wanted_partitions.iter().cloned().collect()))
+            (Phase::Idle, _) => self.needs_new_epoch.then_some(TransactionStep::Init { timeout_ms: self.timeout_ms }),
+            (Phase::Open | Phase::Committing, _) if !must_abort && !scope.wanted_partitions.is_empty() => {
+                Some(TransactionStep::AddPartitions(scope.wanted_partitions.iter().cloned().collect()))
             }
-            (Phase::Open | Phase::Committing, Some(offsets)) if !is_doomed => {
+            (Phase::Open | Phase::Committing, Some(offsets)) if !must_abort => {
                 let is_added = self.is_second_version() || scope.added_groups.contains(&offsets.group);
-                Some(if is_added { Step::StoreOffsets(offsets.clone()) } else { Step::AddGroup(offsets.group.clone()) })
+                Some(if is_added {
+                    TransactionStep::StoreOffsets(offsets.clone())
+                } else {
+                    TransactionStep::AddGroup(offsets.group.clone())
+                })
             }
             (Phase::Committing | Phase::Aborting(_), _) if is_drained && scope.has_begun => {
-                Some(Step::End { commit: matches!(self.phase, Phase::Committing) })
+                Some(TransactionStep::End { commit: matches!(self.phase, Phase::Committing) })
             }
             (Phase::Committing | Phase::Aborting(_), _) if is_drained => {
                 self.conclude(Phase::Idle, None);
-                self.step(is_doomed, is_drained)
+                self.step(must_abort, is_drained)
             }
             _ => None,
         }
     }
 
-    fn time_out(&mut self, ledger: &mut Ledger) {
+    fn time_out(&mut self, incomplete: &mut IncompleteBatches) {
         let late = Error::new(ErrorKind::Timeout, "it did not end within max.block.ms").after(self.last_error());
-        let is_asking = matches!(self.in_flight, Some((_, Some(Step::End { commit: true }))));
-        let verdict = match &self.phase {
+        let is_asking = matches!(self.in_flight, Some((_, Some(TransactionStep::End { commit: true }))));
+        let result = match &self.phase {
             // The commit goes on, since turning back now could contradict one that was applied.
             Phase::Committing if is_asking || self.scope.may_be_committed => unknown(late),
-            Phase::Committing => aborted(ledger.doom_transaction(late)),
+            Phase::Committing => aborted(incomplete.require_abort(late)),
             Phase::Aborting(Some(reason)) => aborted(reason.clone()),
             _ => late.context("the transaction will never commit, but its abort is not confirmed"),
         };
-        self.answer(Err(verdict));
+        self.answer(Err(result));
     }
 
     /// Ends the transaction and tells its caller. `refusal` is the coordinator's answer, unless it agreed.
@@ -264,7 +268,7 @@ impl Machine {
             _ if self.scope.may_be_committed => TransactionOutcome::Unknown,
             _ => TransactionOutcome::Aborted,
         });
-        let verdict = match (std::mem::replace(&mut self.phase, then), refusal) {
+        let result = match (std::mem::replace(&mut self.phase, then), refusal) {
             (Phase::Committing, Some(refusal)) if self.scope.may_be_committed => Err(unknown(refusal)),
             (Phase::Committing, Some(refusal)) => Err(aborted(refusal)),
             (Phase::Aborting(Some(_)), Some(refusal)) if is_fenced => Err(aborted(refusal)),
@@ -272,15 +276,15 @@ impl Machine {
             (Phase::Aborting(None), Some(refusal)) if is_broken => Err(refusal),
             _ => Ok(()),
         };
-        self.answer(verdict);
+        self.answer(result);
     }
 
-    fn answer(&mut self, verdict: Result<()>) {
-        match (self.waiter.take(), verdict) {
-            (Some(waiter), verdict) => {
-                if let Err(Err(error)) = waiter.reply.send(verdict) {
+    fn answer(&mut self, result: Result<()>) {
+        match (self.waiter.take(), result) {
+            (Some(waiter), result) => {
+                if let Err(Err(error)) = waiter.reply.send(result) {
                     tracing::error!(transactional_id = self.transactional_id, %error, "a transaction failed, and nobody awaited it");
-                    self.unheard_failure.get_or_insert(error);
+                    self.unreported_failure.get_or_insert(error);
                 }
             }
             (None, Err(error)) => {
@@ -290,29 +294,36 @@ impl Machine {
         }
     }
 
-    pub(in crate::producer) fn on_reply(&mut self, reply: Reply, ledger: &mut Ledger, now: Instant) {
+    pub(in crate::producer) fn on_reply(
+        &mut self,
+        reply: CoordinatorReply,
+        incomplete: &mut IncompleteBatches,
+        now: Instant,
+    ) {
         let Some((of, step)) = self.in_flight.take() else { return };
         let error = match (reply, step.as_ref()) {
-            (Reply::Found(Ok(coordinator)), _) => return drop(self.coordinators.insert(of, coordinator)),
-            (Reply::Taken(Ok(identity)), Some(step)) => return self.on_success(step, identity, now),
-            (Reply::Taken(Ok(_)), None) => return,
-            (Reply::Found(Err(error)) | Reply::Taken(Err(error)), _) => error,
+            (CoordinatorReply::Found(Ok(coordinator)), _) => return drop(self.coordinators.insert(of, coordinator)),
+            (CoordinatorReply::Taken(Ok(identity)), Some(step)) => return self.on_success(step, identity, now),
+            (CoordinatorReply::Taken(Ok(_)), None) => return,
+            (CoordinatorReply::Found(Err(error)) | CoordinatorReply::Taken(Err(error)), _) => error,
         };
         tracing::debug!(transactional_id = self.transactional_id, ?step, %error, "a transaction's request failed");
         self.needs_new_epoch |= error.may_have_been_written() && !self.is_second_version();
-        if let Some(Step::End { commit: true }) = step {
+        if let Some(TransactionStep::End { commit: true }) = step {
             self.scope.may_be_committed |= may_follow_a_decision(&error);
         }
         match error.code() {
             Some(ErrorCode::CONCURRENT_TRANSACTIONS) => self.busy_backoff.fail(now),
-            Some(ErrorCode::UNKNOWN_SERVER_ERROR) if matches!(step, Some(Step::End { .. })) => self.backoff.fail(now),
+            Some(ErrorCode::UNKNOWN_SERVER_ERROR) if matches!(step, Some(TransactionStep::End { .. })) => {
+                self.backoff.fail(now)
+            }
             code if error.is_retriable() => {
                 if code != Some(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) {
                     self.coordinators.remove(&of);
                 }
                 self.backoff.fail(now);
             }
-            _ => return self.on_refusal(step, &of, error, ledger),
+            _ => return self.on_refusal(step, &of, error, incomplete),
         }
         let since = *self.failing_since.get_or_insert(now);
         if self.stall.is_due(since, now, &mut Alarm::default()) {
@@ -322,24 +333,24 @@ impl Machine {
         self.last_error = Some(error);
     }
 
-    fn on_success(&mut self, step: &Step, identity: Option<Identity>, now: Instant) {
+    fn on_success(&mut self, step: &TransactionStep, identity: Option<ProducerIdAndEpoch>, now: Instant) {
         self.backoff.reset();
         self.busy_backoff.reset();
         self.last_error = None;
         self.failing_since = None;
         self.identity = identity.or(self.identity);
         match step {
-            Step::Init { .. } => self.needs_new_epoch = false,
-            Step::AddPartitions(partitions) => {
+            TransactionStep::Init { .. } => self.needs_new_epoch = false,
+            TransactionStep::AddPartitions(partitions) => {
                 self.scope.added_partitions.extend(partitions.iter().cloned());
                 self.scope.wanted_partitions.retain(|partition| !self.scope.added_partitions.contains(partition));
             }
-            Step::AddGroup(group) => drop(self.scope.added_groups.insert(group.clone())),
-            Step::StoreOffsets(_) => {
+            TransactionStep::AddGroup(group) => drop(self.scope.added_groups.insert(group.clone())),
+            TransactionStep::StoreOffsets(_) => {
                 self.scope.offsets.pop_front();
                 self.pacing.on_written(now);
             }
-            Step::End { commit } => {
+            TransactionStep::End { commit } => {
                 if self.is_second_version() {
                     self.pacing.on_ended(self.asked_at.unwrap_or(now), now);
                 }
@@ -350,26 +361,32 @@ impl Machine {
         }
     }
 
-    fn on_refusal(&mut self, step: Option<Step>, of: &Coordinated, error: Error, ledger: &mut Ledger) {
+    fn on_refusal(
+        &mut self,
+        step: Option<TransactionStep>,
+        of: &Coordinated,
+        error: Error,
+        incomplete: &mut IncompleteBatches,
+    ) {
         let is_fenced = error.is_fenced() || error.code() == Some(ErrorCode::INVALID_PRODUCER_EPOCH);
         let is_ending = matches!(self.phase, Phase::Aborting(_)) || self.scope.may_be_committed;
         match step {
             // Asking for a new epoch while the transaction is still open would fence this very producer.
-            Some(Step::End { commit: true }) if !is_fenced && !self.scope.may_be_committed => {
+            Some(TransactionStep::End { commit: true }) if !is_fenced && !self.scope.may_be_committed => {
                 self.phase = Phase::Aborting(Some(error));
             }
-            Some(Step::End { .. }) if !is_fenced => {
+            Some(TransactionStep::End { .. }) if !is_fenced => {
                 self.needs_new_epoch = true;
                 self.conclude(Phase::Idle, Some(error));
             }
-            Some(Step::End { .. } | Step::Init { .. }) => {
+            Some(TransactionStep::End { .. } | TransactionStep::Init { .. }) => {
                 self.break_down(if is_fenced { self.fenced(error) } else { error })
             }
             None if matches!(of, Coordinated::Transactions(_)) && (is_ending || self.is_at_rest()) => {
                 self.break_down(error)
             }
             // Whether this is the end of the producer too, the abort will show.
-            _ => drop(ledger.doom_transaction(error)),
+            _ => drop(incomplete.require_abort(error)),
         }
     }
 

@@ -10,12 +10,12 @@ mod scope;
 
 use std::fmt;
 
-pub(super) use calls::{Reply, start};
-pub(super) use machine::Machine;
+pub(super) use calls::{CoordinatorReply, start};
+pub(super) use machine::TransactionMachine;
 pub(crate) use scope::GroupOffsets;
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Delivery, Producer, Shared, Stored, ledger::Ledger};
+use super::{Delivery, Producer, ProducerState, Stored, incomplete::IncompleteBatches};
 use crate::{BoxError, Consumer, Error, ErrorKind, Offsets, Record, Result, task::until};
 
 /// Sends records in transactions, one at a time. [`ProducerBuilder::build_transactional`] makes one.
@@ -40,12 +40,12 @@ use crate::{BoxError, Consumer, Error, ErrorKind, Offsets, Record, Result, task:
 #[derive(Debug)]
 pub struct TransactionalProducer(Producer);
 
-impl Shared {
+impl ProducerState {
     /// Changes the transaction's state, and has the sender act on it.
-    fn with_machine<T>(&self, change: impl FnOnce(&mut Machine, &mut Ledger) -> T) -> T {
+    fn with_machine<T>(&self, change: impl FnOnce(&mut TransactionMachine, &mut IncompleteBatches) -> T) -> T {
         let accumulator = &mut *self.accumulator.lock();
-        accumulator.ledger.sender.notify_one();
-        change(accumulator.transactions.as_mut().expect("this producer is transactional"), &mut accumulator.ledger)
+        accumulator.incomplete.sender.notify_one();
+        change(accumulator.transactions.as_mut().expect("this producer is transactional"), &mut accumulator.incomplete)
     }
 }
 
@@ -57,15 +57,15 @@ impl TransactionalProducer {
     }
 
     /// Waits until the last transaction has ended and the next could begin, and then calls `then` under the lock.
-    async fn settle(&self, then: impl Fn(&mut Machine, &mut Ledger)) -> Result<()> {
+    async fn settle(&self, then: impl Fn(&mut TransactionMachine, &mut IncompleteBatches)) -> Result<()> {
         let shared = self.0.shared();
         // A transaction that was forgotten instead of dropped is still open.
-        shared.with_machine(|machine, ledger| machine.abort(ledger, None));
+        shared.with_machine(|machine, incomplete| machine.abort(incomplete, None));
         let settled = || {
             let accumulator = &mut *shared.accumulator.lock();
             let machine = accumulator.transactions.as_mut()?;
             let settled = accumulator.closed.clone().map(Err).or_else(|| machine.readiness())?;
-            Some(settled.map(|()| then(machine, &mut accumulator.ledger)))
+            Some(settled.map(|()| then(machine, &mut accumulator.incomplete)))
         };
         let max_block = shared.config.max_block;
         tokio::time::timeout(max_block, until(&shared.changed, settled)).await.unwrap_or_else(|_| {
@@ -78,7 +78,7 @@ impl TransactionalProducer {
     ///
     /// The transaction's time limit, `transaction.timeout.ms`, runs from its first record.
     pub async fn begin(&mut self) -> Result<Transaction<'_>> {
-        self.settle(Machine::begin).await?;
+        self.settle(TransactionMachine::begin).await?;
         Ok(Transaction(&self.0))
     }
 
@@ -87,7 +87,7 @@ impl TransactionalProducer {
     /// It fails if a commit did whose future had been dropped.
     pub async fn close(self) -> Result<()> {
         self.wait_until_settled().await?;
-        self.0.shared().with_machine(|machine, _| machine.unheard_failure.take()).map_or(Ok(()), Err)
+        self.0.shared().with_machine(|machine, _| machine.unreported_failure.take()).map_or(Ok(()), Err)
     }
 
     /// A snapshot of its counters. Records count once they are stored, whether or not their transaction commits.
@@ -110,7 +110,7 @@ impl TransactionalProducer {
 
     /// Keeps `close` from reporting a commit that failed with nobody awaiting it, if the caller makes up for it.
     pub(crate) fn forget_failure_if(&self, is_made_good: impl FnOnce(&Error) -> bool) {
-        self.0.shared().with_machine(|machine, _| machine.unheard_failure.take_if(|error| is_made_good(error)));
+        self.0.shared().with_machine(|machine, _| machine.unreported_failure.take_if(|error| is_made_good(error)));
     }
 }
 
@@ -142,9 +142,9 @@ impl Transaction<'_> {
 
     pub(crate) fn add_offsets_now(&self, consumer: &Consumer, offsets: Offsets) -> Result<()> {
         let offsets = consumer.offsets_for_transaction(offsets).map_err(|error| self.doom(error))?;
-        self.0.shared().with_machine(|machine, ledger| {
+        self.0.shared().with_machine(|machine, incomplete| {
             machine.add_offsets(offsets);
-            ledger.doom.clone().map_or(Ok(()), Err)
+            incomplete.abort_reason.clone().map_or(Ok(()), Err)
         })
     }
 
@@ -155,7 +155,7 @@ impl Transaction<'_> {
     }
 
     pub(crate) fn doom(&self, error: Error) -> Error {
-        self.0.shared().with_machine(|_, ledger| ledger.doom_transaction(error))
+        self.0.shared().with_machine(|_, incomplete| incomplete.require_abort(error))
     }
 
     /// Sends what is buffered, and commits. It is `Ok` only if the transaction is committed.
@@ -164,30 +164,30 @@ impl Transaction<'_> {
     /// [`ErrorKind::TransactionUnknown`]. It answers within `max.block.ms`. The commit begins with this call, and
     /// goes on if the future is dropped.
     pub fn commit(self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let (waiter, verdict) = self.waiter();
-        self.0.shared().with_machine(|machine, ledger| machine.commit(ledger, waiter));
+        let (waiter, result) = self.waiter();
+        self.0.shared().with_machine(|machine, incomplete| machine.commit(incomplete, waiter));
         async {
             let ended = Error::new(ErrorKind::TransactionUnknown, "the transaction may or may not have committed");
-            verdict.await.unwrap_or_else(|_| Err(ended.caused_by(Error::task_ended("producer")).possibly_written(true)))
+            result.await.unwrap_or_else(|_| Err(ended.caused_by(Error::task_ended("producer")).possibly_written(true)))
         }
     }
 
     /// Drops what is buffered, and aborts. Even if this fails or is dropped, the transaction will never commit.
     pub fn abort(self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let (waiter, verdict) = self.waiter();
-        self.0.shared().with_machine(|machine, ledger| machine.abort(ledger, Some(waiter)));
-        async { verdict.await.unwrap_or_else(|_| Err(Error::task_ended("producer"))) }
+        let (waiter, result) = self.waiter();
+        self.0.shared().with_machine(|machine, incomplete| machine.abort(incomplete, Some(waiter)));
+        async { result.await.unwrap_or_else(|_| Err(Error::task_ended("producer"))) }
     }
 
-    fn waiter(&self) -> (machine::Waiter, oneshot::Receiver<Result<()>>) {
-        let (reply, verdict) = oneshot::channel();
-        (machine::Waiter { reply, deadline: Instant::now() + self.0.shared().config.max_block }, verdict)
+    fn waiter(&self) -> (machine::EndWaiter, oneshot::Receiver<Result<()>>) {
+        let (reply, result) = oneshot::channel();
+        (machine::EndWaiter { reply, deadline: Instant::now() + self.0.shared().config.max_block }, result)
     }
 }
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        self.0.shared().with_machine(|machine, ledger| machine.abort(ledger, None));
+        self.0.shared().with_machine(|machine, incomplete| machine.abort(incomplete, None));
     }
 }
 

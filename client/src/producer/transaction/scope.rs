@@ -18,7 +18,7 @@ pub(crate) struct GroupOffsets {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Scope {
+pub(super) struct TransactionScope {
     /// Under the first version of the protocol, a partition or group must be added before it is written to.
     pub(super) added_partitions: BTreeSet<TopicPartition>,
     pub(super) wanted_partitions: BTreeSet<TopicPartition>,
@@ -33,7 +33,7 @@ pub(super) struct Scope {
     pub(super) may_be_committed: bool,
 }
 
-impl Scope {
+impl TransactionScope {
     /// Tells the consumers whose offsets are in the transaction how it ends, unless they have been told.
     pub(super) fn tell_consumers(&mut self, outcome: TransactionOutcome) {
         for origin in self.origins.drain(..) {

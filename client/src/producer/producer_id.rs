@@ -9,46 +9,46 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Identity {
+pub(super) struct ProducerIdAndEpoch {
     pub(super) id: i64,
     pub(super) epoch: i16,
-    pub(super) protocol: Protocol,
+    pub(super) protocol: ProducerProtocol,
 }
 
 /// The rules that an identity was given under.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Protocol {
+pub(super) enum ProducerProtocol {
     Idempotence,
     TransactionsV1,
     /// KIP-890: writing to a partition adds it to the transaction, and every transaction has its own epoch.
     TransactionsV2,
 }
 
-impl Identity {
+impl ProducerIdAndEpoch {
     pub(super) fn is_transactional(self) -> bool {
-        self.protocol != Protocol::Idempotence
+        self.protocol != ProducerProtocol::Idempotence
     }
 }
 
 /// The identity that new sequences start under, and the getting of one.
 #[derive(Debug)]
-pub(super) struct Identities {
-    pub(super) current: Option<Identity>,
+pub(super) struct ProducerIds {
+    pub(super) current: Option<ProducerIdAndEpoch>,
     requested: bool,
     backoff: Backoff,
     pub(super) last_error: Option<Error>,
 }
 
-impl Identities {
+impl ProducerIds {
     pub(super) fn new(backoff: Backoff) -> Self {
         Self { current: None, requested: false, backoff, last_error: None }
     }
 
     /// Moves on from an identity whose sequences have a gap. Many partitions may report one, and it moves on once.
-    pub(super) fn retire(&mut self, identity: Identity) {
+    pub(super) fn retire(&mut self, identity: ProducerIdAndEpoch) {
         if self.current == Some(identity) && !identity.is_transactional() {
             // Without a transactional id the epoch is ours to raise. When it runs out, a new id is asked for.
-            self.current = identity.epoch.checked_add(1).map(|epoch| Identity { epoch, ..identity });
+            self.current = identity.epoch.checked_add(1).map(|epoch| ProducerIdAndEpoch { epoch, ..identity });
         }
     }
 
@@ -63,10 +63,10 @@ impl Identities {
         self.requested = false;
         let error = match response {
             Ok(response) if response.error_code.is_ok() => {
-                self.current = Some(Identity {
+                self.current = Some(ProducerIdAndEpoch {
                     id: response.producer_id,
                     epoch: response.producer_epoch,
-                    protocol: Protocol::Idempotence,
+                    protocol: ProducerProtocol::Idempotence,
                 });
                 self.last_error = None;
                 self.backoff.reset();

@@ -1,6 +1,6 @@
 //! The account of every batch from its first record to its outcome: its memory, and whether its failure was seen.
 //!
-//! A batch holds a [`Ticket`], and the only way to be rid of one is [`Ledger::resolve`]. So memory is given back,
+//! A batch holds a [`BatchHandle`], and the only way to be rid of one is [`IncompleteBatches::resolve`]. So memory is given back,
 //! and deliveries are answered, on every path and exactly once.
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -21,20 +21,20 @@ const LISTED_FAILURES: usize = 1024;
 
 #[derive(Debug)]
 #[must_use]
-pub(super) struct Ticket {
+pub(super) struct BatchHandle {
     pub(super) id: u64,
     pub(super) completion: Arc<Completion>,
     charged_bytes: usize,
 }
 
-impl Ticket {
+impl BatchHandle {
     pub(super) fn charged_bytes(&self) -> usize {
         self.charged_bytes
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(super) struct IncompleteBatches {
     /// Wakes the task that sends.
     pub(super) sender: Arc<Notify>,
     pub(super) meter: Arc<Meter>,
@@ -46,7 +46,7 @@ pub(super) struct Ledger {
     /// Whether failures doom a transaction, instead of standing until they are taken.
     pub(super) is_transactional: bool,
     /// Why the current transaction cannot commit.
-    pub(super) doom: Option<Error>,
+    pub(super) abort_reason: Option<Error>,
     last_id: u64,
     unresolved: BTreeMap<u64, Arc<Completion>>,
     failed: Vec<Arc<Completion>>,
@@ -54,7 +54,7 @@ pub(super) struct Ledger {
     summed: Vec<Failure>,
 }
 
-impl Ledger {
+impl IncompleteBatches {
     pub(super) fn new(buffer_bytes: usize, sender: Arc<Notify>) -> Self {
         let (unresolved, failed, summed) = Default::default();
         Self {
@@ -64,7 +64,7 @@ impl Ledger {
             free_bytes: buffer_bytes,
             has_released: false,
             is_transactional: false,
-            doom: None,
+            abort_reason: None,
             last_id: 0,
             unresolved,
             failed,
@@ -83,30 +83,30 @@ impl Ledger {
     }
 
     /// Starts the account of a batch, with no memory yet.
-    pub(super) fn open(&mut self, topic: &Arc<str>) -> Ticket {
+    pub(super) fn open(&mut self, topic: &Arc<str>) -> BatchHandle {
         self.last_id += 1;
         let completion = Arc::new(Completion::new(topic.clone(), self.sender.clone()));
         self.unresolved.insert(self.last_id, completion.clone());
-        Ticket { id: self.last_id, completion, charged_bytes: 0 }
+        BatchHandle { id: self.last_id, completion, charged_bytes: 0 }
     }
 
     /// Sets what a batch is charged, as far as there is memory.
-    pub(super) fn charge(&mut self, ticket: &mut Ticket, bytes: usize) {
-        let available = self.free_bytes + ticket.charged_bytes;
-        ticket.charged_bytes = bytes.min(available);
-        self.free_bytes = available - ticket.charged_bytes;
+    pub(super) fn charge(&mut self, handle: &mut BatchHandle, bytes: usize) {
+        let available = self.free_bytes + handle.charged_bytes;
+        handle.charged_bytes = bytes.min(available);
+        self.free_bytes = available - handle.charged_bytes;
     }
 
-    pub(super) fn resolve(&mut self, ticket: Ticket, outcome: Outcome) {
-        self.free_bytes += ticket.charged_bytes;
+    pub(super) fn resolve(&mut self, handle: BatchHandle, outcome: Outcome) {
+        self.free_bytes += handle.charged_bytes;
         self.has_released = true;
-        if let Some(completion) = self.unresolved.remove(&ticket.id) {
+        if let Some(completion) = self.unresolved.remove(&handle.id) {
             self.announce(completion, outcome);
         }
     }
 
-    pub(super) fn fail(&mut self, ticket: Ticket, error: Error) {
-        self.resolve(ticket, Outcome::Failed(error));
+    pub(super) fn fail(&mut self, handle: BatchHandle, error: Error) {
+        self.resolve(handle, Outcome::Failed(error));
     }
 
     /// Fails whatever is left, when its tickets can no longer be reached.
@@ -117,10 +117,10 @@ impl Ledger {
     }
 
     /// Makes sure that the current transaction cannot commit. Gives `error`, marked as having done that.
-    pub(super) fn doom_transaction(&mut self, error: Error) -> Error {
+    pub(super) fn require_abort(&mut self, error: Error) -> Error {
         let error = error.dooming_transaction();
-        if self.doom.is_none() {
-            self.doom = Some(error.clone());
+        if self.abort_reason.is_none() {
+            self.abort_reason = Some(error.clone());
             self.sender.notify_one();
         }
         error
@@ -131,7 +131,7 @@ impl Ledger {
             self.meter.add(Count::FailedRecords, completion.records().into());
         }
         match &mut outcome {
-            Outcome::Failed(error) if self.is_transactional => *error = self.doom_transaction(error.clone()),
+            Outcome::Failed(error) if self.is_transactional => *error = self.require_abort(error.clone()),
             Outcome::Stored { .. } => {}
             Outcome::Moved(pieces) if completion.is_flushed() => {
                 pieces.iter().for_each(|piece| piece.completion.mark_flushed())
@@ -215,13 +215,13 @@ mod tests {
 
     #[test]
     fn failures_that_are_never_taken_stay_bounded_and_keep_their_count() {
-        let mut ledger = Ledger::new(0, Arc::default());
+        let mut incomplete = IncompleteBatches::new(0, Arc::default());
         for _ in 0..5000 {
-            let ticket = ledger.open(&"t".into());
-            ticket.completion.set_records(2);
-            ledger.fail(ticket, Error::new(ErrorKind::Timeout, "late"));
+            let handle = incomplete.open(&"t".into());
+            handle.completion.set_records(2);
+            incomplete.fail(handle, Error::new(ErrorKind::Timeout, "late"));
         }
-        let failures = ledger.take_failures();
+        let failures = incomplete.take_failures();
         assert!(failures.len() <= LISTED_FAILURES + 1);
         assert_eq!(failures.iter().map(Failure::records).sum::<u64>(), 10_000);
     }

@@ -28,12 +28,12 @@ use super::{
     connection::Peer,
     handshake::Socket,
     inbox::{Call, Inbox},
-    session::Session,
+    session::SaslSession,
 };
 use crate::{Error, ErrorKind, Result, telemetry::Count};
 
 /// The calls that were accepted and not yet answered, and their unwritten bytes.
-struct Pending {
+struct InFlightCalls {
     /// Each with the position in the outgoing stream at which its frame ends.
     calls: VecDeque<(Call, u64)>,
     output: Chunks,
@@ -52,7 +52,7 @@ struct Pending {
     last_used: Instant,
 }
 
-impl Pending {
+impl InFlightCalls {
     fn new() -> Self {
         let now = Instant::now();
         Self {
@@ -161,17 +161,17 @@ impl Pending {
     }
 }
 
-pub(super) struct Exchange {
+pub(super) struct ConnectionTask {
     socket: Socket,
-    session: Session,
+    session: SaslSession,
     inbox: Inbox,
-    pending: Pending,
+    pending: InFlightCalls,
     peer: Arc<Peer>,
 }
 
-impl Exchange {
-    pub(super) fn new(socket: Socket, session: Session, inbox: Inbox, peer: Arc<Peer>) -> Self {
-        Self { socket, session, inbox, pending: Pending::new(), peer }
+impl ConnectionTask {
+    pub(super) fn new(socket: Socket, session: SaslSession, inbox: Inbox, peer: Arc<Peer>) -> Self {
+        Self { socket, session, inbox, pending: InFlightCalls::new(), peer }
     }
 
     pub(super) async fn run(mut self) {

@@ -112,6 +112,8 @@ pub(super) struct State {
     pub(super) idle_since: Option<Instant>,
     /// The stream of all records, or the stream of streams.
     pub(super) stream: Waiter,
+    /// The stream's last poll found nothing to return. Unlike its waker, this outlasts a wake-up that brings no record.
+    pub(super) is_stream_pending: bool,
     /// How many messages are neither acknowledged nor dropped.
     pub(super) messages_out: usize,
     /// A partition's stream waits for the session to be renewed.
@@ -154,6 +156,7 @@ impl State {
             progress_watchers: 0,
             member_awaits_call: false,
             fetcher_awaits_bytes: None,
+            is_stream_pending: false,
             session_ends: None,
             close_by: None,
             closed: None,

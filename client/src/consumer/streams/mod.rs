@@ -181,6 +181,7 @@ fn poll_consumer<T>(
         take(&mut state, now)
     });
     state.wake_tasks(shared);
+    state.is_stream_pending = item.is_none();
     let Some(item) = item else {
         state.stream.set(cx.waker());
         return Poll::Pending;

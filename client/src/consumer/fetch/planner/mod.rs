@@ -159,7 +159,7 @@ impl Planner {
         let may_give_more = state.mode == Mode::Runner || state.messages_out < self.config.max_unacknowledged;
         let is_wanted = |cursor: &Cursor| match cursor.tenure.stream {
             Some(_) => cursor.tenure.waiter.is_waiting(),
-            None => state.stream.is_waiting() && may_give_more,
+            None => state.is_stream_pending && may_give_more,
         };
         let is_starved = |cursor: &Cursor| cursor.items.is_empty() && cursor.pause.is_none() && is_wanted(cursor);
         let full_since = self.full_since.get_or_insert(now);

@@ -154,8 +154,6 @@ impl Error {
         self.0.may_have_been_written
     }
 
-    // Cold, which moves every caller's path to an error out of the way of its work.
-    #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
         Self(Arc::new(Details {
@@ -171,7 +169,6 @@ impl Error {
     }
 
     /// A broker's refusal of `what`, with the broker's own explanation if it gave one.
-    #[cold]
     pub(crate) fn refused(what: impl fmt::Display, code: ErrorCode, explanation: Option<&str>) -> Self {
         let kind = match code {
             ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE => ErrorKind::RecordTooLarge,
@@ -191,7 +188,6 @@ impl Error {
     }
 
     /// The error of a call that finds its producer's or consumer's task gone.
-    #[cold]
     pub(crate) fn task_ended(owner: &str) -> Self {
         let message = format!("the {owner}'s background task has ended: it panicked, or its tokio runtime shut down");
         Self::new(ErrorKind::Closed, message)
@@ -237,7 +233,6 @@ impl Error {
         Self::new(ErrorKind::StaleOffsets, message).in_partition(partition)
     }
 
-    #[cold]
     fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
@@ -262,7 +257,6 @@ impl Error {
         }
     }
 
-    #[cold]
     pub(crate) fn context(self, what: impl fmt::Display) -> Self {
         self.with(|details| details.message = format!("{what}: {}", details.message))
     }

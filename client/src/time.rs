@@ -1,9 +1,9 @@
 //! Deadlines and backoff.
 
-use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
+use std::time::Duration;
 
 use ottla_transport::ExponentialBackoff;
-use tokio::time::{Instant, Sleep};
+use tokio::time::Instant;
 
 /// As good as for ever, and small enough to add to any instant.
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
@@ -44,22 +44,6 @@ impl Alarm {
             Some(at) => tokio::time::sleep_until(at).await,
             None => std::future::pending().await,
         }
-    }
-}
-
-/// Rings the alarms of a loop. Most turns want the time that the last one did, and then no timer is set or cancelled.
-#[derive(Debug, Default)]
-pub(crate) struct Bell(Option<Pin<Box<Sleep>>>);
-
-impl Bell {
-    /// As [`Alarm::ring`].
-    pub(crate) fn ring(&mut self, alarm: Alarm) -> impl Future<Output = ()> {
-        match (&mut self.0, alarm.0) {
-            (Some(timer), Some(at)) if timer.deadline() == at => {}
-            (Some(timer), Some(at)) => timer.as_mut().reset(at),
-            (timer, at) => *timer = at.map(|at| Box::pin(tokio::time::sleep_until(at))),
-        }
-        poll_fn(|cx| self.0.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(cx)))
     }
 }
 
@@ -143,17 +127,5 @@ mod tests {
             waits_ms.insert((backoff.until.unwrap() - now).as_millis());
         }
         assert!(waits_ms.range(800..1000).count() > 50, "{waits_ms:?}");
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_bell_rings_for_its_latest_alarm_alone() {
-        let (mut bell, second) = (Bell::default(), Duration::from_secs(1));
-        for (first, then) in [(1, Some(5)), (5, Some(1)), (1, Some(1)), (1, None)] {
-            let began = Instant::now();
-            let alarm = |seconds: Option<u32>| Alarm(seconds.map(|seconds| began + second * seconds));
-            assert!(tokio::time::timeout(second / 100, bell.ring(alarm(Some(first)))).await.is_err());
-            let rung = tokio::time::timeout(second * 60, bell.ring(alarm(then))).await;
-            assert_eq!(rung.ok().map(|()| began.elapsed()), then.map(|seconds| second * seconds));
-        }
     }
 }

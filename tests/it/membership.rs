@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ottla::{Client, Consumer, ErrorCode, ErrorKind, Event};
-use ottla_broker::{ApiKey, Broker, Fault, SeenRequest};
+use ottla_broker::{ApiKey, Broker, Fault};
 use ottla_tests::{Target, events_until_assigned, read, take};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -33,23 +33,16 @@ async fn a_groups_first_record_takes_no_time() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_leader_assigns_by_the_metadata_of_its_start_only_while_that_is_fresh() {
-    for (joining, partitions) in [(Duration::ZERO, 1), (Duration::from_millis(200), 3)] {
-        let broker = Broker::builder().topic("t", 1).start().await.unwrap();
-        let [client, other] = [(); 2].map(|()| Client::builder().endpoint(broker.endpoint()));
-        let (client, other) = (client.client_id("leader").build().await.unwrap(), other.build().await.unwrap());
-        let held = broker.inject(Fault::on(ApiKey::JOIN_GROUP).delay(A_WHILE));
-        let consumer = client.consumer().group("g").subscribe(["t"]).build().await.unwrap();
-        held.wait_for_hits(1).await;
-        if !joining.is_zero() {
-            sleep(joining).await;
-            other.admin().create_partitions("t", partitions).await.unwrap();
-        }
-        held.release();
-        assert_eq!(consumer.wait_until_assigned().await.unwrap().len(), partitions as usize);
-        let asked = |seen: &&SeenRequest| (seen.api(), seen.client_id()) == (ApiKey::METADATA, Some("leader"));
-        assert_eq!(broker.requests().iter().filter(asked).count(), if joining.is_zero() { 1 } else { 2 });
-    }
+async fn a_leader_assigns_partitions_that_were_added_while_it_joined() {
+    let broker = Broker::builder().topic("t", 1).start().await.unwrap();
+    let client = Client::connect(broker.endpoint()).await.unwrap();
+    let other = Client::connect(broker.endpoint()).await.unwrap();
+    let held = broker.inject(Fault::on(ApiKey::JOIN_GROUP).delay(A_WHILE));
+    let consumer = client.consumer().group("g").subscribe(["t"]).build().await.unwrap();
+    held.wait_for_hits(1).await;
+    other.admin().create_partitions("t", 3).await.unwrap();
+    held.release();
+    assert_eq!(consumer.wait_until_assigned().await.unwrap().len(), 3);
 }
 
 #[tokio::test(start_paused = true)]

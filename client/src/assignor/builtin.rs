@@ -1,6 +1,6 @@
 //! The assignors that Kafka's clients have in common.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use ottla_assignors::Topic;
@@ -120,9 +120,12 @@ fn sticky(group: &Group, claim_of: impl Fn(&Member) -> (i32, Cow<'_, [TopicParti
     claims.sort_by_key(|(_, (generation, _))| *generation);
     for (member, (_, partitions)) in claims {
         for partition in partitions.iter() {
-            let topic = group.topics.find_index(partition.topic()).ok().map(|index| &mut indexed.topics[index]);
-            let owner = topic.and_then(|topic| topic.owners.get_mut(usize::try_from(partition.partition()).ok()?));
-            owner.into_iter().for_each(|owner| *owner = Some(member));
+            if let Some(&topic) = indexed.topic_indexes.get(partition.topic())
+                && let Ok(partition) = usize::try_from(partition.partition())
+                && let Some(owner) = indexed.topics[topic].owners.get_mut(partition)
+            {
+                *owner = Some(member);
+            }
         }
     }
     indexed.solved(|topics| ottla_assignors::sticky(topics, group.members().len()))
@@ -131,19 +134,21 @@ fn sticky(group: &Group, claim_of: impl Fn(&Member) -> (i32, Cow<'_, [TopicParti
 /// A group with indexes in place of names.
 struct IndexedGroup<'a> {
     group: &'a Group,
+    topic_indexes: BTreeMap<&'a str, usize>,
     topics: Vec<Topic>,
 }
 
 impl<'a> IndexedGroup<'a> {
     fn of(group: &'a Group) -> Self {
         let mut topics: Vec<_> = group.topics().map(|(_, count)| Topic::new(count as usize)).collect();
+        let topic_indexes: BTreeMap<_, _> =
+            group.topics().enumerate().map(|(index, (name, _))| (name, index)).collect();
         for (index, member) in group.members().iter().enumerate() {
-            member
-                .topics()
-                .flat_map(|name| group.topics.find_index(name))
-                .for_each(|topic| topics[topic].subscribe(index));
+            for &topic in member.topics().filter_map(|name| topic_indexes.get(name)) {
+                topics[topic].subscribe(index);
+            }
         }
-        Self { group, topics }
+        Self { group, topic_indexes, topics }
     }
 
     fn solved(mut self, assign: impl FnOnce(&mut [Topic])) -> Plan {

@@ -1,15 +1,14 @@
 //! What an assignor is told.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use litemap::LiteMap;
 use ottla_protocol::TopicPartition;
 
 /// A group's members, and the topics that they read.
 #[derive(Debug, Clone)]
 pub struct Group {
-    pub(super) topics: LiteMap<Arc<str>, i32>,
+    pub(super) topics: BTreeMap<Arc<str>, i32>,
     members: Vec<Member>,
 }
 

@@ -6,7 +6,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use litemap::LiteMap;
 use ottla_protocol::{TopicPartition, messages::consumer_protocol::TopicPartitions};
 
 use super::Group;
@@ -50,7 +49,7 @@ impl Plan {
 
     /// Says what is wrong with the plan, if anything is.
     pub(crate) fn check(&self, group: &Group) -> Result<(), String> {
-        let members: LiteMap<_, _> = group.members().iter().map(|member| (member.id(), member)).collect();
+        let members: BTreeMap<_, _> = group.members().iter().map(|member| (member.id(), member)).collect();
         let mut given = BTreeSet::new();
         for (id, share) in &self.shares {
             let member = members.get(id.as_str()).ok_or_else(|| format!("{id:?} is not a member"))?;

@@ -21,7 +21,7 @@ use crate::{
     Client, GroupProtocol, IsolationLevel, OffsetReset, Result,
     assignor::{AnyAssignor, Assignor},
     settings::{self, Config, ConsumerConfig, Role, Settings, setting_methods},
-    task::{self, OwnedTask},
+    task::OwnedTask,
     telemetry::Meter,
 };
 
@@ -174,7 +174,7 @@ impl ConsumerBuilder {
             let (brokers, pool) = (parts.brokers.clone(), self.client.new_pool(network));
             let mut group = GroupTask { shared: shared.clone(), member, metadata, brokers, pool };
             // The task outlives the consumer only to commit and leave, and by no more than the deadline for closing.
-            task::spawn(Box::pin(async move { group.run().await }));
+            tokio::spawn(async move { group.run().await });
         }
         Ok(Consumer {
             _fetcher: OwnedTask::spawn(async move { fetcher.run().await }),

@@ -64,7 +64,7 @@ impl Shared {
     /// Metadata that shows `topics` as they are now, unless no broker answers soon.
     pub(super) async fn describe(&self, topics: BTreeSet<Arc<str>>) -> Option<Arc<Snapshot>> {
         let metadata = self.client.0.metadata.watch(false, Arc::default());
-        let described = metadata.reach(metadata.describe(topics, None));
+        let described = metadata.reach(metadata.describe(topics));
         tokio::time::timeout(LONGEST_WAIT_FOR_METADATA, described).await.ok()?.ok()
     }
 

@@ -6,7 +6,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use ottla_protocol::{
     ApiKey,
     frame::Request,
@@ -185,17 +185,15 @@ impl AnyBroker {
 
     async fn ask_one<R: Request>(&self, address: &Address, request: &R) -> Result<Answer<R::Response>> {
         let response = self.pool.call(address, request, CallOptions::default()).await;
-        self.note(address, response.is_ok());
+        self.record_outcome(address, response.is_ok());
         Ok(Answer { response: response?, from: address.clone() })
     }
 
-    #[inline(never)]
     fn last_good_if_open(&self) -> Option<Address> {
         self.current().filter(|address| self.pool.open_to(address).is_some())
     }
 
-    #[inline(never)]
-    fn note(&self, address: &Address, has_answered: bool) {
+    fn record_outcome(&self, address: &Address, has_answered: bool) {
         let mut addresses = self.addresses.lock();
         if has_answered {
             addresses.last_good = Some(address.clone());
@@ -235,12 +233,8 @@ impl AnyBroker {
     }
 
     /// Makes one attempt at a Metadata request, and remembers the brokers that it names.
-    #[inline(never)]
-    pub(crate) fn metadata<'a>(&'a self, request: &'a MetadataRequest) -> BoxFuture<'a, Result<MetadataResponse>> {
-        Box::pin(async move { self.learn_from(self.ask(request).await?) })
-    }
-
-    fn learn_from(&self, Answer { response, from }: Answer<MetadataResponse>) -> Result<MetadataResponse> {
+    pub(crate) async fn metadata(&self, request: &MetadataRequest) -> Result<MetadataResponse> {
+        let Answer { response, from } = self.ask(request).await?;
         let advertised: Vec<_> = brokers_of(&response).map(|(_, address)| address).collect();
         let mut addresses = self.addresses.lock();
         if !response.error_code.is_ok() {

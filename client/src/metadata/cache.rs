@@ -6,9 +6,12 @@
 //! A refresh asks the broker to create only topics that this client has never seen. A topic that it has seen and that
 //! is now missing was deleted on purpose, and only a send to it may bring it back.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use litemap::LiteMap;
 use ottla_protocol::{
     ErrorCode,
     messages::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponse},
@@ -23,8 +26,6 @@ use crate::{
     time::{Alarm, Backoff},
 };
 
-/// For this long after an answer, asking again would tell next to nothing new.
-const RECENT: Duration = Duration::from_millis(100);
 /// How many deleted or unwatched topics are remembered as seen. Topics may come and go for years.
 const REMEMBERED_TOPICS: usize = 10_000;
 
@@ -54,7 +55,7 @@ pub(super) struct Refresh {
 #[derive(Debug)]
 pub(super) struct Cache {
     snapshot: Arc<Snapshot>,
-    watchers: LiteMap<u64, Watcher>,
+    watchers: BTreeMap<u64, Watcher>,
     /// The topics that are known to have existed, which a refresh must not create.
     seen: BTreeSet<Arc<str>>,
     last_watcher_id: u64,
@@ -75,7 +76,7 @@ impl Cache {
     pub(super) fn new(config: &NetworkConfig) -> Self {
         Self {
             snapshot: Arc::default(),
-            watchers: LiteMap::new(),
+            watchers: BTreeMap::new(),
             seen: BTreeSet::new(),
             last_watcher_id: 0,
             started_rounds: 0,
@@ -120,19 +121,12 @@ impl Cache {
         self.next_round()
     }
 
-    /// Has a watcher watch just `topics`, and gives the round to wait for. That is the last one if it is no earlier than
-    /// `since`, has only just ended, and found them all.
-    pub(super) fn describe(&mut self, id: u64, topics: BTreeSet<Arc<str>>, since: Option<u64>, now: Instant) -> u64 {
-        let round = self.snapshot.round;
-        let is_recent = since.is_some_and(|since| since <= round)
-            && round == self.started_rounds
-            && !self.is_wanted()
-            && self.old_at.is_some_and(|at| now + self.max_age < at + RECENT)
-            && topics.iter().all(|topic| self.snapshot.topic(topic).is_some());
+    /// Replaces the topics of a watcher, and returns the round that will describe them.
+    pub(super) fn describe(&mut self, id: u64, topics: BTreeSet<Arc<str>>) -> u64 {
         if let Some(watcher) = self.watchers.get_mut(&id) {
             watcher.topics = topics;
         }
-        if is_recent { round } else { self.refresh_at_once() }
+        self.refresh_at_once()
     }
 
     pub(super) fn allow_creation(&mut self, id: u64) {
@@ -152,7 +146,7 @@ impl Cache {
     }
 
     /// The round that will start next.
-    pub(super) fn next_round(&self) -> u64 {
+    fn next_round(&self) -> u64 {
         self.started_rounds + 1
     }
 

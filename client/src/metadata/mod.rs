@@ -136,15 +136,10 @@ impl Watch {
         self.metadata.change(Cache::refresh_soon)
     }
 
-    /// The round that will start next.
-    pub(crate) fn next_round(&self) -> u64 {
-        self.metadata.shared.cache.lock().next_round()
-    }
-
-    /// Watches just these topics, and gives the round that shows them as they are now. With `since`, a round from that one
-    /// on will do if it has only just ended. A refresh has no backoff, so only an event outside this client should cause it.
-    pub(crate) fn describe(&self, topics: BTreeSet<Arc<str>>, since: Option<u64>) -> u64 {
-        self.metadata.change(|cache| cache.describe(self.id, topics, since, Instant::now()))
+    /// Watches just these topics, and returns the round that shows them as they are now. This refresh has no backoff,
+    /// so only an event outside this client should cause it.
+    pub(crate) fn describe(&self, topics: BTreeSet<Arc<str>>) -> u64 {
+        self.metadata.change(|cache| cache.describe(self.id, topics))
     }
 
     /// Waits for a snapshot of `round` or later, however many attempts that takes.

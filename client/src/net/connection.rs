@@ -1,14 +1,10 @@
 //! The handle to one open connection: typed requests in, typed responses out.
 
 use std::{
-    future::poll_fn,
-    ops::RangeInclusive,
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicI32, Ordering},
     },
-    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -16,16 +12,18 @@ use bytes::Bytes;
 use ottla_protocol::{
     ApiKey,
     frame::{self, Request, Response},
-    wire::{Chunks, DecodeError, EncodeError},
+    wire::{Chunks, DecodeError},
 };
 use ottla_transport::{Address, Connector};
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
 
 use super::{
     connection_task::ConnectionTask,
     handshake::{self, Opened, Versions},
-    inbox::{Call, Outbox},
     session::SaslSession,
 };
 use crate::{Error, ErrorKind, Result, settings::NetworkConfig, task::OwnedTask};
@@ -63,10 +61,30 @@ pub(super) struct Peer {
     pub(super) throttled_until: Mutex<Instant>,
 }
 
+/// An encoded request on its way to the connection's task.
+#[derive(Debug)]
+pub(super) struct Call {
+    pub(super) key: ApiKey,
+    /// `None` if no response will come.
+    pub(super) correlation_id: Option<i32>,
+    pub(super) frame: Chunks,
+    pub(super) queued: Instant,
+    pub(super) parks_for: Duration,
+    pub(super) reply: oneshot::Sender<Result<Option<Bytes>>>,
+}
+
+/// The caller's end of a [`Call`].
+struct QueuedCall {
+    /// The version that the request was encoded at, which its response has too.
+    version: i16,
+    reply: oneshot::Receiver<Result<Option<Bytes>>>,
+}
+
 /// An open connection. Its task owns the socket, and ends when this is dropped or anything goes wrong.
 #[derive(Debug)]
 pub(crate) struct Connection {
-    calls: Outbox,
+    /// Callers bound this queue: each awaits its calls or has an in-flight limit, and every call has a deadline.
+    calls: mpsc::UnboundedSender<Call>,
     peer: Arc<Peer>,
     versions: Versions,
     last_correlation_id: AtomicI32,
@@ -83,7 +101,7 @@ impl Connection {
         let peer = Arc::new(Peer { address, connector: connector.clone(), config: config.clone(), throttled_until });
         let Opened { socket, versions, lease } = handshake::open(&peer).await?;
         let session = SaslSession::new(versions.clone(), lease, &peer);
-        let (calls, inbox) = Outbox::with_inbox();
+        let (calls, inbox) = mpsc::unbounded_channel();
         let task = OwnedTask::spawn(ConnectionTask::new(socket, session, inbox, peer.clone()).run());
         Ok(Self { calls, peer, versions, last_correlation_id: AtomicI32::new(0), _task: task })
     }
@@ -117,19 +135,19 @@ impl Connection {
         request: &R,
         options: CallOptions,
     ) -> impl Future<Output = Result<R::Response>> + Send + use<R> {
-        let encode = |version, id, client_id: &str| frame::encode_request(request, version, id, client_id);
-        let mut reply = Reply { queued: self.queue(R::KEY, R::VERSIONS, &encode, options), peer: self.peer.clone() };
-        poll_fn(move |cx| {
-            let Some((frame, version)) = ready!(reply.poll_frame(cx))? else {
-                return Poll::Ready(Ok(R::Response::default()));
-            };
+        let queued = self.queue(request, options);
+        let peer = self.peer.clone();
+        async move {
+            let QueuedCall { version, reply } = queued?;
+            let frame = reply.await.unwrap_or_else(|_| Err(peer.closed().possibly_written(true)))?;
+            let Some(frame) = frame else { return Ok(R::Response::default()) };
             let response =
-                frame::decode_response::<R>(frame, version).map_err(|it| reply.peer.malformed(R::KEY, it))?;
+                frame::decode_response::<R>(frame, version).map_err(|cause| peer.malformed(R::KEY, cause))?;
             if let Ok(throttle_ms @ 1..) = u64::try_from(response.throttle_time_ms()) {
-                reply.peer.throttle(throttle_ms);
+                peer.throttle(throttle_ms);
             }
-            Poll::Ready(Ok(response))
-        })
+            Ok(response)
+        }
     }
 
     /// Waits until the broker has read every request so far. It reads them in order, so any answer shows that.
@@ -137,24 +155,17 @@ impl Connection {
         self.call(&handshake::versions_request(), CallOptions::up_to(0)).await.map(drop)
     }
 
-    /// Not generic, so that all APIs share its code.
-    #[inline(never)]
-    fn queue(
-        &self,
-        key: ApiKey,
-        versions: RangeInclusive<i16>,
-        encode: &dyn Fn(i16, i32, &str) -> Result<Chunks, EncodeError>,
-        options: CallOptions,
-    ) -> Result<(Receipt, i16)> {
+    fn queue<R: Request>(&self, request: &R, options: CallOptions) -> Result<QueuedCall> {
+        let key = R::KEY;
         let Peer { address, config, .. } = &*self.peer;
-        let version = self.versions.choose_of(key, versions, options.max_version).ok_or_else(|| {
+        let version = self.versions.choose::<R>(options.max_version).ok_or_else(|| {
             let message = format!("{address} speaks no version of {key} that Ottla does: it needs Kafka 2.8 or later");
             Error::new(ErrorKind::Protocol, message)
         })?;
         let correlation_id = self.last_correlation_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
-        let frame = encode(version, correlation_id, &config.client_id)
+        let frame = frame::encode_request(request, version, correlation_id, &config.client_id)
             .map_err(|cause| Error::new(ErrorKind::InvalidInput, format!("cannot send {key}")).caused_by(cause))?;
-        let (reply, receipt) = oneshot::channel();
+        let (reply, receiver) = oneshot::channel();
         let call = Call {
             key,
             correlation_id: options.expects_reply.then_some(correlation_id),
@@ -163,43 +174,21 @@ impl Connection {
             parks_for: options.parks_for,
             reply,
         };
-        if self.calls.send(call) { Ok((receipt, version)) } else { Err(self.peer.closed()) }
-    }
-}
-
-type Receipt = oneshot::Receiver<Result<Option<Bytes>>>;
-
-/// The wait for one response.
-struct Reply {
-    /// With the version that the request was sent at.
-    queued: Result<(Receipt, i16)>,
-    peer: Arc<Peer>,
-}
-
-impl Reply {
-    /// Gives the frame and its version, or `None` for a request that gets no response.
-    #[inline(never)]
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<(Bytes, i16)>>> {
-        let (receipt, version) = self.queued.as_mut().map_err(|error| error.clone())?;
-        let answer = ready!(Pin::new(receipt).poll(cx));
-        let frame = answer.unwrap_or_else(|_| Err(self.peer.closed().possibly_written(true)))?;
-        Poll::Ready(Ok(frame.map(|frame| (frame, *version))))
+        self.calls.send(call).map_err(|_| self.peer.closed())?;
+        Ok(QueuedCall { version, reply: receiver })
     }
 }
 
 impl Peer {
-    #[cold]
     pub(super) fn closed(&self) -> Error {
         Error::new(ErrorKind::Connection, format!("the connection to {} closed", self.address))
     }
 
-    #[cold]
     fn malformed(&self, key: ApiKey, cause: DecodeError) -> Error {
         let message = format!("{} sent a malformed {key} response", self.address);
         Error::new(ErrorKind::Protocol, message).caused_by(cause).possibly_written(true)
     }
 
-    #[cold]
     fn throttle(&self, throttle_ms: u64) {
         tracing::debug!(server.address = &*self.address.host, throttle_ms, "the broker throttles this client");
         *self.throttled_until.lock() = Instant::now() + Duration::from_millis(throttle_ms);

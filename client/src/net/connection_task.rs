@@ -21,13 +21,13 @@ use ottla_protocol::{ApiKey, frame, wire::Chunks};
 use ottla_transport::{FrameError, poll_write_some};
 use tokio::{
     io::AsyncWrite,
+    sync::mpsc,
     time::{Instant, Sleep},
 };
 
 use super::{
-    connection::Peer,
+    connection::{Call, Peer},
     handshake::Socket,
-    inbox::{Call, Inbox},
     session::SaslSession,
 };
 use crate::{Error, ErrorKind, Result, telemetry::Count};
@@ -164,13 +164,18 @@ impl InFlightCalls {
 pub(super) struct ConnectionTask {
     socket: Socket,
     session: SaslSession,
-    inbox: Inbox,
+    inbox: mpsc::UnboundedReceiver<Call>,
     pending: InFlightCalls,
     peer: Arc<Peer>,
 }
 
 impl ConnectionTask {
-    pub(super) fn new(socket: Socket, session: SaslSession, inbox: Inbox, peer: Arc<Peer>) -> Self {
+    pub(super) fn new(
+        socket: Socket,
+        session: SaslSession,
+        inbox: mpsc::UnboundedReceiver<Call>,
+        peer: Arc<Peer>,
+    ) -> Self {
         Self { socket, session, inbox, pending: InFlightCalls::new(), peer }
     }
 
@@ -193,14 +198,16 @@ impl ConnectionTask {
                 self.pending.accept(call);
             }
         };
-        self.fail_all(&error);
+        self.fail_all(&error).await;
     }
 
     /// Carries calls and replies until a call is held and all those before it have ended.
     fn poll_until_renewal(&mut self, mut timer: Pin<&mut Sleep>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { socket, session, inbox, pending, peer } = self;
         loop {
-            while let Some(call) = pending.held.is_none().then(|| inbox.take(cx)).flatten() {
+            while pending.held.is_none()
+                && let Poll::Ready(Some(call)) = inbox.poll_recv(cx)
+            {
                 match session.is_due(|| pending.next_read(peer)) {
                     true => pending.held = Some(call),
                     false => pending.accept(call),
@@ -245,13 +252,18 @@ impl ConnectionTask {
         Poll::Pending
     }
 
-    fn fail_all(self, error: &Error) {
-        let Self { socket, inbox, mut pending, peer, .. } = self;
+    async fn fail_all(self, error: &Error) {
+        let Self { socket, mut inbox, mut pending, peer, .. } = self;
         drop(socket);
         tracing::debug!(%error, "a connection ended");
         let written = pending.written_bytes();
-        // Closed first, so that whoever is told of the failure sees that the connection is of no further use.
-        for call in pending.held.take().into_iter().chain(inbox.close()) {
+        // Close the queue first, so that a caller who gets the error also sees that the connection is closed.
+        inbox.close();
+        if let Some(call) = pending.held.take() {
+            pending.accept(call);
+        }
+        // Unlike `try_recv`, this waits for a send that began before the close, whose caller would otherwise hang.
+        while let Some(call) = inbox.recv().await {
             pending.accept(call);
         }
         peer.config.meter.add(Count::RequestFailures, pending.calls.len() as u64);

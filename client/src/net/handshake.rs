@@ -1,6 +1,6 @@
 //! Opening a connection: dialling, TLS, learning the versions that the broker speaks, and logging in.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ottla_protocol::{
@@ -39,12 +39,8 @@ pub(super) struct Versions {
 impl Versions {
     /// The highest version of `R` that both sides speak, up to `cap`.
     pub(super) fn choose<R: Request>(&self, cap: i16) -> Option<i16> {
-        self.choose_of(R::KEY, R::VERSIONS, cap)
-    }
-
-    /// As [`choose`](Self::choose), for the API `key`, of which we speak `ours`.
-    pub(super) fn choose_of(&self, key: ApiKey, ours: RangeInclusive<i16>, cap: i16) -> Option<i16> {
-        let theirs = self.ranges.iter().find(|api| api.api_key == key)?;
+        let ours = R::VERSIONS;
+        let theirs = self.ranges.iter().find(|api| api.api_key == R::KEY)?;
         let version = cap.min(theirs.max_version).min(*ours.end());
         (version >= theirs.min_version && ours.contains(&version)).then_some(version)
     }

@@ -6,7 +6,7 @@
 mod connection;
 mod connection_task;
 mod handshake;
-mod inbox;
+
 mod login;
 mod pool;
 mod session;
@@ -14,10 +14,12 @@ mod session;
 pub(crate) use connection::{CallOptions, Connection};
 pub(crate) use pool::Pool;
 
+use std::collections::BTreeMap;
+
 use ottla_protocol::Uuid;
 
-/// Something for each broker, in the order of their ids. A sorted list is far less code to run than a tree.
-pub(crate) type ByNode<T> = litemap::LiteMap<i32, T>;
+/// A value for each broker, by node id.
+pub(crate) type ByNode<T> = BTreeMap<i32, T>;
 
 /// Whether a response's topic is the requested one. It carries an id or a name, according to its version.
 pub(crate) fn is_same_topic((name, id): (&str, Uuid), (answered_name, answered_id): (&str, Uuid)) -> bool {

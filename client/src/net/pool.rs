@@ -1,16 +1,14 @@
 //! At most one connection to each address, opened when it is needed and again after a backoff when that fails.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures::future::BoxFuture;
-use litemap::LiteMap;
 use ottla_protocol::frame::Request;
 use ottla_transport::{Address, Connector, TcpConnector};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{CallOptions, Connection};
-use crate::{Error, Result, settings::NetworkConfig, time::Backoff};
+use crate::{Result, settings::NetworkConfig, time::Backoff};
 
 #[derive(Debug)]
 struct PoolEntry {
@@ -27,7 +25,7 @@ struct PoolState {
     connector: Arc<dyn Connector>,
     config: Arc<NetworkConfig>,
     /// The async lock makes callers that want the same address share one attempt to connect.
-    links: Mutex<LiteMap<Address, Arc<tokio::sync::Mutex<PoolEntry>>>>,
+    links: Mutex<BTreeMap<Address, Arc<tokio::sync::Mutex<PoolEntry>>>>,
 }
 
 /// Above this many addresses, those with no open connection are forgotten. Brokers may come and go for years.
@@ -56,7 +54,8 @@ impl Pool {
     pub(crate) async fn connect(&self, address: &Address) -> Result<Arc<Connection>> {
         match self.open_to(address) {
             Some(connection) => Ok(connection),
-            None => self.attempt(address).await,
+            // Boxed, so that a request's future does not have the size of a handshake.
+            None => Box::pin(self.attempt(address)).await,
         }
     }
 
@@ -65,36 +64,34 @@ impl Pool {
         self.0.links.lock().get(address)?.try_lock().ok()?.open().cloned()
     }
 
-    /// Boxed, so that its callers share one copy of a handshake's code and do not carry its state.
-    #[inline(never)]
-    fn attempt<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Arc<Connection>>> {
-        Box::pin(async move {
-            let link = self.link(address);
-            let mut link = link.lock().await;
-            if let Some(connection) = link.open() {
-                return Ok(connection.clone());
+    async fn attempt(&self, address: &Address) -> Result<Arc<Connection>> {
+        let link = self.link(address);
+        let mut link = link.lock().await;
+        if let Some(connection) = link.open() {
+            return Ok(connection.clone());
+        }
+        link.backoff.wait().await;
+        match Connection::open(&self.0.connector, address, &self.0.config).await {
+            Ok(connection) => {
+                link.backoff.reset();
+                Ok(link.connection.insert(Arc::new(connection)).clone())
             }
-            link.backoff.wait().await;
-            match Connection::open(&self.0.connector, address, &self.0.config).await {
-                Ok(connection) => {
-                    link.backoff.reset();
-                    Ok(link.connection.insert(Arc::new(connection)).clone())
+            Err(error) => {
+                link.backoff.fail(Instant::now());
+                if link.backoff.failures().is_power_of_two() {
+                    let (host, port, attempts) = (&*address.host, address.port, link.backoff.failures());
+                    tracing::warn!(server.address = host, server.port = port, %error, attempts, "a broker cannot be reached");
                 }
-                Err(error) => {
-                    link.backoff.fail(Instant::now());
-                    if link.backoff.failures().is_power_of_two() {
-                        let (host, port, attempts) = (&*address.host, address.port, link.backoff.failures());
-                        tracing::warn!(server.address = host, server.port = port, %error, attempts, "a broker cannot be reached");
-                    }
-                    Err(error)
-                }
+                Err(error)
             }
-        })
+        }
     }
 
-    /// As [`connect`](Self::connect), for an address that the cluster gave.
+    /// Connects to an address from the metadata. An error names the broker, since the user may never have seen its address.
     pub(crate) async fn connect_to_node(&self, node: i32, address: &Address) -> Result<Arc<Connection>> {
-        self.connect(address).await.map_err(|error| with_broker_hint(Some(node), error))
+        self.connect(address).await.map_err(|error| {
+            error.context(format_args!("broker {node} is down, or the address in its advertised.listeners is wrong"))
+        })
     }
 
     /// Lets go of the connection to `address`, so that later requests do not wait behind an abandoned one.
@@ -103,63 +100,39 @@ impl Pool {
     }
 
     /// Connects if need be, waits out any throttle, and makes one attempt at a request.
-    pub(crate) fn call<R: Request>(
+    pub(crate) async fn call<R: Request>(
         &self,
         address: &Address,
         request: &R,
         options: CallOptions,
-    ) -> impl Future<Output = Result<R::Response>> {
-        self.call_at(None, address, request, options)
+    ) -> Result<R::Response> {
+        let connection = self.connect(address).await?;
+        call_after_throttle(&connection, request, options).await
     }
 
-    /// As [`call`](Self::call), for an address that the cluster gave.
-    pub(crate) fn call_node<R: Request>(
+    /// Makes one attempt at a request to a broker from the metadata, connecting and waiting out any throttle first.
+    pub(crate) async fn call_node<R: Request>(
         &self,
         node: i32,
         address: &Address,
         request: &R,
         options: CallOptions,
-    ) -> impl Future<Output = Result<R::Response>> {
-        self.call_at(Some(node), address, request, options)
-    }
-
-    async fn call_at<R: Request>(
-        &self,
-        node: Option<i32>,
-        address: &Address,
-        request: &R,
-        options: CallOptions,
     ) -> Result<R::Response> {
-        let connection = match self.ready_now(address) {
-            Some(connection) => connection,
-            None => self.ready_later(node, address).await?,
-        };
-        connection.call(request, options).await
-    }
-
-    /// The connection to `address`, if it is open and not throttled.
-    #[inline(never)]
-    fn ready_now(&self, address: &Address) -> Option<Arc<Connection>> {
-        self.open_to(address).filter(|connection| connection.throttled_until() <= Instant::now())
-    }
-
-    /// Boxed, so that all APIs share its code and no request carries its state.
-    #[inline(never)]
-    fn ready_later<'a>(&'a self, node: Option<i32>, address: &'a Address) -> BoxFuture<'a, Result<Arc<Connection>>> {
-        Box::pin(async move {
-            let connection = self.connect(address).await.map_err(|error| with_broker_hint(node, error))?;
-            if connection.throttled_until() > Instant::now() {
-                tokio::time::sleep_until(connection.throttled_until()).await;
-            }
-            Ok(connection)
-        })
+        let connection = self.connect_to_node(node, address).await?;
+        call_after_throttle(&connection, request, options).await
     }
 }
 
-/// An address that the cluster gave is one that the user may never have seen.
-fn with_broker_hint(node: Option<i32>, error: Error) -> Error {
-    let Some(node) = node else { return error };
-    error.context(format_args!("broker {node} is down, or the address in its advertised.listeners is wrong"))
+async fn call_after_throttle<R: Request>(
+    connection: &Connection,
+    request: &R,
+    options: CallOptions,
+) -> Result<R::Response> {
+    let throttled_until = connection.throttled_until();
+    if throttled_until > Instant::now() {
+        tokio::time::sleep_until(throttled_until).await;
+    }
+    connection.call(request, options).await
 }
 
 impl PoolEntry {

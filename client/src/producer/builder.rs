@@ -12,7 +12,6 @@ use super::{
 use crate::{
     Acks, Client, Compression, KeyHash, Keyless, Result,
     settings::{self, Config, Role, Settings, setting_methods},
-    task,
     telemetry::Meter,
     time::wire_ms,
 };
@@ -114,8 +113,8 @@ impl ProducerBuilder {
         });
         let (pool, timeout_ms) = (self.client.new_pool(&network), wire_ms(network.request_timeout));
         // The task belongs to its records: it ends when the producer is closed or dropped and they are all settled.
-        let mut sender = Sender::new(shared.clone(), dispatcher, pool, parts.brokers.clone(), timeout_ms);
-        task::spawn(Box::pin(async move { sender.run(wake).await }));
+        let sender = Sender::new(shared.clone(), dispatcher, pool, parts.brokers.clone(), timeout_ms);
+        tokio::spawn(sender.run(wake));
         Ok(Producer(Arc::new(CloseOnDrop(shared))))
     }
 }

@@ -8,8 +8,9 @@ use std::{
 };
 
 use futures::{
-    FutureExt,
+    FutureExt, StreamExt,
     future::{BoxFuture, join_all},
+    stream::FuturesUnordered,
 };
 use ottla_protocol::{
     ErrorCode,
@@ -28,8 +29,7 @@ use crate::{
     Acks, Error, ErrorKind, Result,
     metadata::{AnyBroker, Snapshot},
     net::{ByNode, Connection, Pool},
-    task::Errands,
-    time::{Alarm, Bell},
+    time::Alarm,
 };
 
 /// The connection to one broker.
@@ -55,7 +55,7 @@ pub(super) struct Sender {
     brokers: AnyBroker,
     timeout_ms: i32,
     connections: ByNode<BrokerConnection>,
-    calls: Errands<Event>,
+    calls: FuturesUnordered<BoxFuture<'static, Event>>,
 }
 
 impl Sender {
@@ -66,11 +66,18 @@ impl Sender {
         brokers: AnyBroker,
         timeout_ms: i32,
     ) -> Self {
-        Self { shared, dispatcher, pool, brokers, timeout_ms, connections: ByNode::new(), calls: Errands::default() }
+        Self {
+            shared,
+            dispatcher,
+            pool,
+            brokers,
+            timeout_ms,
+            connections: ByNode::new(),
+            calls: FuturesUnordered::new(),
+        }
     }
 
-    pub(super) async fn run(&mut self, wake: Arc<Notify>) {
-        let mut bell = Bell::default();
+    pub(super) async fn run(mut self, wake: Arc<Notify>) {
         while let Some((plan, snapshot)) = self.plan() {
             let (alarm, has_requests) = (plan.alarm, !plan.requests.is_empty());
             self.act(plan, &snapshot);
@@ -82,11 +89,11 @@ impl Sender {
                 biased;
                 event = poll_fn(|cx| self.poll_event(cx)) => self.handle(event),
                 () = wake.notified() => tokio::task::coop::consume_budget().await,
-                () = bell.ring(alarm) => {}
+                () = alarm.ring() => {}
             }
         }
         if self.shared.config.acks == Acks::None {
-            Box::pin(self.wait_until_read()).await;
+            self.wait_until_read().await;
         }
     }
 
@@ -221,7 +228,10 @@ impl Sender {
                 return Poll::Ready(Event::Reply(node, sent, response));
             }
         }
-        self.calls.poll_next(cx)
+        match self.calls.poll_next_unpin(cx) {
+            Poll::Ready(Some(event)) => Poll::Ready(event),
+            Poll::Ready(None) | Poll::Pending => Poll::Pending,
+        }
     }
 
     /// Asks for metadata from another broker than `node`.

@@ -9,11 +9,10 @@ mod supported;
 mod tests;
 mod unsupported;
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 pub use config::{Acks, GroupProtocol, IsolationLevel, KeyHash, Keyless, OffsetReset};
 pub(crate) use config::{Config, ConsumerConfig, NetworkConfig, ProducerConfig};
-use litemap::LiteMap;
 use ottla_settings::{Problems, properties};
 
 use self::{supported::Scope, unsupported::Treatment};
@@ -51,7 +50,7 @@ impl Settings {
     /// Applies these on top of `config`, and gives everything that is wrong with them.
     pub(crate) fn apply(self, config: &mut Config, role: Role) -> Problems {
         let mut problems = self.problems;
-        let mut seen: LiteMap<&str, (&str, &str)> = LiteMap::new();
+        let mut seen: BTreeMap<&str, (&str, &str)> = BTreeMap::new();
         for (name, value) in &self.entries {
             let value = value.trim();
             if let Some(kept) = config.security.set(name, value) {

@@ -1,6 +1,6 @@
 //! A histogram of durations.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 /// Each doubling of the microseconds is cut into this many buckets.
 const STEPS: u64 = 8;
@@ -8,8 +8,8 @@ const STEPS: u64 = 8;
 /// How long some requests took, from when they were queued until they were answered.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Latency {
-    /// The buckets that are not empty, in order, each with its count.
-    buckets: Vec<(usize, u64)>,
+    /// The count of each bucket that is not empty.
+    buckets: BTreeMap<usize, u64>,
     total: Duration,
     max: Duration,
 }
@@ -28,16 +28,14 @@ fn end_of(bucket: usize) -> Duration {
 impl Latency {
     pub(super) fn record(&mut self, time: Duration) {
         let bucket = bucket_of(time.as_micros().try_into().unwrap_or(u64::MAX));
-        match self.buckets.binary_search_by_key(&bucket, |&(bucket, _)| bucket) {
-            Ok(index) => self.buckets[index].1 += 1,
-            Err(index) => self.buckets.insert(index, (bucket, 1)),
-        }
-        (self.total, self.max) = (self.total.saturating_add(time), self.max.max(time));
+        *self.buckets.entry(bucket).or_default() += 1;
+        self.total = self.total.saturating_add(time);
+        self.max = self.max.max(time);
     }
 
     /// How many requests were answered.
     pub fn count(&self) -> u64 {
-        self.buckets.iter().map(|(_, count)| count).sum()
+        self.buckets.values().sum()
     }
 
     /// The sum of their times.
@@ -57,12 +55,15 @@ impl Latency {
 
     /// The time within which this share of them were answered, such as 0.99. It is at most an eighth too high.
     pub fn quantile(&self, share: f64) -> Duration {
-        let (wanted, mut seen) = (((self.count() as f64 * share).ceil() as u64).max(1), 0);
-        let bucket = self.buckets.iter().find(|(_, count)| {
+        let wanted = ((self.count() as f64 * share).ceil() as u64).max(1);
+        let mut seen = 0;
+        for (&bucket, count) in &self.buckets {
             seen += count;
-            seen >= wanted
-        });
-        bucket.map_or(self.max, |&(bucket, _)| end_of(bucket).min(self.max))
+            if seen >= wanted {
+                return end_of(bucket).min(self.max);
+            }
+        }
+        self.max
     }
 }
 

@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use litemap::LiteMap;
 use ottla_protocol::ApiKey;
 use parking_lot::Mutex;
 
@@ -48,7 +47,7 @@ pub(crate) struct Meter {
     pub(crate) client_id: String,
     pub(crate) group: Option<String>,
     counts: [AtomicU64; NAMES.len()],
-    latencies: Mutex<LiteMap<ApiKey, Latency>>,
+    latencies: Mutex<BTreeMap<ApiKey, Latency>>,
     #[cfg(feature = "metrics")]
     export: super::export::Export,
 }
@@ -108,7 +107,7 @@ impl Meter {
             failed_connections: self.get(Count::ConnectionFailures),
             reauthentications: self.get(Count::Renewals),
             failed_requests: self.get(Count::RequestFailures),
-            latencies: self.latencies.lock().clone().into_iter().collect(),
+            latencies: self.latencies.lock().clone(),
         }
     }
 }

@@ -30,9 +30,6 @@ struct Pool {
 ///
 /// If all members read the same topics, no other such assignment moves fewer partitions. `members` is their number.
 pub fn sticky(topics: &mut [Topic], members: usize) {
-    if members == 1 {
-        return topics.iter_mut().for_each(|topic| topic.owners.fill(topic.subscribers.first().copied()));
-    }
     let mut loads = vec![0; members];
     let mut pools = pools_of(topics, &mut loads);
     // Those with the least choice choose first.

@@ -108,35 +108,24 @@ pub fn encode_request<R: Request>(
     correlation_id: i32,
     client_id: &str,
 ) -> Result<Chunks, EncodeError> {
-    let mut writer = begin_request(R::KEY, version, version >= R::FLEXIBLE_FROM, correlation_id, client_id);
-    request.encode(&mut writer);
-    writer.finish_frame()
-}
-
-#[inline(never)]
-fn begin_request(key: ApiKey, version: i16, flexible: bool, correlation_id: i32, client_id: &str) -> Writer {
     // The client id keeps its old form in flexible versions, so that any broker can read it.
     let mut writer = Writer::frame(version, false);
-    key.encode(&mut writer);
+    R::KEY.encode(&mut writer);
     version.encode(&mut writer);
     correlation_id.encode(&mut writer);
     writer.put_length(Some(client_id.len()), true);
     writer.put(client_id.as_bytes());
-    writer.set_flexible(flexible);
+    writer.set_flexible(version >= R::FLEXIBLE_FROM);
     writer.put_tag_count(0);
-    writer
+    request.encode(&mut writer);
+    writer.finish_frame()
 }
 
 /// Decodes what follows a [`RequestHeader`].
 pub fn decode_request<R: Request>(rest: Bytes, version: i16) -> Result<R, DecodeError> {
-    R::decode(&mut request_reader::<R>(rest, version))
-}
-
-/// A reader at the body of that request.
-pub fn request_reader<R: Request>(rest: Bytes, version: i16) -> Reader {
     let mut reader = Reader::new(rest, version, version >= R::FLEXIBLE_FROM);
     reader.skip_tags(HEADER);
-    reader
+    R::decode(&mut reader)
 }
 
 /// An ApiVersions response never has header tags: the client must read it before it knows what the broker speaks.
@@ -166,16 +155,10 @@ pub fn response_correlation_id(frame: &[u8]) -> Option<i32> {
 
 /// Decodes the response to an `R` from a frame without its length.
 pub fn decode_response<R: Request>(frame: Bytes, version: i16) -> Result<R::Response, DecodeError> {
-    let flexible = version >= R::FLEXIBLE_FROM;
-    R::Response::decode(&mut begin_response(frame, version, flexible, response_header_has_tags::<R>(version)))
-}
-
-#[inline(never)]
-fn begin_response(frame: Bytes, version: i16, flexible: bool, has_tags: bool) -> Reader {
-    let mut reader = Reader::new(frame, version, flexible);
+    let mut reader = Reader::new(frame, version, version >= R::FLEXIBLE_FROM);
     let _correlation_id: i32 = reader.field(HEADER);
-    if has_tags {
+    if response_header_has_tags::<R>(version) {
         reader.skip_tags(HEADER);
     }
-    reader
+    R::Response::decode(&mut reader)
 }

@@ -15,13 +15,11 @@ pub struct Problems(Vec<String>);
 
 impl Problems {
     /// Notes a problem in its own words.
-    #[cold]
     pub fn push(&mut self, problem: impl Into<String>) {
         self.0.push(problem.into());
     }
 
     /// Notes a name that nobody knows, with the nearest of `known`.
-    #[cold]
     pub fn unknown_name<'a>(&mut self, name: &str, known: impl IntoIterator<Item = &'a str>) {
         self.push(match nearest(name, known) {
             Some(nearest) => format!("unknown setting {name:?}: did you mean {nearest:?}?"),
@@ -30,7 +28,6 @@ impl Problems {
     }
 
     /// Notes a value that cannot be used. Do not pass a secret.
-    #[cold]
     pub fn bad_value(&mut self, name: &str, value: &str, reason: impl fmt::Display) {
         self.push(format!("{name}={value}: {reason}"));
     }

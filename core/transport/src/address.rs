@@ -46,14 +46,14 @@ impl FromStr for Address {
     /// Takes `host:port`, `[v6]:port`, or a host alone for port 9092. `PLAINTEXT://` may come first.
     fn from_str(text: &str) -> Result<Self, InvalidAddress> {
         let invalid = |reason| InvalidAddress { text: text.to_owned(), reason };
-        let rest = match text.contains('/').then(|| text.split_once("://")).flatten() {
+        let rest = match text.split_once("://") {
             None => text,
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("plaintext") => rest,
             Some(_) => return Err(invalid("the only prefix supported is PLAINTEXT://")),
         };
         let (host, port) = match rest.strip_prefix('[') {
             Some(rest) => rest.split_once(']').ok_or_else(|| invalid("a ']' is missing"))?,
-            None if rest.bytes().filter(|&byte| byte == b':').count() > 1 => {
+            None if rest.matches(':').count() > 1 => {
                 return Err(invalid("separate addresses with commas, and put an IPv6 address in brackets"));
             }
             None => rest.split_at(rest.find(':').unwrap_or(rest.len())),

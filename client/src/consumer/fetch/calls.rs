@@ -1,6 +1,7 @@
 //! The requests that go to a partition's leader, and the matching of their answers to what was asked.
 
-use litemap::LiteMap;
+use std::collections::BTreeMap;
+
 use ottla_protocol::{
     ApiKey, ErrorCode, TopicPartition, Uuid,
     messages::{
@@ -137,7 +138,7 @@ pub(super) fn fetched(
                 .push(((topic.topic.as_str(), topic.topic_id, data.partition_index), Some(Answer { data, is_first })));
         }
     }
-    let mut answers = LiteMap::<_, _>::from_iter(answers);
+    let mut answers = BTreeMap::<_, _>::from_iter(answers);
     let verdicts = asks.iter().map(|ask| {
         if !error_code.is_ok() {
             return Err(ask.refusal(ApiKey::FETCH, error_code));
@@ -224,7 +225,7 @@ fn positions<'a, R>(
     asks: &'a [Ask],
     api: ApiKey,
     response: &'a Result<R>,
-    index: impl FnOnce(&'a R) -> LiteMap<(&'a str, i32), (ErrorCode, Position)>,
+    index: impl FnOnce(&'a R) -> BTreeMap<(&'a str, i32), (ErrorCode, Position)>,
 ) -> Vec<Result<Position>> {
     let answers = response.as_ref().map(index);
     let verdict = |ask: &Ask| {

@@ -12,7 +12,7 @@ mod topics;
 
 use std::{future::poll_fn, sync::Arc, task::Poll};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use ottla_protocol::{
     compression::Decompressor,
     frame::Request,
@@ -35,8 +35,7 @@ use crate::{
     Result,
     metadata::{Snapshot, Watch},
     net::{ByNode, CallOptions, Pool},
-    task::Errands,
-    time::{Alarm, Bell},
+    time::Alarm,
 };
 
 /// The answer to a request that does not park.
@@ -59,8 +58,7 @@ pub(super) struct Fetcher {
     /// For fetches alone, since they park.
     pool: Pool,
     fetches: ByNode<(Address, BoxFuture<'static, Result<FetchResponse>>)>,
-    lookups: Errands<(i32, Found)>,
-    bell: Bell,
+    lookups: FuturesUnordered<BoxFuture<'static, (i32, Found)>>,
 }
 
 impl Fetcher {
@@ -77,8 +75,7 @@ impl Fetcher {
             metadata,
             pool,
             fetches: ByNode::new(),
-            lookups: Errands::default(),
-            bell: Bell::default(),
+            lookups: FuturesUnordered::new(),
         }
     }
 
@@ -175,7 +172,7 @@ impl Fetcher {
         let has_never_got_in = self.shared.config.group.is_none() && self.metadata.snapshot().round == 0;
         tokio::select! {
             biased;
-            (node, found) = poll_fn(|cx| self.lookups.poll_next(cx)) => {
+            Some((node, found)) = self.lookups.next() => {
                 let (assignment, now) = (&mut self.shared.state.lock().assignment, Instant::now());
                 match found {
                     Found::Offsets(response) => self.planner.on_lookup(node, response, assignment, now),
@@ -194,7 +191,7 @@ impl Fetcher {
                 }
             }),
             () = self.shared.fetcher.notified() => {}
-            () = self.bell.ring(alarm) => {}
+            () = alarm.ring() => {}
         }
     }
 }

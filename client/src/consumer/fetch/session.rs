@@ -1,6 +1,7 @@
 //! An incremental fetch session with one broker (KIP-227): a request lists only what has changed since the last.
 
-use litemap::LiteMap;
+use std::collections::BTreeMap;
+
 use ottla_protocol::{ErrorCode, TopicPartition, Uuid, messages::fetch::FetchResponse};
 
 use super::calls::Ask;
@@ -15,7 +16,7 @@ pub(super) struct Session {
     id: i32,
     /// Of the next request. Zero starts a new session, and closes the one with `id`.
     epoch: i32,
-    entries: LiteMap<TopicPartition, Entry>,
+    entries: BTreeMap<TopicPartition, Entry>,
     by_name: bool,
     is_in_flight: bool,
 }

@@ -26,7 +26,7 @@ use crate::{
     Error, Result,
     metadata::{AnyBroker, Coordinator, Watch},
     net::{CallOptions, Pool},
-    time::{Alarm, Bell},
+    time::Alarm,
 };
 
 pub(super) struct GroupTask {
@@ -52,7 +52,6 @@ impl GroupTask {
     /// Runs until the consumer is closed or dropped, and its last commit and its leaving are done or given up.
     pub(super) async fn run(&mut self) {
         let (mut membership, mut offsets): (InFlight, InFlight) = (None, None);
-        let mut bell = Bell::default();
         loop {
             let (snapshot, mut alarm) = (self.metadata.snapshot(), Alarm::default());
             {
@@ -84,7 +83,7 @@ impl GroupTask {
                 reply = reply_to(&mut membership) => reply,
                 reply = reply_to(&mut offsets) => reply,
                 () = self.shared.member.notified() => continue,
-                () = bell.ring(alarm) => continue,
+                () = alarm.ring() => continue,
             };
             self.member.on_reply(reply, &mut self.shared.state.lock(), Instant::now());
         }
@@ -99,8 +98,8 @@ impl GroupTask {
             Request::FindCoordinator(of) => {
                 (None, self.brokers.clone().coordinator(of).map(Reply::FindCoordinator).boxed())
             }
-            Request::Assign(election, since) => {
-                let snapshot = self.metadata.reach(self.metadata.describe(election.topics.clone(), since));
+            Request::Assign(election) => {
+                let snapshot = self.metadata.reach(self.metadata.describe(election.topics.clone()));
                 (None, async move { election.assign(&*snapshot.await?).await }.map(Reply::Assign).boxed())
             }
             Request::Join(to, request) => call(to, own, request, parked, Reply::Join),

@@ -3,9 +3,9 @@
 //! Only offset -1 with no error at any level means that nothing is committed. Taking an error for that would reset
 //! the partition, and so lose or repeat records.
 
+use std::collections::BTreeMap;
 use std::{collections::BTreeSet, sync::Arc};
 
-use litemap::LiteMap;
 use ottla_protocol::{
     ErrorCode, TopicPartition,
     messages::offset_fetch::{
@@ -71,7 +71,7 @@ pub(super) fn request_all(group: &str) -> (OffsetFetchRequest, CallOptions) {
 /// What a response says of each partition, in either layout.
 pub(in crate::consumer) struct Answers<'a> {
     group: &'a str,
-    partitions: LiteMap<(&'a str, i32), (ErrorCode, Offset)>,
+    partitions: BTreeMap<(&'a str, i32), (ErrorCode, Offset)>,
 }
 
 impl<'a> Answers<'a> {

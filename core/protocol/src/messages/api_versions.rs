@@ -1,10 +1,6 @@
 //! ApiVersions: the versions that a broker speaks.
 
-use crate::{
-    ApiKey, ErrorCode,
-    frame::api,
-    wire::{Reader, Wire, Writer},
-};
+use crate::{ApiKey, ErrorCode, frame::api};
 
 api!(API_VERSIONS: ApiVersionsRequest => ApiVersionsResponse, versions 0..=4, flexible 3);
 
@@ -24,6 +20,12 @@ crate::messages! {
         zk_migration_ready: bool [3.., tag 3],
     }
 
+    pub struct ApiVersion {
+        api_key: ApiKey,
+        min_version: i16,
+        max_version: i16,
+    }
+
     pub struct SupportedFeatureKey {
         name: String,
         min_version: i16,
@@ -36,31 +38,3 @@ crate::messages! {
         min_version_level: i16,
     }
 }
-
-/// The versions of one API. Every connection begins with dozens of these, so each is read and written in one step.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[allow(missing_docs)]
-pub struct ApiVersion {
-    pub api_key: ApiKey,
-    pub min_version: i16,
-    pub max_version: i16,
-}
-
-impl Wire for ApiVersion {
-    #[inline]
-    fn encode(&self, writer: &mut Writer) {
-        let [[a, b], [c, d], [e, f]] = [self.api_key.code(), self.min_version, self.max_version].map(i16::to_be_bytes);
-        writer.put(&[a, b, c, d, e, f]);
-        writer.put_tag_count(0);
-    }
-
-    #[inline]
-    fn read(reader: &mut Reader) -> Self {
-        let [a, b, c, d, e, f] = reader.array();
-        reader.skip_tags(&"ApiVersion");
-        let [api_key, min_version, max_version] = [[a, b], [c, d], [e, f]].map(i16::from_be_bytes);
-        Self { api_key: ApiKey::new(api_key), min_version, max_version }
-    }
-}
-
-crate::derive_sample!(ApiVersion { api_key min_version max_version });

@@ -1,6 +1,4 @@
 //! [`Wire`] for numbers, strings, bytes and arrays.
-//!
-//! They are not inlined. A short-lived client runs each message's code once or twice, so its size is what it costs.
 
 use std::sync::Arc;
 
@@ -12,12 +10,12 @@ use crate::{ApiKey, ErrorCode, Uuid};
 macro_rules! fixed_width {
     ($($type:ty: $to_bytes:expr, $from_bytes:expr;)*) => {$(
         impl Wire for $type {
-            #[inline(never)]
+            #[inline]
             fn encode(&self, writer: &mut Writer) {
                 writer.put(&$to_bytes(*self));
             }
 
-            #[inline(never)]
+            #[inline]
             fn read(reader: &mut Reader) -> Self {
                 $from_bytes(reader.array())
             }
@@ -41,13 +39,11 @@ fixed_width! {
 macro_rules! length_prefixed {
     ($(impl$(<$item:ident>)? for $type:ty, short $short:literal, $write:expr, $read:expr;)*) => {$(
         impl$(<$item: Wire>)? Wire for $type {
-            #[inline(never)]
             fn encode(&self, writer: &mut Writer) {
                 writer.put_length(Some(self.len()), $short);
                 $write(writer, self);
             }
 
-            #[inline(never)]
             fn read(reader: &mut Reader) -> Self {
                 let length = reader.required_length($short);
                 $read(reader, length)
@@ -62,7 +58,6 @@ macro_rules! length_prefixed {
                 }
             }
 
-            #[inline(never)]
             fn read(reader: &mut Reader) -> Self {
                 reader.length($short).map(|length| $read(reader, length))
             }

@@ -54,7 +54,6 @@ pub struct Reader {
 
 impl Reader {
     /// Starts at the first byte of `input`.
-    #[inline(never)]
     pub fn new(input: Bytes, version: i16, flexible: bool) -> Self {
         let budget_bytes = input.len().saturating_mul(BUDGET_PER_INPUT_BYTE).saturating_add(BUDGET_BASE_BYTES);
         Self { input, version, flexible, budget_bytes, field: None, error: None }
@@ -112,12 +111,10 @@ impl Reader {
         bytes
     }
 
-    #[inline(never)]
     pub(crate) fn bytes(&mut self, length: usize) -> Bytes {
         if length > self.input.len() { self.fail(TRUNCATED, Bytes::new()) } else { self.input.split_to(length) }
     }
 
-    #[inline(never)]
     pub(crate) fn string(&mut self, length: usize) -> String {
         let Some(bytes) = self.input.get(..length) else { return self.fail(TRUNCATED, String::new()) };
         // Java replaces what is not UTF-8, and a stray byte in a client id should not cost a connection.
@@ -150,7 +147,6 @@ impl Reader {
     }
 
     /// Reads a length that the remaining input could hold, or null. Strings have a `short` one.
-    #[inline(never)]
     pub(crate) fn length(&mut self, short: bool) -> Option<usize> {
         let length = match (self.flexible, short) {
             (true, _) => i64::from(self.unsigned_varint()) - 1,
@@ -164,12 +160,10 @@ impl Reader {
         }
     }
 
-    #[inline(never)]
     pub(crate) fn required_length(&mut self, short: bool) -> usize {
         self.length(short).unwrap_or_else(|| self.fail("a required field is null", 0))
     }
 
-    #[inline(never)]
     pub(crate) fn spend(&mut self, bytes: usize) {
         let left = self.budget_bytes.checked_sub(bytes);
         self.budget_bytes = left.unwrap_or_else(|| self.fail("the message has too many array elements", 0));
@@ -177,7 +171,6 @@ impl Reader {
 
     /// Passes the end of a struct that has no tagged field. Gives whether it was one, as most are.
     #[doc(hidden)]
-    #[inline(never)]
     pub fn skip_empty_tags(&mut self) -> bool {
         let is_empty_list = self.flexible && self.input.first() == Some(&0);
         self.input.advance(is_empty_list.into());
@@ -185,7 +178,6 @@ impl Reader {
     }
 
     /// Passes the end of the struct called `name`, whatever tagged fields it has.
-    #[inline(never)]
     pub(crate) fn skip_tags(&mut self, name: Name) {
         if !self.skip_empty_tags() {
             self.tagged_fields(name, &mut |_, _| {});

@@ -34,7 +34,6 @@ impl Writer {
     }
 
     /// Starts a message with room for the length that [`finish_frame`](Self::finish_frame) fills in.
-    #[inline(never)]
     pub(crate) fn frame(version: i16, flexible: bool) -> Self {
         let mut writer = Self::new(version, flexible);
         writer.put(&[0; PREFIX_BYTES]);
@@ -73,7 +72,6 @@ impl Writer {
     }
 
     /// Writes a length, or null. Strings have a `short` one.
-    #[inline(never)]
     pub(crate) fn put_length(&mut self, length: Option<usize>, short: bool) {
         let limit = if short { i16::MAX as usize } else { i32::MAX as usize - 1 };
         let length = match length {
@@ -90,7 +88,6 @@ impl Writer {
 
     /// Opens a struct's tagged fields, in a version that has them.
     #[doc(hidden)]
-    #[inline(never)]
     pub fn put_tag_count(&mut self, count: u32) {
         if self.flexible {
             self.put_unsigned_varint(count);

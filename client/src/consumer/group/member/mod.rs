@@ -42,8 +42,8 @@ mod tick;
 pub(super) enum Request {
     FindCoordinator(Coordinated),
     Join(Coordinator, JoinGroupRequest),
-    /// From fresh metadata for the group's topics, which stay watched. A round from this one on may be fresh enough.
-    Assign(Election, Option<u64>),
+    /// From fresh metadata for the group's topics, which stay watched.
+    Assign(Election),
     Sync(Coordinator, SyncGroupRequest),
     Describe(Coordinator, DescribeGroupsRequest),
     Heartbeat(Coordinator, HeartbeatRequest),
@@ -117,8 +117,6 @@ pub(in crate::consumer) struct Member {
     subscription: Subscription,
     /// The round of metadata that is needed before joining.
     first_round: u64,
-    /// The round that the consumer's start asked for, which may spare its first assignment another.
-    starting_round: Option<u64>,
     /// What the subscription comes to, and in which revision of the metadata.
     topics: (BTreeSet<Arc<str>>, Option<u64>),
     commits: Commits,
@@ -174,7 +172,6 @@ impl Member {
             protocol,
             handover: None,
             first_round: if needs_metadata { subscription.watch(metadata) } else { 0 },
-            starting_round: Some(metadata.next_round()),
             subscription,
             topics: Default::default(),
             commits: Commits::new(network.meter.clone()),
@@ -257,7 +254,7 @@ impl Member {
             (Protocol::Classic(classic), _) => {
                 self.is_parked = true;
                 match &classic.stage {
-                    Stage::Assign(election) => Request::Assign(election.clone(), self.starting_round.take()),
+                    Stage::Assign(election) => Request::Assign(election.clone()),
                     Stage::Sync(assignments) => Request::Sync(to, classic.sync(membership, assignments)),
                     Stage::Join => match classic.join(membership, topics, state.assignment.partitions(), config) {
                         Ok(request) => Request::Join(to, request),

@@ -1,276 +1,282 @@
-//! What callers and the sender share under one lock: each topic's partitions, and their unsent batches.
+//! The state that callers and the sender share under the producer's one lock.
 //!
-//! A caller encodes its record straight into a batch here. Nothing in this module waits or does IO.
+//! A caller encodes its record straight into an open batch here, and the sender takes ready batches out. Nothing in
+//! this module waits or does IO. It keeps these rules:
+//!
+//! - A record is either appended whole or refused with an [`AppendError`].
+//! - Callers that wait for memory get it in order. No new caller passes them.
+//! - A closed producer, or a transaction that must abort, accepts no record.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, btree_map},
     sync::Arc,
 };
 
 use ottla_protocol::{
-    ErrorCode, TopicPartition,
-    batch::{BatchBuilder, HEADER_BYTES, NewHeaders, NewRecord, RawRecords},
+    TopicPartition,
+    batch::{NewHeaders, NewRecord, RawRecords},
 };
-use tokio::{sync::Notify, time::Instant};
+use tokio::time::Instant;
 
 use super::{
-    Partitioner, Placement,
+    Partitioner,
     completion::{MovedRange, Outcome, RecordSlot},
     incomplete::IncompleteBatches,
-    open_batch::{AppendContext, OpenBatch, PartitionQueue},
-    partitioning::{self, KeylessPartitioner},
+    open_batch::OpenBatch,
+    topic_queue::{AppendError, ParkedRecord, PendingRecord, TopicQueue},
     transaction::TransactionMachine,
 };
-use crate::{
-    Error, ErrorKind,
-    metadata::{Snapshot, Topic},
-    settings::ProducerConfig,
-    time::Alarm,
-};
-
-/// Why a record was not appended.
-#[derive(Debug)]
-pub(super) enum AppendError {
-    NoMetadata,
-    NoSuchPartition(Error),
-    NoMemory,
-    Closed(Error),
-}
-
-/// A record on its way in.
-pub(super) struct PendingRecord<'a, H> {
-    pub(super) topic: &'a str,
-    pub(super) record: NewRecord<'a, H>,
-    /// Given by the caller, or kept from an earlier attempt so that the partitioner is asked only once.
-    pub(super) partition: Option<i32>,
-}
-
-#[derive(Debug)]
-pub(super) struct TopicQueue {
-    name: Arc<str>,
-    /// `None` until the topic is known to exist.
-    pub(super) metadata: Option<Arc<Topic>>,
-    /// What the broker said instead of describing it.
-    pub(super) problem: Option<ErrorCode>,
-    /// It can be longer than the topic, if that was made again with fewer partitions.
-    pub(super) partitions: Vec<PartitionQueue>,
-    available: Vec<i32>,
-    /// Where keyless records may go: the available partitions, or all if there are none.
-    keyless_targets: Vec<i32>,
-    keyless: KeylessPartitioner,
-    /// Records that `try_enqueue` took before there was metadata: each alone in a batch, with its partition if given.
-    pub(super) unrouted: VecDeque<(OpenBatch, Option<i32>)>,
-    /// The size that a batch of several records may not pass. It falls when the broker refuses one as too large.
-    pub(super) limit_bytes: usize,
-    pub(super) last_used: Instant,
-}
+use crate::{Error, ErrorKind, metadata::Snapshot, settings::ProducerConfig, telemetry::Stall, time::Alarm};
 
 #[derive(Debug)]
 pub(super) struct Accumulator {
     config: Arc<ProducerConfig>,
     partitioner: Option<Arc<dyn Partitioner>>,
-    pub(super) topics: BTreeMap<Arc<str>, TopicQueue>,
-    pub(super) incomplete: IncompleteBatches,
-    pub(super) transactions: Option<TransactionMachine>,
-    pub(super) snapshot: Arc<Snapshot>,
+    topics: BTreeMap<Arc<str>, TopicQueue>,
+    incomplete: IncompleteBatches,
+    transactions: Option<TransactionMachine>,
+    snapshot: Arc<Snapshot>,
     /// When the sender will next run unless it is woken.
-    pub(super) alarm: Alarm,
-    /// Callers in line for memory. Nobody may pass them.
-    pub(super) waiting_callers: usize,
-    /// Someone found the buffer full since the sender last ran.
-    pub(super) starved: bool,
-    /// What callers are told once the producer takes no more records.
-    pub(super) closed: Option<Error>,
-    /// When a closing producer gives up on what is left.
-    pub(super) give_up_at: Option<Instant>,
-    pub(super) sender_has_ended: bool,
+    alarm: Alarm,
+    /// Batches and callers share this, so that one outage logs one warning.
+    stall: Stall,
+    /// How many callers wait for memory.
+    waiting_callers: usize,
+    /// A caller has found the buffer full since the sender last ran.
+    is_exhausted: bool,
+    /// The error that callers get once the producer takes no more records.
+    closed: Option<Error>,
+    /// When a closing producer fails the records that are left.
+    close_deadline: Option<Instant>,
+    sender_has_ended: bool,
+}
+
+/// The parts of the accumulator that a ready check borrows together.
+pub(super) struct AccumulatorParts<'a> {
+    pub(super) topics: btree_map::ValuesMut<'a, Arc<str>, TopicQueue>,
+    pub(super) incomplete: &'a mut IncompleteBatches,
+    pub(super) transactions: Option<&'a mut TransactionMachine>,
+    pub(super) stall: &'a mut Stall,
 }
 
 impl Accumulator {
     pub(super) fn new(
         config: Arc<ProducerConfig>,
         partitioner: Option<Arc<dyn Partitioner>>,
-        sender: Arc<Notify>,
+        incomplete: IncompleteBatches,
+        transactions: Option<TransactionMachine>,
     ) -> Self {
         Self {
-            incomplete: IncompleteBatches::new(config.buffer_bytes, sender),
             config,
             partitioner,
             topics: BTreeMap::new(),
-            transactions: None,
+            incomplete,
+            transactions,
             snapshot: Arc::default(),
             alarm: Alarm::default(),
+            stall: Stall::default(),
             waiting_callers: 0,
-            starved: false,
+            is_exhausted: false,
             closed: None,
-            give_up_at: None,
+            close_deadline: None,
             sender_has_ended: false,
         }
+    }
+
+    pub(super) fn incomplete(&self) -> &IncompleteBatches {
+        &self.incomplete
+    }
+
+    pub(super) fn incomplete_mut(&mut self) -> &mut IncompleteBatches {
+        &mut self.incomplete
+    }
+
+    pub(super) fn parts(&mut self) -> AccumulatorParts<'_> {
+        AccumulatorParts {
+            topics: self.topics.values_mut(),
+            incomplete: &mut self.incomplete,
+            transactions: self.transactions.as_mut(),
+            stall: &mut self.stall,
+        }
+    }
+
+    pub(super) fn transactions(&self) -> Option<&TransactionMachine> {
+        self.transactions.as_ref()
+    }
+
+    /// Calls `change` if the producer is transactional.
+    pub(super) fn with_transactions<T>(
+        &mut self,
+        change: impl FnOnce(&mut TransactionMachine, &mut IncompleteBatches) -> T,
+    ) -> Option<T> {
+        Some(change(self.transactions.as_mut()?, &mut self.incomplete))
     }
 
     /// Appends a record to its partition's last batch. Only the caller that is `first_in_line` may pass waiting ones.
     #[inline(always)]
     pub(super) fn append(
         &mut self,
-        entry: &mut PendingRecord<'_, impl NewHeaders>,
+        pending: &mut PendingRecord<'_, impl NewHeaders>,
         first_in_line: bool,
     ) -> Result<RecordSlot, AppendError> {
-        if let Some(error) = self.closed.as_ref().or(self.incomplete.abort_reason.as_ref()) {
+        if let Some(error) = self.closed.as_ref().or(self.incomplete.abort_reason()) {
             return Err(AppendError::Closed(error.clone()));
         }
         if self.waiting_callers > 0 && !first_in_line {
-            return Err(self.refuse_behind_others(entry.topic));
+            return Err(self.refuse_behind_others(pending.topic()));
         }
-        let placed = self.place(entry, None);
-        if matches!(placed, Err(AppendError::NoMemory)) {
-            self.starve();
+        let appended = self.append_to_topic(pending, None);
+        if matches!(appended, Err(AppendError::NoMemory)) {
+            self.mark_exhausted();
         }
-        placed
+        appended
     }
 
-    /// A caller that lacks metadata must not take a place in the line, where it would hold up other topics.
+    #[inline(always)]
+    fn append_to_topic(
+        &mut self,
+        pending: &mut PendingRecord<'_, impl NewHeaders>,
+        parked_since: Option<Instant>,
+    ) -> Result<RecordSlot, AppendError> {
+        let topic = self.topics.get_mut(pending.topic()).ok_or(AppendError::NoMetadata)?;
+        let partitioner = self.partitioner.as_deref();
+        topic.append(pending, &self.config, partitioner, &mut self.incomplete, &mut self.alarm, parked_since)
+    }
+
+    /// A caller that lacks metadata must not join the line for memory, where it would hold up other topics.
     #[cold]
     fn refuse_behind_others(&self, topic: &str) -> AppendError {
         if self.partition_count(topic).is_some() { AppendError::NoMemory } else { AppendError::NoMetadata }
     }
 
-    /// A full buffer is sent at once, however long it could linger.
     #[cold]
-    fn starve(&mut self) {
-        if !std::mem::replace(&mut self.starved, true) {
-            self.incomplete.sender.notify_one();
+    fn mark_exhausted(&mut self) {
+        if !self.is_exhausted {
+            self.is_exhausted = true;
+            self.incomplete.wake_sender();
         }
     }
 
-    #[inline(always)]
-    fn place(
-        &mut self,
-        entry: &mut PendingRecord<'_, impl NewHeaders>,
-        since: Option<Instant>,
-    ) -> Result<RecordSlot, AppendError> {
-        let Self { config, partitioner, incomplete, alarm, .. } = self;
-        let topic = self.topics.get_mut(entry.topic).ok_or(AppendError::NoMetadata)?;
-        let partition_count = topic.metadata.as_ref().ok_or(AppendError::NoMetadata)?.leaders.len() as i32;
-        let mut context =
-            AppendContext { config, incomplete, topic: &topic.name, limit_bytes: topic.limit_bytes, alarm, since };
-        let record = &entry.record;
+    /// Makes every batch ready if a caller has found the buffer full. Lingering would only keep that caller waiting.
+    pub(super) fn flush_if_exhausted(&mut self) {
+        if std::mem::take(&mut self.is_exhausted) {
+            self.incomplete.flush();
+        }
+    }
 
-        let (key, value) = (record.key(), record.value());
-        if let (None, Some(partitioner)) = (entry.partition, partitioner) {
-            let placement = Placement { topic: entry.topic, key, value, partition_count, available: &topic.available };
-            entry.partition = partitioner.partition(&placement);
-        }
-        let partition = if let Some(partition) = entry.partition {
-            partition
-        } else if let Some(partition) = partitioning::by_key(config, key, partition_count) {
-            partition
-        } else {
-            // Leaving when the batch is full, and not a record later, keeps the overflow from lingering alone.
-            if let Some(queue) = topic.keyless.sticks_to().map(|partition| &mut topic.partitions[partition as usize])
-                && !queue.batches.is_empty()
-                && queue.size_with(record, &context).is_none()
-            {
-                topic.keyless.move_on();
-            }
-            let backlog = |partition| topic.partitions[partition as usize].unsent_bytes();
-            topic.keyless.choose(config, &topic.keyless_targets, record.size_alone() - HEADER_BYTES, backlog)
-        };
-        entry.partition = Some(partition);
-        if !(0..partition_count).contains(&partition) {
-            return Err(AppendError::NoSuchPartition(no_such_partition(entry.topic, partition, partition_count)));
-        }
-        topic.partitions[partition as usize].append(record, &mut context).ok_or(AppendError::NoMemory)
+    pub(super) fn add_waiting_caller(&mut self) {
+        self.waiting_callers += 1;
+    }
+
+    pub(super) fn remove_waiting_caller(&mut self) {
+        self.waiting_callers -= 1;
+    }
+
+    /// Whether callers wait for memory, and some has been released since the last call.
+    pub(super) fn take_memory_wakeup(&mut self) -> bool {
+        let has_released = self.incomplete.take_released();
+        has_released && self.waiting_callers > 0
+    }
+
+    /// Records when the sender will run again, so that a new batch wakes it only if its linger ends sooner.
+    pub(super) fn set_sender_alarm(&mut self, alarm: Alarm) {
+        self.alarm = alarm;
+    }
+
+    /// Whether to warn now about a caller that has waited `since`.
+    pub(super) fn is_stall_warning_due(&mut self, since: Instant, now: Instant, alarm: &mut Alarm) -> bool {
+        self.stall.is_due(since, now, alarm)
     }
 
     pub(super) fn partition_count(&self, topic: &str) -> Option<i32> {
-        Some(self.topics.get(topic)?.metadata.as_ref()?.leaders.len() as i32)
+        self.topics.get(topic)?.partition_count()
     }
 
-    /// Starts keeping a topic. Gives its name if it is new, for the metadata to watch.
+    /// Starts keeping a topic. Returns its name if it is new, for the metadata to watch.
     pub(super) fn add_topic(&mut self, name: &str, now: Instant) -> Option<Arc<str>> {
         if let Some(topic) = self.topics.get_mut(name) {
-            topic.last_used = now;
+            topic.mark_used(now);
             return None;
         }
         let name: Arc<str> = name.into();
-        let topic = TopicQueue {
-            name: name.clone(),
-            metadata: None,
-            problem: None,
-            partitions: Vec::new(),
-            available: Vec::new(),
-            keyless_targets: Vec::new(),
-            keyless: KeylessPartitioner::default(),
-            unrouted: VecDeque::new(),
-            limit_bytes: self.config.batch_limit_bytes(),
-            last_used: now,
-        };
-        self.topics.insert(name.clone(), topic);
+        self.topics.insert(name.clone(), TopicQueue::new(name.clone(), self.config.batch_limit_bytes(), now));
         Some(name)
+    }
+
+    /// Forgets a topic, which must have no batches.
+    pub(super) fn remove_topic(&mut self, name: &str) {
+        self.topics.remove(name);
+    }
+
+    /// Makes a topic's later batches smaller, after its broker has refused one as too large.
+    pub(super) fn lower_batch_limit(&mut self, topic: &str, limit_bytes: usize) {
+        if let Some(topic) = self.topics.get_mut(topic) {
+            topic.lower_batch_limit(limit_bytes);
+        }
+    }
+
+    /// Takes a partition's oldest open batch, to send it.
+    pub(super) fn take_first_batch(&mut self, partition: &TopicPartition) -> Option<OpenBatch> {
+        let queues = self.topics.get_mut(partition.topic())?.partitions_mut();
+        queues.get_mut(partition.partition() as usize)?.take_first()
+    }
+
+    /// Fails every batch that the sender has not taken.
+    pub(super) fn fail_unsent(&mut self, error: &Error) {
+        for topic in self.topics.values_mut() {
+            topic.fail_all(&mut self.incomplete, error);
+        }
     }
 
     /// Keeps a record of an added topic until there is metadata for it.
     pub(super) fn park(
         &mut self,
-        entry: &PendingRecord<'_, impl NewHeaders>,
+        pending: &PendingRecord<'_, impl NewHeaders>,
         now: Instant,
     ) -> Result<RecordSlot, AppendError> {
-        /// About what a batch costs beside its bytes, which matters when each record has its own.
-        const OVERHEAD_BYTES: usize = 256;
-        let size = entry.record.size_alone();
-        if self.waiting_callers > 0 || self.incomplete.free_bytes() < size {
-            self.starve();
+        if self.waiting_callers > 0 || self.incomplete.free_bytes() < pending.size_alone() {
+            self.mark_exhausted();
             return Err(AppendError::NoMemory);
         }
-        let topic = self.topics.get_mut(entry.topic).ok_or(AppendError::NoMetadata)?;
-        let mut handle = self.incomplete.open(&topic.name);
-        self.incomplete.charge(&mut handle, size + OVERHEAD_BYTES);
-        let mut builder = BatchBuilder::with_capacity(size);
-        builder.push(&entry.record);
-        handle.completion.set_records(1);
-        let slot = (handle.completion.clone(), 0);
-        if topic.unrouted.is_empty() {
-            self.incomplete.sender.notify_one();
-        }
-        topic.unrouted.push_back((OpenBatch::new(builder, handle, now), entry.partition));
-        Ok(slot)
+        let topic = self.topics.get_mut(pending.topic()).ok_or(AppendError::NoMetadata)?;
+        Ok(topic.park(pending, &mut self.incomplete, now))
     }
 
-    /// Takes in a snapshot, if it is newer than the last. Gives whether it was, and so may have work for the sender.
-    pub(super) fn learn(&mut self, snapshot: &Arc<Snapshot>) -> bool {
+    /// The metadata that the topics were last updated from.
+    pub(super) fn snapshot(&self) -> &Arc<Snapshot> {
+        &self.snapshot
+    }
+
+    /// Takes in a snapshot if it is newer than the last. Returns whether it was, and so may have work for the sender.
+    pub(super) fn on_metadata(&mut self, snapshot: &Arc<Snapshot>) -> bool {
         if snapshot.revision <= self.snapshot.revision {
             return false;
         }
         self.snapshot = snapshot.clone();
-        let mut routable = Vec::new();
+        let mut unparked = Vec::new();
         for (name, topic) in &mut self.topics {
             match snapshot.topics.get(name) {
-                Some(Ok(metadata)) => {
-                    topic.describe(metadata);
-                    routable.extend(topic.unrouted.drain(..));
-                }
-                Some(&Err(code)) => {
-                    (topic.metadata, topic.problem) = (None, Some(code));
-                    if !code.is_retriable() {
-                        topic.fail_all(&mut self.incomplete, &topic_error(name, code));
-                    }
-                }
+                Some(Ok(metadata)) => unparked.extend(topic.on_metadata(metadata)),
+                Some(&Err(code)) => topic.on_metadata_error(code, &mut self.incomplete),
                 None => {}
             }
         }
-        routable.into_iter().for_each(|(batch, partition)| self.route(batch, partition));
+        for parked in unparked {
+            self.append_parked(parked);
+        }
         true
     }
 
-    /// Moves a parked record into its partition. The memory that it gives up is enough for that.
-    fn route(&mut self, OpenBatch { builder, mut handle, created, .. }: OpenBatch, partition: Option<i32>) {
+    /// Moves a parked record into its partition. The memory that its own batch releases is enough for that.
+    fn append_parked(&mut self, ParkedRecord { batch, partition }: ParkedRecord) {
+        let created = batch.created();
+        let (builder, mut handle) = batch.into_parts();
         self.incomplete.charge(&mut handle, 0);
         let header = builder.header();
         let raw = RawRecords::new(builder.payload(), 1).flatten().next().expect("a parked batch holds one record");
-        let record = NewRecord::copy_of(&raw, &header);
-        let mut entry = PendingRecord { topic: &handle.completion.topic, record, partition };
-        let outcome = match self.place(&mut entry, Some(created)) {
-            Ok((completion, to)) => Outcome::Moved(vec![MovedRange { from: 0, to, completion }]),
+        let mut pending = PendingRecord::new(handle.completion().topic(), NewRecord::copy_of(&raw, &header), partition);
+        let outcome = match self.append_to_topic(&mut pending, Some(created)) {
+            Ok(RecordSlot { completion, index }) => Outcome::Moved(vec![MovedRange { from: 0, to: index, completion }]),
             Err(AppendError::NoSuchPartition(error) | AppendError::Closed(error)) => Outcome::Failed(error),
             Err(AppendError::NoMemory | AppendError::NoMetadata) => {
                 Outcome::Failed(Error::new(ErrorKind::BufferFull, "buffer.memory is full"))
@@ -278,45 +284,36 @@ impl Accumulator {
         };
         self.incomplete.resolve(handle, outcome);
     }
-}
 
-impl TopicQueue {
-    fn describe(&mut self, metadata: &Arc<Topic>) {
-        if self.metadata.as_ref() == Some(metadata) {
-            return;
+    /// Refuses further records. Of the deadlines of several calls, the earliest counts.
+    pub(super) fn close(&mut self, deadline: Option<Instant>) {
+        self.closed.get_or_insert_with(|| Error::new(ErrorKind::Closed, "the producer is closed"));
+        if let Some(deadline) = deadline {
+            self.close_deadline = Some(self.close_deadline.map_or(deadline, |earlier| earlier.min(deadline)));
         }
-        let all = 0..metadata.leaders.len() as i32;
-        self.available = all.clone().filter(|&partition| metadata.leaders[partition as usize].node.is_some()).collect();
-        self.keyless_targets = if self.available.is_empty() { all.collect() } else { self.available.clone() };
-        if self.keyless.sticks_to().is_some_and(|partition| !self.keyless_targets.contains(&partition)) {
-            self.keyless.move_on();
-        }
-        self.partitions.resize_with(self.partitions.len().max(metadata.leaders.len()), PartitionQueue::default);
-        (self.metadata, self.problem) = (Some(metadata.clone()), None);
+        self.incomplete.wake_sender();
     }
 
-    pub(super) fn fail_all(&mut self, incomplete: &mut IncompleteBatches, error: &Error) {
-        let unrouted = self.unrouted.drain(..).map(|(batch, _)| batch);
-        for batch in unrouted.chain(self.partitions.iter_mut().flat_map(|queue| queue.batches.drain(..))) {
-            incomplete.fail(batch.handle, error.clone());
-        }
+    /// The error that callers get, if the producer is closed.
+    pub(super) fn closed(&self) -> Option<&Error> {
+        self.closed.as_ref()
     }
-}
 
-#[cold]
-pub(super) fn no_such_partition(topic: &str, partition: i32, partition_count: i32) -> Error {
-    let message =
-        format!("topic {topic:?} has no partition {partition}: its partitions are 0 to {}", partition_count - 1);
-    Error::new(ErrorKind::UnknownTopicOrPartition, message).in_partition(&TopicPartition::new(topic, partition))
-}
+    pub(super) fn close_deadline(&self) -> Option<Instant> {
+        self.close_deadline
+    }
 
-/// Why the broker did not describe a topic.
-pub(super) fn topic_error(topic: &str, code: ErrorCode) -> Error {
-    let advice = "it does not exist: create it, or turn on both allow.auto.create.topics here and \
-                  auto.create.topics.enable on the broker";
-    Error::refused(
-        format_args!("topic {topic:?}"),
-        code,
-        (code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION).then_some(advice),
-    )
+    /// Fails everything that still waits for the sender, which is gone.
+    pub(super) fn on_sender_ended(&mut self, error: Error) {
+        self.incomplete.fail_all(&error.clone().possibly_written(true));
+        if let Some(machine) = &mut self.transactions {
+            machine.stop(error.clone());
+        }
+        self.closed.get_or_insert(error);
+        self.sender_has_ended = true;
+    }
+
+    pub(super) fn sender_has_ended(&self) -> bool {
+        self.sender_has_ended
+    }
 }

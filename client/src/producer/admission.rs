@@ -10,8 +10,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     ProducerState,
-    accumulator::{Accumulator, AppendError, PendingRecord, topic_error},
+    accumulator::Accumulator,
     completion::RecordSlot,
+    topic_queue::{AppendError, PendingRecord, topic_error},
 };
 use crate::{Error, ErrorKind, Record, Result, record::HeaderList, task::until, time::Alarm};
 
@@ -30,16 +31,18 @@ struct WaitingForMemory<'a>(&'a ProducerState);
 
 impl Drop for WaitingForMemory<'_> {
     fn drop(&mut self) {
-        self.0.accumulator.lock().waiting_callers -= 1;
+        self.0.accumulator.lock().remove_waiting_caller();
     }
 }
 
-impl<'a> PendingRecord<'a, &'a HeaderList<'a>> {
-    #[inline(always)]
-    fn new(record: &'a Record<'a>, timestamp_ms: i64, partition: Option<i32>) -> Self {
-        let measured = NewRecord::new(timestamp_ms, record.key.as_bytes(), record.value.as_bytes(), &record.headers);
-        Self { topic: &record.topic, record: measured, partition }
-    }
+#[inline(always)]
+fn measure<'a>(
+    record: &'a Record<'a>,
+    timestamp_ms: i64,
+    partition: Option<i32>,
+) -> PendingRecord<'a, &'a HeaderList<'a>> {
+    let measured = NewRecord::new(timestamp_ms, record.key.as_bytes(), record.value.as_bytes(), &record.headers);
+    PendingRecord::new(&record.topic, measured, partition)
 }
 
 impl ProducerState {
@@ -48,20 +51,22 @@ impl ProducerState {
         record.timestamp_ms.unwrap_or_else(|| self.clock.now_ms())
     }
 
-    /// The way of nearly every record. All that it calls is inlined, and what it gives fits in two registers: moving
-    /// results through memory cost more than encoding. So a refusal is not given, and `partition` keeps any choice.
+    /// The fast path, which nearly every record takes. On `None` the caller tries a slow path, which finds the reason.
+    ///
+    /// Everything that it calls is inlined, and its result fits in two registers: returning an error through memory
+    /// cost more than encoding the record. `partition` keeps the partitioner's choice for the slow path.
     pub(super) fn append_at_once(
         &self,
         record: &Record<'_>,
         timestamp_ms: i64,
         partition: &mut Option<i32>,
     ) -> Option<RecordSlot> {
-        let mut entry = PendingRecord::new(record, timestamp_ms, *partition);
-        if !self.is_sendable(timestamp_ms, entry.record.size_alone()) {
+        let mut pending = measure(record, timestamp_ms, *partition);
+        if !self.is_sendable(timestamp_ms, pending.size_alone()) {
             return None;
         }
-        let slot = self.accumulator.lock().append(&mut entry, false).ok();
-        *partition = entry.partition;
+        let slot = self.accumulator.lock().append(&mut pending, false).ok();
+        *partition = pending.partition();
         slot
     }
 
@@ -77,12 +82,12 @@ impl ProducerState {
         timestamp_ms: i64,
         partition: Option<i32>,
     ) -> Result<PendingRecord<'a, &'a HeaderList<'a>>> {
-        let entry = PendingRecord::new(record, timestamp_ms, partition);
-        let size = entry.record.size_alone();
+        let pending = measure(record, timestamp_ms, partition);
+        let size = pending.size_alone();
         if self.is_sendable(timestamp_ms, size) {
-            Ok(entry)
+            Ok(pending)
         } else {
-            Err(self.unsendable(entry.topic, timestamp_ms, size))
+            Err(self.unsendable(pending.topic(), timestamp_ms, size))
         }
     }
 
@@ -109,7 +114,7 @@ impl ProducerState {
         Error::new(ErrorKind::BufferFull, message)
     }
 
-    /// Has a topic looked up. Gives the round of metadata that will tell of it.
+    /// Asks for a topic's metadata. Returns the round of the refresh that will include it.
     fn look_up(&self, accumulator: &mut Accumulator, topic: &str) -> Result<u64> {
         validate_topic_name(topic).map_err(|cause| Error::new(ErrorKind::InvalidInput, cause.to_string()))?;
         Ok(match accumulator.add_topic(topic, Instant::now()) {
@@ -119,12 +124,12 @@ impl ProducerState {
     }
 
     /// Appends without waiting. A record whose topic is not known yet is parked until it is.
-    pub(super) fn append_or_park(&self, entry: &mut PendingRecord<'_, impl NewHeaders>) -> Result<RecordSlot> {
+    pub(super) fn append_or_park(&self, pending: &mut PendingRecord<'_, impl NewHeaders>) -> Result<RecordSlot> {
         let mut accumulator = self.accumulator.lock();
-        let appended = match accumulator.append(entry, false) {
+        let appended = match accumulator.append(pending, false) {
             Err(AppendError::NoMetadata) => {
-                self.look_up(&mut accumulator, entry.topic)?;
-                accumulator.park(entry, Instant::now())
+                self.look_up(&mut accumulator, pending.topic())?;
+                accumulator.park(pending, Instant::now())
             }
             appended => appended,
         };
@@ -145,10 +150,10 @@ impl ProducerState {
         timestamp_ms: i64,
         partition: Option<i32>,
     ) -> Result<RecordSlot> {
-        let entry = &mut self.check(record, timestamp_ms, partition)?;
+        let pending = &mut self.check(record, timestamp_ms, partition)?;
         let deadline = Instant::now() + self.config.max_block;
         let mut metadata_is_fresh = false;
-        let mut appended = self.accumulator.lock().append(entry, false);
+        let mut appended = self.accumulator.lock().append(pending, false);
         loop {
             let refusal = match appended {
                 Ok(slot) => return Ok(slot),
@@ -160,10 +165,10 @@ impl ProducerState {
                 AppendError::NoSuchPartition(_) | AppendError::NoMetadata => {
                     metadata_is_fresh = matches!(refusal, AppendError::NoSuchPartition(_));
                     let lookup = if metadata_is_fresh { LookupReason::NewPartition } else { LookupReason::Send };
-                    self.describe(entry.topic, lookup, deadline).await?;
-                    self.accumulator.lock().append(entry, false)
+                    self.describe(pending.topic(), lookup, deadline).await?;
+                    self.accumulator.lock().append(pending, false)
                 }
-                AppendError::NoMemory => timeout_at(deadline, self.append_when_memory_is_free(entry))
+                AppendError::NoMemory => timeout_at(deadline, self.append_when_memory_is_free(pending))
                     .await
                     .map_err(|_| self.buffer_full(&format!(" after {:?} (max.block.ms)", self.config.max_block)))?,
             };
@@ -173,13 +178,13 @@ impl ProducerState {
     /// Waits in line for memory. Tokio's mutex keeps the line, since it is first come, first served.
     async fn append_when_memory_is_free(
         &self,
-        entry: &mut PendingRecord<'_, impl NewHeaders>,
+        pending: &mut PendingRecord<'_, impl NewHeaders>,
     ) -> Result<RecordSlot, AppendError> {
-        self.accumulator.lock().waiting_callers += 1;
+        self.accumulator.lock().add_waiting_caller();
         let _in_line = WaitingForMemory(self);
         let _first = self.line.lock().await;
         let attempt = || {
-            Some(self.accumulator.lock().append(entry, true))
+            Some(self.accumulator.lock().append(pending, true))
                 .filter(|result| !matches!(result, Err(AppendError::NoMemory)))
         };
         until(&self.changed, attempt).await
@@ -200,13 +205,13 @@ impl ProducerState {
                     if lookup != LookupReason::PartitionCount {
                         self.metadata.allow_recreation(topic);
                     }
-                    (self.look_up(&mut accumulator, topic)?, accumulator.snapshot.round + 1)
+                    (self.look_up(&mut accumulator, topic)?, accumulator.snapshot().round + 1)
                 };
                 // A round that another caller started may already bring the topic, but only ours can rule it out.
                 let snapshot = self.metadata.reach(if fresh { asked_round } else { next_round }).await?;
                 let mut accumulator = self.accumulator.lock();
-                if accumulator.learn(&snapshot) {
-                    accumulator.incomplete.sender.notify_one();
+                if accumulator.on_metadata(&snapshot) {
+                    accumulator.incomplete().wake_sender();
                 }
                 drop(accumulator);
                 match snapshot.topics.get(topic) {
@@ -221,7 +226,7 @@ impl ProducerState {
         };
         tokio::select! {
             biased;
-            error = until(&self.changed, || self.accumulator.lock().closed.clone()) => return Err(error),
+            error = until(&self.changed, || self.accumulator.lock().closed().cloned()) => return Err(error),
             count = described => return count,
             error = self.metadata.next_refusal() => return Err(error),
             () = self.warn_until(deadline, topic, cause) => {}
@@ -232,15 +237,16 @@ impl ProducerState {
         Err(Error::new(kind.unwrap_or(ErrorKind::Timeout), message).after(cause))
     }
 
-    /// Says from time to time that a caller still waits for a topic.
+    /// Waits until `deadline`, and logs from time to time that a caller still waits for a topic.
     async fn warn_until(&self, deadline: Instant, topic: &str, cause: impl Fn() -> Option<Error>) {
         let since = Instant::now();
         loop {
-            let (now, mut alarm) = (Instant::now(), Alarm::default());
+            let now = Instant::now();
+            let mut alarm = Alarm::default();
             if alarm.reached(deadline, now) {
                 return;
             }
-            if self.accumulator.lock().incomplete.stall.is_due(since, now, &mut alarm) {
+            if self.accumulator.lock().is_stall_warning_due(since, now, &mut alarm) {
                 let error =
                     cause().unwrap_or_else(|| Error::new(ErrorKind::Timeout, "no broker has described the topic"));
                 tracing::warn!(messaging.destination.name = topic, waited = ?(now - since), %error, "the producer makes no progress");

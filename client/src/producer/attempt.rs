@@ -26,21 +26,21 @@ impl SendAttempt {
         to: &Address,
         meter: &Meter,
     ) -> Self {
-        meter.add(Count::Retries, (batch.send_count > 1).into());
+        meter.add(Count::Retries, (batch.send_count() > 1).into());
         let span = messaging_span!(
             "send", "send", "producer", meter,
             otel.name = %format_args!("send {}", partition.topic()),
             messaging.destination.name = partition.topic(),
             messaging.destination.partition.id = %partition.partition(),
-            messaging.batch.message_count = batch.record_count,
+            messaging.batch.message_count = batch.record_count(),
             messaging.kafka.offset = Empty,
             server.address = &*to.host,
             server.port = to.port,
         );
         Self {
             span,
-            records: batch.record_count as u64,
-            bytes: batch.uncompressed_bytes as u64,
+            records: batch.record_count() as u64,
+            bytes: batch.uncompressed_bytes() as u64,
             wire_bytes: wire_bytes as u64,
         }
     }

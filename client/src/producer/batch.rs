@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     completion::{MovedRange, Outcome},
-    incomplete::{BatchHandle, IncompleteBatches},
+    incomplete::{BatchHandle, BatchId, IncompleteBatches},
     open_batch::OpenBatch,
     producer_id::ProducerIdAndEpoch,
 };
@@ -25,7 +25,7 @@ pub(super) struct BatchSequence {
 }
 
 impl BatchSequence {
-    /// The numbering of the batch that follows one of `record_count` records.
+    /// The sequence of the batch that follows one of `record_count` records.
     pub(super) fn after(self, record_count: i32) -> Self {
         Self { base_sequence: next_sequence(self.base_sequence, record_count), ..self }
     }
@@ -39,26 +39,28 @@ enum Body {
 
 #[derive(Debug)]
 pub(super) struct Batch {
-    pub(super) handle: BatchHandle,
+    handle: BatchHandle,
     body: Body,
-    pub(super) created: Instant,
-    pub(super) record_count: i32,
-    pub(super) uncompressed_bytes: usize,
-    pub(super) sequence: Option<BatchSequence>,
-    /// A batch before it will never be stored, so neither can this one under its numbering.
-    pub(super) sequence_is_void: bool,
-    pub(super) in_flight: bool,
+    created: Instant,
+    record_count: i32,
+    uncompressed_bytes: usize,
+    sequence: Option<BatchSequence>,
+    /// A batch before it will never be stored, so neither can this one under its sequence.
+    sequence_is_void: bool,
+    in_flight: bool,
     /// Some attempt ended without a definite refusal.
-    pub(super) may_be_stored: bool,
+    may_be_stored: bool,
     /// The batch that this is a piece of, if that one may be stored under the same sequences.
-    pub(super) split_from: Option<u64>,
-    pub(super) failed_attempts: u32,
+    split_from: Option<BatchId>,
+    failed_attempts: u32,
     /// How often it has been sent, which includes attempts that failed for the sake of a batch before it.
-    pub(super) send_count: u32,
+    send_count: u32,
 }
 
 impl From<OpenBatch> for Batch {
-    fn from(OpenBatch { builder, handle, created, .. }: OpenBatch) -> Self {
+    fn from(open: OpenBatch) -> Self {
+        let created = open.created();
+        let (builder, handle) = open.into_parts();
         Self {
             handle,
             created,
@@ -77,7 +79,97 @@ impl From<OpenBatch> for Batch {
 }
 
 impl Batch {
-    /// The bytes to send. They are the same on every attempt under one numbering.
+    pub(super) fn id(&self) -> BatchId {
+        self.handle.id()
+    }
+
+    pub(super) fn created(&self) -> Instant {
+        self.created
+    }
+
+    pub(super) fn record_count(&self) -> i32 {
+        self.record_count
+    }
+
+    pub(super) fn uncompressed_bytes(&self) -> usize {
+        self.uncompressed_bytes
+    }
+
+    pub(super) fn sequence(&self) -> Option<BatchSequence> {
+        self.sequence
+    }
+
+    pub(super) fn is_sequence_void(&self) -> bool {
+        self.sequence_is_void
+    }
+
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.in_flight
+    }
+
+    pub(super) fn may_be_stored(&self) -> bool {
+        self.may_be_stored
+    }
+
+    pub(super) fn split_from(&self) -> Option<BatchId> {
+        self.split_from
+    }
+
+    pub(super) fn failed_attempts(&self) -> u32 {
+        self.failed_attempts
+    }
+
+    pub(super) fn send_count(&self) -> u32 {
+        self.send_count
+    }
+
+    pub(super) fn set_sequence(&mut self, sequence: Option<BatchSequence>) {
+        self.sequence = sequence;
+    }
+
+    /// The broker will refuse the batch under its present sequence, because there is a gap before it.
+    pub(super) fn void_sequence(&mut self) {
+        self.sequence_is_void = true;
+    }
+
+    /// Drops a void sequence, so that the next send assigns a new one. No attempt may be in flight.
+    pub(super) fn clear_void_sequence(&mut self) {
+        if self.sequence_is_void {
+            self.sequence = None;
+            self.sequence_is_void = false;
+            self.mark_not_stored();
+        }
+    }
+
+    pub(super) fn mark_sent(&mut self) {
+        self.in_flight = true;
+        self.send_count += 1;
+    }
+
+    pub(super) fn mark_answered(&mut self) {
+        self.in_flight = false;
+    }
+
+    pub(super) fn mark_possibly_stored(&mut self) {
+        self.may_be_stored = true;
+    }
+
+    /// The broker has shown that it has neither this batch nor the one that it was split from.
+    pub(super) fn mark_not_stored(&mut self) {
+        self.may_be_stored = false;
+        self.split_from = None;
+    }
+
+    /// Counts a failure against `retries`.
+    pub(super) fn count_failure(&mut self) {
+        self.failed_attempts += 1;
+    }
+
+    pub(super) fn into_handle(self) -> BatchHandle {
+        self.handle
+    }
+
+    /// Returns the bytes to send. They are the same on every attempt with the same sequence.
     pub(super) fn seal(&mut self, compressor: &mut Compressor, max_bytes: usize) -> Bytes {
         let number = |header: BatchHeader| match self.sequence {
             Some(BatchSequence { identity, base_sequence }) => {
@@ -92,20 +184,21 @@ impl Batch {
             }
             None => header,
         };
-        let (bytes, header) =
-            match std::mem::replace(&mut self.body, Body::Sealed(Bytes::new(), BatchHeader::default())) {
-                Body::Sealed(bytes, header) if header == number(header) => (bytes, header),
-                Body::Sealed(bytes, header) => {
-                    let (mut bytes, mut header) = (Vec::from(bytes), number(header));
-                    header.write(&mut bytes);
-                    (bytes.into(), header)
-                }
-                Body::Unsealed(builder) => {
-                    let bytes = compress(number(builder.header()), builder, compressor, max_bytes);
-                    let header = BatchHeader::parse(&bytes).expect("the header was just written");
-                    (bytes.into(), header)
-                }
-            };
+        let body = std::mem::replace(&mut self.body, Body::Sealed(Bytes::new(), BatchHeader::default()));
+        let (bytes, header) = match body {
+            Body::Sealed(bytes, header) if header == number(header) => (bytes, header),
+            Body::Sealed(bytes, header) => {
+                let mut bytes = Vec::from(bytes);
+                let mut header = number(header);
+                header.write(&mut bytes);
+                (bytes.into(), header)
+            }
+            Body::Unsealed(builder) => {
+                let bytes = compress(number(builder.header()), builder, compressor, max_bytes);
+                let header = BatchHeader::parse(&bytes).expect("the header was just written");
+                (bytes.into(), header)
+            }
+        };
         self.body = Body::Sealed(bytes.clone(), header);
         bytes
     }
@@ -131,16 +224,16 @@ impl Batch {
         let mut from = 0;
         let mut halves = halves.map(|mut builder| {
             builder.shrink_to_fit();
-            let mut handle = incomplete.open(&self.handle.completion.topic);
+            let mut handle = incomplete.open(self.handle.completion().topic());
             incomplete.charge(&mut handle, builder.capacity());
-            handle.completion.set_records(builder.record_count() as u32);
-            pieces.push(MovedRange { from, to: 0, completion: handle.completion.clone() });
+            handle.completion().set_records(builder.record_count() as u32);
+            pieces.push(MovedRange { from, to: 0, completion: handle.completion().clone() });
             from += builder.record_count() as u32;
             Self::from(OpenBatch::new(builder, handle, self.created))
         });
         if self.may_be_stored {
             // A piece that was sent only once was refused then, so the doubt is still about the batch that it came from.
-            let in_doubt = self.split_from.filter(|_| self.send_count == 1).unwrap_or(self.handle.id);
+            let in_doubt = self.split_from.filter(|_| self.send_count == 1).unwrap_or(self.id());
             let mut sequence = self.sequence;
             for half in &mut halves {
                 half.may_be_stored = true;
@@ -154,7 +247,7 @@ impl Batch {
     }
 }
 
-/// Records that do not compress go as they are, if they would swell past `max_bytes` or the room that their request has.
+/// Seals a batch. It stays uncompressed if compression would grow it past `max_bytes` or the room in its request.
 fn compress(header: BatchHeader, builder: BatchBuilder, compressor: &mut Compressor, max_bytes: usize) -> Vec<u8> {
     let max_bytes = max_bytes.min(builder.size() + MAX_COMPRESSION_OVERHEAD_BYTES);
     if compressor.codec() != crate::Compression::None {

@@ -7,12 +7,11 @@ use tokio::sync::Notify;
 
 use super::{
     CloseOnDrop, Partitioner, Producer, ProducerState, TransactionalProducer, accumulator::Accumulator,
-    dispatcher::Dispatcher, sender::Sender, transaction::TransactionMachine,
+    dispatcher::Dispatcher, incomplete::IncompleteBatches, sender::Sender, transaction::TransactionMachine,
 };
 use crate::{
     Acks, Client, Compression, KeyHash, Keyless, Result,
     settings::{self, Config, Role, Settings, setting_methods},
-    telemetry::Meter,
     time::wire_ms,
 };
 
@@ -93,15 +92,17 @@ impl ProducerBuilder {
         let compressor = config.producer.check(is_transactional, &mut problems);
         let compressor = settings::checked(compressor, problems)?;
 
-        let Config { mut network, producer, .. } = config;
-        network.meter = Arc::new(Meter::new("producer", &network.client_id, None));
-        let (config, wake) = (Arc::new(producer), Arc::new(Notify::new()));
-        let dispatcher = Dispatcher::new(config.clone(), network.retry_backoff(), compressor);
-        let mut accumulator = Accumulator::new(config.clone(), self.partitioner, wake.clone());
-        accumulator.incomplete.is_transactional = is_transactional;
-        accumulator.incomplete.meter = network.meter.clone();
-        let machine = |id| TransactionMachine::new(id, wire_ms(config.transaction_timeout), network.retry_backoff());
-        accumulator.transactions = config.transactional_id.clone().map(machine);
+        let Config { network, producer, .. } = config;
+        let network = network.with_meter("producer", None);
+        let config = Arc::new(producer);
+        let wake = Arc::new(Notify::new());
+        let dispatcher = Dispatcher::new(config.clone(), network.retry_backoff(), compressor, network.meter.clone());
+        let incomplete = IncompleteBatches::new(&config, wake.clone(), network.meter.clone());
+        let transactions = config
+            .transactional_id
+            .clone()
+            .map(|id| TransactionMachine::new(id, wire_ms(config.transaction_timeout), network.retry_backoff()));
+        let accumulator = Accumulator::new(config.clone(), self.partitioner, incomplete, transactions);
         let shared = Arc::new(ProducerState {
             accumulator: Mutex::new(accumulator),
             config,
@@ -111,8 +112,9 @@ impl ProducerBuilder {
             line: tokio::sync::Mutex::new(()),
             changed: Notify::new(),
         });
-        let (pool, timeout_ms) = (self.client.new_pool(&network), wire_ms(network.request_timeout));
-        // The task belongs to its records: it ends when the producer is closed or dropped and they are all settled.
+        let pool = context.new_pool(&network);
+        let timeout_ms = wire_ms(network.request_timeout);
+        // The task outlives the producer to deliver its records. It ends when each of them has an outcome.
         let sender = Sender::new(shared.clone(), dispatcher, pool, parts.brokers.clone(), timeout_ms);
         tokio::spawn(sender.run(wake));
         Ok(Producer(Arc::new(CloseOnDrop(shared))))

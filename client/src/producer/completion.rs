@@ -1,11 +1,12 @@
 //! The one outcome that all deliveries of a batch share.
 
 use std::{
+    future::poll_fn,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
     },
-    task::{Context, Waker},
+    task::{Context, Poll, Waker},
 };
 
 use parking_lot::Mutex;
@@ -23,12 +24,17 @@ pub(super) enum Outcome {
         append_time_ms: i64,
     },
     Failed(Error),
-    /// The records went into other batches. The pieces ascend, and the first starts at 0.
+    /// The records went into other batches. The ranges ascend, and the first starts at 0.
     Moved(Vec<MovedRange>),
 }
 
-/// A record's batch, and its index there.
-pub(super) type RecordSlot = (Arc<Completion>, u32);
+/// Where a record was appended.
+#[derive(Debug)]
+pub(super) struct RecordSlot {
+    pub(super) completion: Arc<Completion>,
+    /// The record's position in its batch.
+    pub(super) index: u32,
+}
 
 /// Records from index `from` on are now in `completion`'s batch, from index `to` on.
 #[derive(Debug)]
@@ -40,23 +46,36 @@ pub(super) struct MovedRange {
 
 #[derive(Debug)]
 pub(super) struct Completion {
-    pub(super) topic: Arc<str>,
+    topic: Arc<str>,
     outcome: OnceLock<Outcome>,
     wakers: Mutex<Vec<Option<Waker>>>,
     sender: Arc<Notify>,
     records: AtomicU32,
     /// Deliveries that are waiting, or that have returned the failure.
-    pub(super) claimed: AtomicU32,
+    claimed: AtomicU32,
     /// Deliveries that have returned the failure.
-    pub(super) reported: AtomicU32,
+    reported: AtomicU32,
     awaited: AtomicBool,
     flushed: AtomicBool,
 }
 
 impl Completion {
     pub(super) fn new(topic: Arc<str>, sender: Arc<Notify>) -> Self {
-        let (outcome, wakers, records, claimed, reported, awaited, flushed) = Default::default();
-        Self { topic, outcome, wakers, sender, records, claimed, reported, awaited, flushed }
+        Self {
+            topic,
+            outcome: OnceLock::new(),
+            wakers: Mutex::default(),
+            sender,
+            records: AtomicU32::new(0),
+            claimed: AtomicU32::new(0),
+            reported: AtomicU32::new(0),
+            awaited: AtomicBool::new(false),
+            flushed: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn topic(&self) -> &Arc<str> {
+        &self.topic
     }
 
     pub(super) fn outcome(&self) -> Option<&Outcome> {
@@ -66,7 +85,9 @@ impl Completion {
     pub(super) fn resolve(&self, outcome: Outcome) {
         if self.outcome.set(outcome).is_ok() {
             let wakers = std::mem::take(&mut *self.wakers.lock());
-            wakers.into_iter().flatten().for_each(Waker::wake);
+            for waker in wakers.into_iter().flatten() {
+                waker.wake();
+            }
         }
     }
 
@@ -88,6 +109,22 @@ impl Completion {
         self.records.store(count, std::sync::atomic::Ordering::Relaxed);
     }
 
+    /// A delivery has begun to wait, so it will report a failure of its record itself.
+    pub(super) fn claim(&self) {
+        self.claimed.fetch_add(1, SeqCst);
+        self.mark(&self.awaited);
+    }
+
+    /// A waiting delivery was dropped.
+    pub(super) fn withdraw_claim(&self) {
+        self.claimed.fetch_sub(1, SeqCst);
+    }
+
+    /// A delivery has returned the failure to its caller.
+    pub(super) fn mark_reported(&self) {
+        self.reported.fetch_add(1, SeqCst);
+    }
+
     /// The records that nobody is waiting for or has been told about.
     pub(super) fn unclaimed(&self) -> u32 {
         self.records().saturating_sub(self.claimed.load(SeqCst))
@@ -106,10 +143,6 @@ impl Completion {
         self.flushed.load(SeqCst)
     }
 
-    pub(super) fn mark_awaited(&self) {
-        self.mark(&self.awaited);
-    }
-
     pub(super) fn mark_flushed(&self) {
         self.mark(&self.flushed);
     }
@@ -125,7 +158,7 @@ impl Completion {
 /// One place in the list of those who wait for a completion. It gives the place up when dropped.
 #[derive(Debug)]
 pub(super) struct CompletionWaiter {
-    pub(super) completion: Arc<Completion>,
+    completion: Arc<Completion>,
     place: Option<u32>,
 }
 
@@ -133,6 +166,11 @@ impl CompletionWaiter {
     #[inline]
     pub(super) fn new(completion: Arc<Completion>) -> Self {
         Self { completion, place: None }
+    }
+
+    #[inline]
+    pub(super) fn completion(&self) -> &Completion {
+        &self.completion
     }
 
     /// Whether there is an outcome. If there is none, the task is woken when there is.
@@ -167,13 +205,9 @@ impl Drop for CompletionWaiter {
 pub(super) async fn settle(mut completions: Vec<Arc<Completion>>) {
     while let Some(completion) = completions.pop() {
         let mut waiter = CompletionWaiter::new(completion);
-        let resolved = |cx: &mut Context<'_>| match waiter.poll_resolved(cx) {
-            true => std::task::Poll::Ready(()),
-            false => std::task::Poll::Pending,
-        };
-        std::future::poll_fn(resolved).await;
-        if let Some(Outcome::Moved(pieces)) = waiter.completion.outcome() {
-            completions.extend(pieces.iter().map(|piece| piece.completion.clone()));
+        poll_fn(|cx| if waiter.poll_resolved(cx) { Poll::Ready(()) } else { Poll::Pending }).await;
+        if let Some(Outcome::Moved(ranges)) = waiter.completion.outcome() {
+            completions.extend(ranges.iter().map(|range| range.completion.clone()));
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::{
     fmt,
     pin::Pin,
-    sync::{Arc, atomic::Ordering::SeqCst},
     task::{Context, Poll},
 };
 
@@ -31,15 +30,14 @@ enum Claim {
 
 impl Delivery {
     #[inline]
-    pub(super) fn new((completion, index): RecordSlot, timestamp_ms: i64) -> Self {
+    pub(super) fn new(RecordSlot { completion, index }: RecordSlot, timestamp_ms: i64) -> Self {
         Self { waiter: CompletionWaiter::new(completion), timestamp_ms, index, claim: Claim::None }
     }
 
     fn claim(&mut self) {
         if self.claim == Claim::None {
             self.claim = Claim::Waiting;
-            self.waiter.completion.claimed.fetch_add(1, SeqCst);
-            self.waiter.completion.mark_awaited();
+            self.waiter.completion().claim();
         }
     }
 }
@@ -50,7 +48,7 @@ impl Future for Delivery {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Stored>> {
         let this = self.get_mut();
         loop {
-            match this.waiter.completion.outcome() {
+            match this.waiter.completion().outcome() {
                 Some(&Outcome::Stored { partition, base_offset, append_time_ms }) => {
                     let offset = if base_offset < 0 { -1 } else { base_offset.saturating_add(this.index.into()) };
                     let timestamp_ms = if append_time_ms < 0 { this.timestamp_ms } else { append_time_ms };
@@ -61,14 +59,15 @@ impl Future for Delivery {
                     let error = error.clone();
                     this.claim();
                     if std::mem::replace(&mut this.claim, Claim::Reported) == Claim::Waiting {
-                        this.waiter.completion.reported.fetch_add(1, SeqCst);
+                        this.waiter.completion().mark_reported();
                     }
                     return Poll::Ready(Err(error));
                 }
-                Some(Outcome::Moved(pieces)) => {
-                    let piece = &pieces[pieces.partition_point(|piece| piece.from <= this.index) - 1];
-                    *this =
-                        Self::new((piece.completion.clone(), this.index - piece.from + piece.to), this.timestamp_ms);
+                Some(Outcome::Moved(ranges)) => {
+                    let range = &ranges[ranges.partition_point(|range| range.from <= this.index) - 1];
+                    let slot =
+                        RecordSlot { completion: range.completion.clone(), index: this.index - range.from + range.to };
+                    *this = Self::new(slot, this.timestamp_ms);
                 }
                 None => {
                     this.claim();
@@ -85,22 +84,22 @@ impl Drop for Delivery {
     #[inline]
     fn drop(&mut self) {
         if self.claim == Claim::Waiting {
-            withdraw_claim(&self.waiter.completion);
+            withdraw_claim(self.waiter.completion());
         }
     }
 }
 
 #[cold]
 fn withdraw_claim(completion: &Completion) {
-    completion.claimed.fetch_sub(1, SeqCst);
+    completion.withdraw_claim();
     if let Some(Outcome::Failed(error)) = completion.outcome() {
-        tracing::error!(messaging.destination.name = &*completion.topic, %error, "a record was not delivered, and its waiter left");
+        tracing::error!(messaging.destination.name = &**completion.topic(), %error, "a record was not delivered, and its waiter left");
     }
 }
 
 impl fmt::Debug for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery").field("topic", &self.waiter.completion.topic).finish_non_exhaustive()
+        f.debug_struct("Delivery").field("topic", self.waiter.completion().topic()).finish_non_exhaustive()
     }
 }
 
@@ -126,30 +125,5 @@ impl Stored {
     /// The record's timestamp, which is the broker's if the topic has `message.timestamp.type=LogAppendTime`.
     pub fn timestamp_ms(&self) -> i64 {
         self.timestamp_ms
-    }
-}
-
-/// Records that failed with nobody awaiting them.
-#[derive(Debug, Clone)]
-pub struct Failure {
-    pub(super) topic: Arc<str>,
-    pub(super) records: u64,
-    pub(super) error: Error,
-}
-
-impl Failure {
-    /// The topic that they were for.
-    pub fn topic(&self) -> &str {
-        &self.topic
-    }
-
-    /// How many records failed.
-    pub fn records(&self) -> u64 {
-        self.records
-    }
-
-    /// Why they failed, and whether they may have been written even so.
-    pub fn error(&self) -> &Error {
-        &self.error
     }
 }

@@ -1,107 +1,119 @@
-//! The account of every batch from its first record to its outcome: its memory, and whether its failure was seen.
+//! Every batch from its first record to its outcome.
 //!
-//! A batch holds a [`BatchHandle`], and the only way to be rid of one is [`IncompleteBatches::resolve`]. So memory is given back,
-//! and deliveries are answered, on every path and exactly once.
+//! A batch holds a [`BatchHandle`], and only [`IncompleteBatches::resolve`] consumes one. So on every path, its memory
+//! is released and its deliveries are answered exactly once.
+//!
+//! A failure is never silent. In a transaction it forces an abort, and otherwise it is kept in [`Failures`].
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::Notify;
 
 use super::{
-    Failure,
+    buffer_pool::{Allocation, BufferPool},
     completion::{Completion, Outcome},
+    failures::{Failure, Failures, RecordCount},
 };
 use crate::{
-    Error,
-    telemetry::{Count, Meter, Stall},
+    Error, ErrorKind,
+    settings::ProducerConfig,
+    telemetry::{Count, Meter},
 };
 
-/// Past this many failed batches, those that nobody can await any more are summed by topic and kind.
-const LISTED_FAILURES: usize = 1024;
+/// Tells a batch from all others of its producer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BatchId(u64);
 
 #[derive(Debug)]
 #[must_use]
 pub(super) struct BatchHandle {
-    pub(super) id: u64,
-    pub(super) completion: Arc<Completion>,
-    charged_bytes: usize,
+    id: BatchId,
+    completion: Arc<Completion>,
+    allocation: Allocation,
 }
 
 impl BatchHandle {
+    pub(super) fn id(&self) -> BatchId {
+        self.id
+    }
+
+    #[inline]
+    pub(super) fn completion(&self) -> &Arc<Completion> {
+        &self.completion
+    }
+
+    #[inline]
     pub(super) fn charged_bytes(&self) -> usize {
-        self.charged_bytes
+        self.allocation.bytes()
     }
 }
 
 #[derive(Debug)]
 pub(super) struct IncompleteBatches {
-    /// Wakes the task that sends.
-    pub(super) sender: Arc<Notify>,
-    pub(super) meter: Arc<Meter>,
-    /// For batches and callers alike, so that one outage gets one warning.
-    pub(super) stall: Stall,
-    free_bytes: usize,
-    /// Whether memory was given back since the sender last told those who wait for it.
-    pub(super) has_released: bool,
-    /// Whether failures doom a transaction, instead of standing until they are taken.
-    pub(super) is_transactional: bool,
+    unresolved: BTreeMap<BatchId, Arc<Completion>>,
+    last_id: BatchId,
+    buffer: BufferPool,
+    failures: Failures,
+    is_transactional: bool,
     /// Why the current transaction cannot commit.
-    pub(super) abort_reason: Option<Error>,
-    last_id: u64,
-    unresolved: BTreeMap<u64, Arc<Completion>>,
-    failed: Vec<Arc<Completion>>,
-    tidy_at: usize,
-    summed: Vec<Failure>,
+    abort_reason: Option<Error>,
+    sender: Arc<Notify>,
+    meter: Arc<Meter>,
 }
 
 impl IncompleteBatches {
-    pub(super) fn new(buffer_bytes: usize, sender: Arc<Notify>) -> Self {
-        let (unresolved, failed, summed) = Default::default();
+    /// `sender` wakes the sender task.
+    pub(super) fn new(config: &ProducerConfig, sender: Arc<Notify>, meter: Arc<Meter>) -> Self {
         Self {
-            sender,
-            meter: Arc::default(),
-            stall: Stall::default(),
-            free_bytes: buffer_bytes,
-            has_released: false,
-            is_transactional: false,
+            unresolved: BTreeMap::new(),
+            last_id: BatchId::default(),
+            buffer: BufferPool::new(config.buffer_bytes),
+            failures: Failures::new(),
+            is_transactional: config.transactional_id.is_some(),
             abort_reason: None,
-            last_id: 0,
-            unresolved,
-            failed,
-            tidy_at: LISTED_FAILURES,
-            summed,
+            sender,
+            meter,
         }
     }
 
     #[inline]
-    pub(super) fn free_bytes(&self) -> usize {
-        self.free_bytes
+    pub(super) fn wake_sender(&self) {
+        self.sender.notify_one();
     }
 
-    pub(super) fn is_settled(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.unresolved.is_empty()
     }
 
-    /// Starts the account of a batch, with no memory yet.
+    /// The part of `buffer.memory` that no batch is charged for.
+    #[inline]
+    pub(super) fn free_bytes(&self) -> usize {
+        self.buffer.free_bytes()
+    }
+
+    /// Whether a batch has released its memory since the last call.
+    pub(super) fn take_released(&mut self) -> bool {
+        self.buffer.take_released()
+    }
+
+    /// Registers a new batch, which has no memory yet.
     pub(super) fn open(&mut self, topic: &Arc<str>) -> BatchHandle {
-        self.last_id += 1;
+        self.last_id.0 += 1;
         let completion = Arc::new(Completion::new(topic.clone(), self.sender.clone()));
         self.unresolved.insert(self.last_id, completion.clone());
-        BatchHandle { id: self.last_id, completion, charged_bytes: 0 }
+        BatchHandle { id: self.last_id, completion, allocation: Allocation::default() }
     }
 
-    /// Sets what a batch is charged, as far as there is memory.
+    /// Sets the memory that a batch is charged for to `bytes`, or to as much of that as is free.
     pub(super) fn charge(&mut self, handle: &mut BatchHandle, bytes: usize) {
-        let available = self.free_bytes + handle.charged_bytes;
-        handle.charged_bytes = bytes.min(available);
-        self.free_bytes = available - handle.charged_bytes;
+        self.buffer.resize(&mut handle.allocation, bytes);
     }
 
+    /// Releases a batch's memory and answers its deliveries.
     pub(super) fn resolve(&mut self, handle: BatchHandle, outcome: Outcome) {
-        self.free_bytes += handle.charged_bytes;
-        self.has_released = true;
+        self.buffer.release(handle.allocation);
         if let Some(completion) = self.unresolved.remove(&handle.id) {
-            self.announce(completion, outcome);
+            self.complete(completion, outcome);
         }
     }
 
@@ -109,120 +121,96 @@ impl IncompleteBatches {
         self.resolve(handle, Outcome::Failed(error));
     }
 
-    /// Fails whatever is left, when its tickets can no longer be reached.
+    /// Fails every remaining batch without its handle, which a panic of the sender may have lost.
     pub(super) fn fail_all(&mut self, error: &Error) {
         for completion in std::mem::take(&mut self.unresolved).into_values() {
-            self.announce(completion, Outcome::Failed(error.clone()));
+            self.complete(completion, Outcome::Failed(error.clone()));
         }
     }
 
-    /// Makes sure that the current transaction cannot commit. Gives `error`, marked as having done that.
-    pub(super) fn require_abort(&mut self, error: Error) -> Error {
-        let error = error.dooming_transaction();
-        if self.abort_reason.is_none() {
-            self.abort_reason = Some(error.clone());
-            self.sender.notify_one();
-        }
-        error
-    }
-
-    fn announce(&mut self, completion: Arc<Completion>, mut outcome: Outcome) {
+    fn complete(&mut self, completion: Arc<Completion>, mut outcome: Outcome) {
         if let Outcome::Failed(_) = outcome {
             self.meter.add(Count::FailedRecords, completion.records().into());
         }
         match &mut outcome {
-            Outcome::Failed(error) if self.is_transactional => *error = self.require_abort(error.clone()),
             Outcome::Stored { .. } => {}
-            Outcome::Moved(pieces) if completion.is_flushed() => {
-                pieces.iter().for_each(|piece| piece.completion.mark_flushed())
+            Outcome::Moved(ranges) if completion.is_flushed() => {
+                for range in ranges {
+                    range.completion.mark_flushed();
+                }
             }
             Outcome::Moved(_) => {}
+            Outcome::Failed(error) if self.is_transactional => *error = self.require_abort(error.clone()),
             Outcome::Failed(error) => {
                 if let records @ 1.. = completion.unclaimed() {
-                    tracing::error!(messaging.destination.name = &*completion.topic, records, %error, "records were not delivered");
+                    let topic = &**completion.topic();
+                    tracing::error!(messaging.destination.name = topic, records, %error, "records were not delivered");
                 }
-                self.tidy();
-                self.failed.push(completion.clone());
+                self.failures.push(completion.clone());
             }
         }
         completion.resolve(outcome);
     }
 
-    /// Makes every unresolved batch ready, and gives what to wait for.
+    /// Makes every incomplete batch ready to send, and returns the completions to wait for.
     pub(super) fn flush(&self) -> Vec<Arc<Completion>> {
-        self.unresolved.values().inspect(|completion| completion.mark_flushed()).cloned().collect()
+        for completion in self.unresolved.values() {
+            completion.mark_flushed();
+        }
+        self.unresolved.values().cloned().collect()
     }
 
-    /// The failures that are not yet taken, of as many records of each batch as `count` gives.
-    pub(super) fn failures(&self, count: fn(&Completion) -> u32) -> impl Iterator<Item = Failure> {
-        self.summed
-            .iter()
-            .cloned()
-            .chain(self.failed.iter().filter_map(move |completion| failure_of(completion, count)))
+    /// The failures that the application has not taken yet.
+    pub(super) fn failures(&self, count: RecordCount) -> Vec<Failure> {
+        self.failures.list(count)
     }
 
     pub(super) fn take_failures(&mut self) -> Vec<Failure> {
-        let mut taken = std::mem::take(&mut self.summed);
-        // One that is still being awaited stays, in case its waiter is cancelled before it looks.
-        self.failed.retain(|completion| {
-            let failure = failure_of(completion, Completion::unclaimed);
-            let keep = failure.is_none() && completion.unreported() > 0;
-            taken.extend(failure);
-            keep
-        });
-        taken
+        self.failures.take()
     }
 
-    /// Keeps the list of failures bounded for an application that never takes them.
-    fn tidy(&mut self) {
-        if self.failed.len() < self.tidy_at {
-            return;
-        }
-        let Self { failed, summed, .. } = self;
-        failed.retain(|completion| {
-            if Arc::strong_count(completion) > 1 {
-                return completion.unreported() > 0;
-            }
-            if let Some(failure) = failure_of(completion, Completion::unclaimed) {
-                let key = |failure: &Failure| {
-                    (failure.topic.clone(), failure.error.kind(), failure.error.may_have_been_written())
-                };
-                match summed.iter_mut().find(|sum| key(sum) == key(&failure)) {
-                    Some(sum) => sum.records += failure.records,
-                    None => summed.push(failure),
-                }
-            }
-            false
-        });
-        self.tidy_at = LISTED_FAILURES.max(2 * self.failed.len());
+    /// Why the current transaction cannot commit. While there is a reason, no record is accepted.
+    #[inline]
+    pub(super) fn abort_reason(&self) -> Option<&Error> {
+        self.abort_reason.as_ref()
     }
-}
 
-/// The failure of as many records of a batch as `count` gives, if it gives any.
-fn failure_of(completion: &Completion, count: fn(&Completion) -> u32) -> Option<Failure> {
-    match (completion.outcome(), count(completion)) {
-        (Some(Outcome::Failed(error)), records @ 1..) => {
-            Some(Failure { topic: completion.topic.clone(), records: records.into(), error: error.clone() })
+    /// Prevents the current transaction from committing. Returns `error` with [`Error::must_abort`] set.
+    pub(super) fn require_abort(&mut self, error: Error) -> Error {
+        let error = error.dooming_transaction();
+        if self.abort_reason.is_none() {
+            self.abort_reason = Some(error.clone());
+            self.wake_sender();
         }
-        _ => None,
+        error
+    }
+
+    /// The application aborts its transaction, so the sender will fail the batches that are left.
+    pub(super) fn on_abort(&mut self) {
+        self.abort_reason
+            .get_or_insert_with(|| Error::new(ErrorKind::TransactionAborted, "the record's transaction was aborted"));
+    }
+
+    /// A new transaction begins, to which the last one's failure does not apply.
+    pub(super) fn on_begin(&mut self) {
+        self.abort_reason = None;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ErrorKind;
 
     #[test]
     fn failures_that_are_never_taken_stay_bounded_and_keep_their_count() {
-        let mut incomplete = IncompleteBatches::new(0, Arc::default());
+        let mut incomplete = IncompleteBatches::new(&ProducerConfig::default(), Arc::default(), Arc::default());
         for _ in 0..5000 {
             let handle = incomplete.open(&"t".into());
             handle.completion.set_records(2);
             incomplete.fail(handle, Error::new(ErrorKind::Timeout, "late"));
         }
         let failures = incomplete.take_failures();
-        assert!(failures.len() <= LISTED_FAILURES + 1);
+        assert!(failures.len() <= 1025);
         assert_eq!(failures.iter().map(Failure::records).sum::<u64>(), 10_000);
     }
 }

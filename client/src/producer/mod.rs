@@ -1,16 +1,19 @@
 //! The producer.
 //!
-//! Callers encode records into the [`accumulator`] under a short lock. One task, the [`sender`], takes ready batches
-//! out into each partition's [`pipeline`], which numbers and retries them, and answers through the [`incomplete`].
+//! Callers encode records into the [`accumulator`] under a short lock. One task, the [`sender`], moves ready batches
+//! into each partition's [`pipeline`], which numbers and retries them. Their outcomes go through [`incomplete`].
 
 mod accumulator;
 mod admission;
 mod attempt;
 mod batch;
+mod broker_state;
+mod buffer_pool;
 mod builder;
 mod completion;
 mod delivery;
 mod dispatcher;
+mod failures;
 mod incomplete;
 mod open_batch;
 mod partitioning;
@@ -19,12 +22,14 @@ mod produce_call;
 mod producer_id;
 mod ready_check;
 mod sender;
+mod topic_queue;
 mod transaction;
 
 use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
 
 pub use builder::ProducerBuilder;
-pub use delivery::{Delivery, Failure, Stored};
+pub use delivery::{Delivery, Stored};
+pub use failures::Failure;
 use ottla_transport::WallClock;
 use parking_lot::Mutex;
 pub use partitioning::{Partitioner, Placement};
@@ -32,9 +37,9 @@ use tokio::{sync::Notify, task::coop, time::Instant};
 pub(crate) use transaction::GroupOffsets;
 pub use transaction::{Transaction, TransactionalProducer};
 
-use self::{accumulator::Accumulator, admission::LookupReason, completion::Completion};
+use self::{accumulator::Accumulator, admission::LookupReason, completion::Completion, failures::RecordCount};
 use crate::{
-    Error, ErrorKind, Record, Result,
+    Record, Result,
     metadata::Watch,
     settings::ProducerConfig,
     task::until,
@@ -109,7 +114,8 @@ impl Producer {
         async move {
             // A loop of calls that never wait must still let the sender run, even on one thread.
             poll_fn(|cx| coop::poll_proceed(cx).map(|budget| budget.made_progress())).await;
-            let (shared, mut partition) = (self.shared(), record.partition);
+            let shared = self.shared();
+            let mut partition = record.partition;
             let timestamp_ms = shared.timestamp_of(&record);
             let slot = match shared.append_at_once(&record, timestamp_ms, &mut partition) {
                 Some(slot) => slot,
@@ -125,7 +131,8 @@ impl Producer {
     /// A full buffer gives [`ErrorKind::BufferFull`]. A record for a topic that is not known yet is taken, and its
     /// delivery fails if the topic is not found within `delivery.timeout.ms`.
     pub fn try_enqueue(&self, record: Record<'_>) -> Result<Delivery> {
-        let (shared, mut partition) = (self.shared(), record.partition);
+        let shared = self.shared();
+        let mut partition = record.partition;
         let timestamp_ms = shared.timestamp_of(&record);
         let slot = match shared.append_at_once(&record, timestamp_ms, &mut partition) {
             Some(slot) => slot,
@@ -139,7 +146,7 @@ impl Producer {
     /// It fails while any failure stands that nobody awaited, from whichever task and however long ago. Only
     /// [`take_failures`](Self::take_failures) clears those, so one task's flush cannot swallow another's loss.
     pub async fn flush(&self) -> Result<()> {
-        let unresolved = self.shared().accumulator.lock().incomplete.flush();
+        let unresolved = self.shared().accumulator.lock().incomplete().flush();
         completion::settle(unresolved).await;
         self.standing_failure(Completion::unclaimed)
     }
@@ -147,7 +154,7 @@ impl Producer {
     /// Gives and clears the failures that nobody awaited.
     #[must_use = "these records were not delivered"]
     pub fn take_failures(&self) -> Vec<Failure> {
-        self.shared().accumulator.lock().incomplete.take_failures()
+        self.shared().accumulator.lock().incomplete_mut().take_failures()
     }
 
     /// How many partitions a topic was last seen to have. It waits up to `max.block.ms`, and may create a topic that
@@ -169,7 +176,7 @@ impl Producer {
     pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
         let shared = self.shared();
         shared.close(Some(Instant::now() + timeout.min(FOREVER)));
-        until(&shared.changed, || shared.accumulator.lock().sender_has_ended.then_some(())).await;
+        until(&shared.changed, || shared.accumulator.lock().sender_has_ended().then_some(())).await;
         // A delivery that was polled once may never be polled again, and after this there is no later call to tell.
         self.standing_failure(Completion::unreported)
     }
@@ -177,12 +184,12 @@ impl Producer {
     /// A snapshot of its counters, which all clones share. It does no IO.
     pub fn stats(&self) -> ProducerStats {
         let ProducerState { accumulator, config, meter, .. } = self.shared();
-        let free_bytes = accumulator.lock().incomplete.free_bytes();
+        let free_bytes = accumulator.lock().incomplete().free_bytes();
         ProducerStats::new(meter, config.buffer_bytes - free_bytes, config.buffer_bytes)
     }
 
-    fn standing_failure(&self, count: fn(&Completion) -> u32) -> Result<()> {
-        let failures: Vec<_> = self.shared().accumulator.lock().incomplete.failures(count).collect();
+    fn standing_failure(&self, count: RecordCount) -> Result<()> {
+        let failures = self.shared().accumulator.lock().incomplete().failures(count);
         let Some(first) = failures.first() else { return Ok(()) };
         let records: u64 = failures.iter().map(Failure::records).sum();
         let (were, first_of) = if records == 1 { ("record was", "") } else { ("records were", ", the first because") };
@@ -192,18 +199,15 @@ impl Producer {
 }
 
 impl ProducerState {
-    fn close(&self, give_up_at: Option<Instant>) {
-        let mut accumulator = self.accumulator.lock();
-        accumulator.closed.get_or_insert_with(|| Error::new(ErrorKind::Closed, "the producer is closed"));
-        accumulator.give_up_at = accumulator.give_up_at.into_iter().chain(give_up_at).min();
-        accumulator.incomplete.sender.notify_one();
+    fn close(&self, deadline: Option<Instant>) {
+        self.accumulator.lock().close(deadline);
         self.changed.notify_waiters();
     }
 }
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        // Records have deadlines of their own. The end of a transaction needs one.
+        // Records have their own deadlines. Ending a transaction has none, and could keep the sender alive for ever.
         let config = &self.0.config;
         self.0.close(config.transactional_id.as_ref().map(|_| Instant::now() + config.max_block));
     }

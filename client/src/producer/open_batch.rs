@@ -12,15 +12,15 @@ use super::{
     completion::RecordSlot,
     incomplete::{BatchHandle, IncompleteBatches},
 };
-use crate::{settings::ProducerConfig, time::Alarm};
+use crate::{Error, settings::ProducerConfig, time::Alarm};
 
 const FIRST_CAPACITY_BYTES: usize = 512;
 
 #[derive(Debug)]
 pub(super) struct OpenBatch {
-    pub(super) builder: BatchBuilder,
-    pub(super) handle: BatchHandle,
-    pub(super) created: Instant,
+    builder: BatchBuilder,
+    handle: BatchHandle,
+    created: Instant,
     /// It has reached `batch.size`, or has had no room for a record.
     is_big_enough: bool,
 }
@@ -30,7 +30,23 @@ impl OpenBatch {
         Self { builder, handle, created, is_big_enough: false }
     }
 
-    /// Whether it should be sent now. If not, `alarm` will ring when it has lingered.
+    pub(super) fn created(&self) -> Instant {
+        self.created
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.builder.size()
+    }
+
+    pub(super) fn into_parts(self) -> (BatchBuilder, BatchHandle) {
+        (self.builder, self.handle)
+    }
+
+    pub(super) fn fail(self, incomplete: &mut IncompleteBatches, error: Error) {
+        incomplete.fail(self.handle, error);
+    }
+
+    /// Whether the batch should be sent now. If not, `alarm` will ring when it has lingered.
     pub(super) fn is_ready(
         &self,
         config: &ProducerConfig,
@@ -38,7 +54,7 @@ impl OpenBatch {
         now: Instant,
         alarm: &mut Alarm,
     ) -> bool {
-        let completion = &self.handle.completion;
+        let completion = self.handle.completion();
         self.is_big_enough
             || completion.is_flushed()
             || (config.linger.is_none() && broker_is_idle && completion.is_awaited())
@@ -49,7 +65,7 @@ impl OpenBatch {
     fn mark_big_enough(&mut self, incomplete: &IncompleteBatches) {
         if !self.is_big_enough {
             self.is_big_enough = true;
-            incomplete.sender.notify_one();
+            incomplete.wake_sender();
         }
     }
 
@@ -57,41 +73,58 @@ impl OpenBatch {
     fn push(&mut self, record: &NewRecord<'_, impl NewHeaders>, context: &AppendContext<'_>) -> RecordSlot {
         self.builder.push(record);
         let count = self.builder.record_count();
-        self.handle.completion.set_records(count as u32);
+        self.handle.completion().set_records(count as u32);
         if self.builder.size() >= context.config.ready_bytes() || count >= context.config.batch_records {
             self.mark_big_enough(context.incomplete);
         }
-        (self.handle.completion.clone(), count as u32 - 1)
+        RecordSlot { completion: self.handle.completion().clone(), index: count as u32 - 1 }
     }
 }
 
-/// What filling a batch needs to know and to charge.
+/// What an append needs from the topic and the accumulator.
 pub(super) struct AppendContext<'a> {
     pub(super) config: &'a ProducerConfig,
     pub(super) incomplete: &'a mut IncompleteBatches,
     pub(super) topic: &'a Arc<str>,
-    /// The size that a batch of several records may not pass.
+    /// The largest size for a batch of several records.
     pub(super) limit_bytes: usize,
     /// When the sender will next run unless it is woken.
     pub(super) alarm: &'a mut Alarm,
-    /// When the record was enqueued, if not just now.
-    pub(super) since: Option<Instant>,
+    /// When the record was enqueued, if it has been parked since.
+    pub(super) parked_since: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct PartitionQueue {
     /// Only the last takes more records.
-    pub(super) batches: VecDeque<OpenBatch>,
+    batches: VecDeque<OpenBatch>,
     last_batch_bytes: usize,
 }
 
 impl PartitionQueue {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    pub(super) fn first(&self) -> Option<&OpenBatch> {
+        self.batches.front()
+    }
+
+    pub(super) fn fail_all(&mut self, incomplete: &mut IncompleteBatches, error: &Error) {
+        for batch in self.batches.drain(..) {
+            batch.fail(incomplete, error.clone());
+        }
+    }
+
     pub(super) fn unsent_bytes(&self) -> usize {
         self.batches.iter().map(|batch| batch.builder.size()).sum()
     }
 
     pub(super) fn take_first(&mut self) -> Option<OpenBatch> {
-        self.batches.pop_front().inspect(|batch| self.last_batch_bytes = batch.builder.size())
+        let batch = self.batches.pop_front()?;
+        self.last_batch_bytes = batch.size();
+        Some(batch)
     }
 
     /// The size of the last batch with `record` in it, if it has room. One that has none becomes ready.
@@ -138,23 +171,27 @@ impl PartitionQueue {
     fn start_batch(&mut self, needed_bytes: usize, context: &mut AppendContext<'_>) -> Option<()> {
         let predecessor = self.batches.back().map_or(self.last_batch_bytes, |batch| batch.builder.size());
         let wanted = (predecessor + predecessor / 8).max(FIRST_CAPACITY_BYTES);
-        // Behind a full batch this one will fill too. Were it to take memory in the bits in which that comes free, it
-        // would be copied at each. A parked record cannot wait.
+        // A batch behind a full one will fill too, so reserve all of it at once. Growing it as memory frees up would
+        // copy it on every resize. A parked record cannot wait for that much.
         let waits_for_all = !self.batches.is_empty()
-            && context.since.is_none()
+            && context.parked_since.is_none()
             && context.limit_bytes <= context.config.buffer_bytes / 16;
-        let capacity = match waits_for_all {
-            true => Some(wanted.min(context.limit_bytes).max(needed_bytes))
-                .filter(|all| *all <= context.incomplete.free_bytes())?,
-            false => capacity(needed_bytes, wanted, 0, context)?,
+        let capacity = if waits_for_all {
+            let whole = wanted.min(context.limit_bytes).max(needed_bytes);
+            if whole > context.incomplete.free_bytes() {
+                return None;
+            }
+            whole
+        } else {
+            capacity(needed_bytes, wanted, 0, context)?
         };
         let mut handle = context.incomplete.open(context.topic);
         context.incomplete.charge(&mut handle, capacity);
-        let created = context.since.unwrap_or_else(Instant::now);
+        let created = context.parked_since.unwrap_or_else(Instant::now);
         let due = end_of_linger(created, context.config);
         if !context.alarm.rings_by(due) {
             context.alarm.set(due);
-            context.incomplete.sender.notify_one();
+            context.incomplete.wake_sender();
         }
         self.batches.push_back(OpenBatch::new(BatchBuilder::with_capacity(capacity), handle, created));
         Some(())
@@ -166,10 +203,9 @@ fn end_of_linger(created: Instant, config: &ProducerConfig) -> Instant {
     created + config.longest_linger().saturating_sub(Duration::from_micros(999))
 }
 
-/// How much to allocate for a batch that holds `held` bytes of the buffer and has `needed` of them in use.
+/// How much to allocate for a batch that needs `needed` bytes and is already charged for `held`.
 ///
-/// What it would like beyond that is limited to a part of what is free, so that slack in one partition does not
-/// make another wait.
+/// Room beyond its need is limited to a quarter of the free memory, so that one partition's slack blocks no other.
 fn capacity(needed: usize, wanted: usize, held: usize, context: &AppendContext<'_>) -> Option<usize> {
     let spare = (held + context.incomplete.free_bytes()).checked_sub(needed)?;
     Some(wanted.min(context.limit_bytes).min(needed + spare / 4).max(needed))

@@ -9,17 +9,18 @@
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
-use ottla_protocol::{ErrorCode, compression::Compressor};
+use ottla_protocol::{ErrorCode, Uuid, compression::Compressor};
 use tokio::time::Instant;
 
 use super::{
     batch::{Batch, BatchSequence},
     completion::Outcome,
-    incomplete::IncompleteBatches,
+    incomplete::{BatchId, IncompleteBatches},
     producer_id::{ProducerIdAndEpoch, ProducerIds},
 };
 use crate::{
     Error, ErrorKind,
+    metadata::Topic,
     settings::ProducerConfig,
     time::{Alarm, Backoff},
 };
@@ -29,7 +30,7 @@ const BROKER_MEMORY_BATCHES: usize = 5;
 /// Brokers forget idle producers, so an old acknowledgement no longer shows that ours knows us.
 const TRUST_LASTS: Duration = Duration::from_secs(60);
 
-/// What settling a batch touches outside its pipeline.
+/// What a pipeline needs from outside itself to fail or to split a batch.
 pub(super) struct PipelineContext<'a> {
     pub(super) config: &'a ProducerConfig,
     pub(super) incomplete: &'a mut IncompleteBatches,
@@ -40,15 +41,55 @@ pub(super) struct PipelineContext<'a> {
 #[derive(Debug)]
 pub(super) enum NextBatch<'a> {
     Nothing,
+    /// A batch that is already in the pipeline: a retry, or half of a split batch.
     Admitted(&'a Batch),
     /// A new batch, if there is a ready one.
     New,
 }
 
+/// The pipelines of one topic, by partition.
+#[derive(Debug, Default)]
+pub(super) struct TopicPipelines {
+    topic_id: Uuid,
+    pipelines: Vec<Pipeline>,
+}
+
+impl TopicPipelines {
+    pub(super) fn topic_id(&self) -> Uuid {
+        self.topic_id
+    }
+
+    pub(super) fn pipelines(&self) -> &[Pipeline] {
+        &self.pipelines
+    }
+
+    pub(super) fn pipelines_mut(&mut self) -> &mut [Pipeline] {
+        &mut self.pipelines
+    }
+
+    pub(super) fn grow_to(&mut self, partition_count: usize, backoff: &Backoff) {
+        if self.pipelines.len() < partition_count {
+            self.pipelines.resize_with(partition_count, || Pipeline::new(backoff.clone()));
+        }
+    }
+
+    /// Takes in the topic's id. Returns whether the topic was created again, so that its brokers know no sequences.
+    pub(super) fn on_metadata(&mut self, metadata: &Topic) -> bool {
+        let is_recreated = metadata.replaces(self.topic_id);
+        if is_recreated {
+            for pipeline in &mut self.pipelines {
+                pipeline.reset_trust();
+            }
+        }
+        self.topic_id = metadata.id;
+        is_recreated
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Pipeline {
     batches: VecDeque<Batch>,
-    /// The numbering of the next batch to be numbered.
+    /// The sequence that the next batch gets.
     next: Option<BatchSequence>,
     /// Requests in flight. It counts a batch that expired there, until its reply comes.
     in_flight: usize,
@@ -57,7 +98,7 @@ pub(super) struct Pipeline {
     /// When the queue that its batches wait in last moved.
     progress_at: Option<Instant>,
     backoff: Backoff,
-    pub(super) last_error: Option<Error>,
+    last_error: Option<Error>,
 }
 
 impl Pipeline {
@@ -82,25 +123,26 @@ impl Pipeline {
         self.batches.front()
     }
 
-    pub(super) fn batch(&self, id: u64) -> Option<&Batch> {
-        self.batches.iter().find(|batch| batch.handle.id == id)
+    /// Why its first batch last failed, unless a batch has been stored since.
+    pub(super) fn last_error(&self) -> Option<&Error> {
+        self.last_error.as_ref()
     }
 
-    /// Takes in when the leader last stored a batch of any partition. That brings this partition's turn nearer, unless
-    /// its own batches are failing.
+    /// Records when the leader last stored a batch of any partition. That counts as progress for this partition too,
+    /// which waits for the same connection, unless its own batches are failing.
     pub(super) fn note_progress(&mut self, stored_at: Option<Instant>) {
         if self.last_error.is_none() {
             self.progress_at = self.progress_at.max(stored_at);
         }
     }
 
-    /// Since when a batch that was begun at `created` has got no nearer to being stored.
+    /// Since when a batch that was created at `created` has made no progress.
     pub(super) fn stuck_since(&self, created: Instant) -> Instant {
         self.progress_at.map_or(created, |progress_at| progress_at.max(created))
     }
 
-    /// The broker may know nothing of this producer any more.
-    pub(super) fn reset_trust(&mut self) {
+    /// Goes back to one batch in flight, because the broker may have forgotten this producer.
+    fn reset_trust(&mut self) {
         self.acknowledged_at = None;
     }
 
@@ -113,11 +155,8 @@ impl Pipeline {
         alarm: &mut Alarm,
     ) -> NextBatch<'_> {
         let may_send = if self.in_flight == 0 {
-            for batch in self.batches.iter_mut().filter(|batch| batch.sequence_is_void) {
-                batch.sequence = None;
-                batch.sequence_is_void = false;
-                batch.may_be_stored = false;
-                batch.split_from = None;
+            for batch in &mut self.batches {
+                batch.clear_void_sequence();
             }
             self.acknowledged_at = self.acknowledged_at.filter(|at| now < *at + TRUST_LASTS && node == self.node);
             node != self.node || self.backoff.is_over(now, alarm)
@@ -125,9 +164,9 @@ impl Pipeline {
             let is_trusted = self.next.is_some() && self.acknowledged_at.is_some();
             is_trusted && node == self.node && self.in_flight < BROKER_MEMORY_BATCHES
         };
-        let unsent = self.batches.iter().find(|batch| !batch.in_flight);
+        let unsent = self.batches.iter().find(|batch| !batch.is_in_flight());
         let needs_new_epoch =
-            self.next.map(|next| next.identity) != identity && unsent.is_none_or(|batch| batch.sequence.is_none());
+            self.next.map(|next| next.identity) != identity && unsent.is_none_or(|batch| batch.sequence().is_none());
         if !may_send || (needs_new_epoch && self.in_flight > 0) {
             return NextBatch::Nothing;
         }
@@ -138,61 +177,67 @@ impl Pipeline {
         self.batches.push_back(batch);
     }
 
-    /// Takes the turn that [`next_batch`](Self::next_batch) gave. Gives the batch's id and bytes.
+    /// Marks the batch that [`next_batch`](Self::next_batch) allowed as in flight, and returns it with its bytes.
     pub(super) fn send(
         &mut self,
         node: i32,
         identity: Option<ProducerIdAndEpoch>,
         compressor: &mut Compressor,
         max_bytes: usize,
-    ) -> Option<(u64, Bytes)> {
-        let batch = self.batches.iter_mut().find(|batch| !batch.in_flight)?;
-        if let (None, Some(identity)) = (batch.sequence, identity) {
+    ) -> Option<(&Batch, Bytes)> {
+        let batch = self.batches.iter_mut().find(|batch| !batch.is_in_flight())?;
+        if let (None, Some(identity)) = (batch.sequence(), identity) {
             let sequence = self.next.filter(|next| next.identity == identity).unwrap_or_else(|| {
                 self.acknowledged_at = None;
                 BatchSequence { identity, base_sequence: 0 }
             });
-            batch.sequence = Some(sequence);
-            self.next = Some(sequence.after(batch.record_count));
+            batch.set_sequence(Some(sequence));
+            self.next = Some(sequence.after(batch.record_count()));
         }
-        batch.in_flight = true;
-        batch.send_count += 1;
+        batch.mark_sent();
         self.in_flight += 1;
         self.node = node;
-        Some((batch.handle.id, batch.seal(compressor, max_bytes)))
+        let bytes = batch.seal(compressor, max_bytes);
+        Some((batch, bytes))
     }
 
-    /// Where the batch is that has come back, unless it expired in the meantime.
-    fn mark_answered(&mut self, id: u64) -> Option<usize> {
+    /// Returns the answered batch's position, or `None` if it expired while it was in flight.
+    fn mark_answered(&mut self, id: BatchId) -> Option<usize> {
         self.in_flight -= 1;
-        let index = self.batches.iter().position(|batch| batch.handle.id == id)?;
-        self.batches[index].in_flight = false;
+        let index = self.batches.iter().position(|batch| batch.id() == id)?;
+        self.batches[index].mark_answered();
         Some(index)
     }
 
-    pub(super) fn on_stored(&mut self, id: u64, outcome: Outcome, incomplete: &mut IncompleteBatches, now: Instant) {
+    pub(super) fn on_stored(
+        &mut self,
+        id: BatchId,
+        outcome: Outcome,
+        incomplete: &mut IncompleteBatches,
+        now: Instant,
+    ) {
         let Some(index) = self.mark_answered(id) else { return };
         let Some(batch) = self.batches.remove(index) else { return };
-        if index == 0 && !batch.sequence_is_void {
-            (self.acknowledged_at, self.last_error) = (Some(now), None);
+        if index == 0 && !batch.is_sequence_void() {
+            self.acknowledged_at = Some(now);
+            self.last_error = None;
             self.backoff.reset();
         }
         // A broker that had the whole batch would have refused this piece, or answered with no offset.
-        if batch.split_from.is_some() && matches!(outcome, Outcome::Stored { base_offset: 0.., .. }) {
+        if batch.split_from().is_some() && matches!(outcome, Outcome::Stored { base_offset: 0.., .. }) {
             for sibling in
-                self.batches.iter_mut().filter(|next| next.split_from == batch.split_from && next.send_count == 0)
+                self.batches.iter_mut().filter(|next| next.split_from() == batch.split_from() && next.send_count() == 0)
             {
-                sibling.may_be_stored = false;
-                sibling.split_from = None;
+                sibling.mark_not_stored();
             }
         }
-        incomplete.resolve(batch.handle, outcome);
+        incomplete.resolve(batch.into_handle(), outcome);
     }
 
     /// Takes in a failed attempt. If it shows that the topic's batches must be smaller, gives a size to stay under.
     pub(super) fn on_failed(
         &mut self,
-        id: u64,
+        id: BatchId,
         error: Error,
         context: &mut PipelineContext<'_>,
         now: Instant,
@@ -200,17 +245,20 @@ impl Pipeline {
         self.reset_trust();
         let index = self.mark_answered(id)?;
         let batch = &mut self.batches[index];
-        batch.may_be_stored |= error.may_have_been_written();
-        if index > 0 || batch.sequence_is_void {
+        if error.may_have_been_written() {
+            batch.mark_possibly_stored();
+        }
+        if index > 0 || batch.is_sequence_void() {
             return None;
         }
         self.last_error = Some(error.clone());
-        let (recovery, uncompressed_bytes) = (Recovery::of(&error), batch.uncompressed_bytes);
-        let is_refused = !batch.may_be_stored;
-        let may_retry = batch.failed_attempts < context.config.retries;
-        batch.failed_attempts += 1;
+        let recovery = Recovery::of(&error);
+        let uncompressed_bytes = batch.uncompressed_bytes();
+        let is_refused = !batch.may_be_stored();
+        let may_retry = batch.failed_attempts() < context.config.retries;
+        batch.count_failure();
         match recovery {
-            Recovery::Split if batch.record_count > 1 => {
+            Recovery::Split if batch.record_count() > 1 => {
                 let whole =
                     if is_refused { self.withdraw_first(context.producer_ids) } else { self.batches.pop_front() };
                 let [first, second] = whole?.split(context.incomplete);
@@ -234,31 +282,33 @@ impl Pipeline {
         None
     }
 
-    /// Gives the sequence of a first piece that is refused for good to the piece behind it. After a gap, that one would
-    /// be refused whether or not the whole batch is stored. Without the gap, it is refused only if the batch is stored.
+    /// Hands the sequence of a refused piece of a split batch to the piece behind it.
+    ///
+    /// After a gap, the broker would refuse that piece whether or not it has the whole batch. Without the gap, a refusal
+    /// shows that it has the whole batch.
     fn pass_sequence_on(&mut self) {
         if let [refused, next, ..] = self.batches.make_contiguous()
-            && refused.send_count == 1
-            && refused.split_from.is_some()
-            && next.split_from == refused.split_from
+            && refused.send_count() == 1
+            && refused.split_from().is_some()
+            && next.split_from() == refused.split_from()
         {
-            next.sequence = refused.sequence;
+            next.set_sequence(refused.sequence());
         }
     }
 
-    /// The first batch will not be stored under its numbering, and so the broker will refuse all after it too.
+    /// The first batch will not be stored under its sequence, and so the broker will refuse all after it too.
     fn void_sequences(&mut self, producer_ids: &mut ProducerIds) {
         // A transaction cannot change its epoch, so it uses the numbers again. The halves of a split batch have as
         // many records as it had, so each batch after them gets the very numbers that it had.
         if let Some(first) =
-            self.first().and_then(|batch| batch.sequence).filter(|first| first.identity.is_transactional())
+            self.first().and_then(|batch| batch.sequence()).filter(|first| first.identity.is_transactional())
         {
             self.next = Some(first);
         }
         for batch in &mut self.batches {
-            if let Some(sequence) = batch.sequence {
+            if let Some(sequence) = batch.sequence() {
                 producer_ids.retire(sequence.identity);
-                batch.sequence_is_void = true;
+                batch.void_sequence();
             }
         }
     }
@@ -266,9 +316,9 @@ impl Pipeline {
     /// Takes out the first batch, which leaves a gap in the sequence if it was numbered.
     fn withdraw_first(&mut self, producer_ids: &mut ProducerIds) -> Option<Batch> {
         let first = self.batches.front()?;
-        if let Some(sequence) = first.sequence {
+        if let Some(sequence) = first.sequence() {
             producer_ids.retire(sequence.identity);
-            if !first.may_be_stored && !first.in_flight {
+            if !first.may_be_stored() && !first.is_in_flight() {
                 self.void_sequences(producer_ids);
             }
             self.reset_trust();
@@ -278,7 +328,8 @@ impl Pipeline {
 
     pub(super) fn fail_first(&mut self, error: Error, context: &mut PipelineContext<'_>) {
         if let Some(batch) = self.withdraw_first(context.producer_ids) {
-            context.incomplete.fail(batch.handle, error.possibly_written(batch.may_be_stored || batch.in_flight));
+            let error = error.possibly_written(batch.may_be_stored() || batch.is_in_flight());
+            context.incomplete.fail(batch.into_handle(), error);
         }
     }
 }

@@ -17,7 +17,7 @@ struct Rig {
 
 #[derive(Debug)]
 struct Sent {
-    id: u64,
+    id: BatchId,
     bytes: Bytes,
 }
 
@@ -40,10 +40,10 @@ impl Rig {
     fn new(epoch: i16) -> Self {
         let backoff = Backoff::new(Duration::ZERO, Duration::ZERO);
         let mut producer_ids = ProducerIds::new(backoff.clone());
-        producer_ids.current = Some(ProducerIdAndEpoch { id: 7, epoch, protocol: ProducerProtocol::Idempotence });
+        producer_ids.set_current(Some(ProducerIdAndEpoch { id: 7, epoch, protocol: ProducerProtocol::Idempotence }));
         Self {
             pipeline: Pipeline::new(backoff),
-            incomplete: IncompleteBatches::new(1 << 20, Arc::default()),
+            incomplete: IncompleteBatches::new(&ProducerConfig::default(), Arc::default(), Arc::default()),
             producer_ids,
         }
     }
@@ -61,19 +61,20 @@ impl Rig {
         let mut builder = BatchBuilder::default();
         (0..2).for_each(|_| builder.push(&NewRecord::new(1, None, Some(b"v"), ())));
         let handle = self.incomplete.open(&"t".into());
-        let completion = handle.completion.clone();
+        let completion = handle.completion().clone();
         self.pipeline.admit(OpenBatch::new(builder, handle, Instant::now()).into());
         completion
     }
 
     /// Everything that may be sent now.
     fn send(&mut self) -> Vec<Sent> {
-        let (identity, mut sent) = (self.producer_ids.current, Vec::new());
+        let identity = self.producer_ids.current();
+        let mut sent = Vec::new();
         while let NextBatch::Admitted(_) = self.pipeline.next_batch(1, identity, Instant::now(), &mut Alarm::default())
         {
             let mut compressor = Compressor::new(Compression::None, None).unwrap();
-            let (id, bytes) = self.pipeline.send(1, identity, &mut compressor, 1 << 20).unwrap();
-            sent.push(Sent { id, bytes });
+            let (batch, bytes) = self.pipeline.send(1, identity, &mut compressor, 1 << 20).unwrap();
+            sent.push(Sent { id: batch.id(), bytes });
         }
         sent
     }
@@ -112,7 +113,7 @@ fn may_have_been_written(completion: &Completion) -> bool {
 }
 
 #[test]
-fn one_batch_flies_until_one_is_acknowledged_and_then_five() {
+fn one_batch_is_in_flight_until_one_is_acknowledged_and_then_five() {
     let mut rig = Rig::new(0);
     (0..8).for_each(|_| drop(rig.add()));
     let first = rig.send();
@@ -171,7 +172,8 @@ fn batches_behind_a_refused_one_are_renumbered_under_one_new_epoch() {
 #[test]
 fn a_batch_that_may_be_stored_fails_rather_than_be_renumbered() {
     let mut rig = Rig::trusted();
-    let (first, second) = (rig.add(), rig.add());
+    let first = rig.add();
+    let second = rig.add();
     rig.send().iter().for_each(|sent| rig.fail(sent, cut()));
     rig.expire_first();
     let again = rig.send();

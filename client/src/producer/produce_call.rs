@@ -11,6 +11,7 @@ use ottla_protocol::{
 use super::{
     attempt::SendAttempt,
     completion::Outcome,
+    incomplete::BatchId,
     producer_id::{ProducerIdAndEpoch, ProducerProtocol},
 };
 use crate::{
@@ -31,13 +32,19 @@ const LAST_VERSION_OF_FIRST_PROTOCOL: i16 = 11;
 pub(super) struct InFlightBatch {
     pub(super) partition: TopicPartition,
     pub(super) topic_id: Uuid,
-    pub(super) batch_id: u64,
+    pub(super) batch_id: BatchId,
     pub(super) attempt: SendAttempt,
 }
 
-/// The request for batches that are in the order of their partitions.
+/// A batch and its bytes, on the way into a request.
+pub(super) struct SealedBatch {
+    pub(super) in_flight: InFlightBatch,
+    pub(super) bytes: Bytes,
+}
+
+/// Builds the request. `batches` must be sorted by partition.
 pub(super) fn request(
-    batches: &[(InFlightBatch, Bytes)],
+    batches: &[SealedBatch],
     config: &ProducerConfig,
     identity: Option<ProducerIdAndEpoch>,
     timeout_ms: i32,
@@ -45,21 +52,26 @@ pub(super) fn request(
     let acks = config.acks;
     let topic_data = net::by_topic(
         batches,
-        |(sent, _)| sent.partition.topic(),
-        |(sent, bytes)| PartitionProduceData { index: sent.partition.partition(), records: Some(bytes.clone()) },
-        |(sent, _), partition_data| TopicProduceData {
-            name: sent.partition.topic().to_owned(),
-            topic_id: sent.topic_id,
+        |batch| batch.in_flight.partition.topic(),
+        |batch| PartitionProduceData {
+            index: batch.in_flight.partition.partition(),
+            records: Some(batch.bytes.clone()),
+        },
+        |batch, partition_data| TopicProduceData {
+            name: batch.in_flight.partition.topic().to_owned(),
+            topic_id: batch.in_flight.topic_id,
             partition_data,
         },
     );
-    let mut options = CallOptions { expects_reply: acks != Acks::None, ..CallOptions::default() };
-    if batches.iter().any(|(sent, _)| sent.topic_id.is_zero()) {
-        options.max_version = LAST_VERSION_WITH_NAMES;
-    }
-    if identity.is_some_and(|identity| identity.protocol == ProducerProtocol::TransactionsV1) {
-        options.max_version = LAST_VERSION_OF_FIRST_PROTOCOL;
-    }
+
+    let max_version = if identity.is_some_and(|identity| identity.protocol == ProducerProtocol::TransactionsV1) {
+        LAST_VERSION_OF_FIRST_PROTOCOL
+    } else if batches.iter().any(|batch| batch.in_flight.topic_id.is_zero()) {
+        LAST_VERSION_WITH_NAMES
+    } else {
+        i16::MAX
+    };
+    let options = CallOptions { expects_reply: acks != Acks::None, ..CallOptions::up_to(max_version) };
     let acks = match acks {
         Acks::All => -1,
         Acks::Leader => 1,
@@ -71,17 +83,20 @@ pub(super) fn request(
 /// The new leaders that a response names.
 pub(super) fn hints(sent: &[InFlightBatch], response: &ProduceResponse) -> Hints {
     let mut hints = Hints::default();
-    response.node_endpoints.iter().for_each(|node| hints.add_broker(node.node_id, &node.host, node.port));
+    for node in &response.node_endpoints {
+        hints.add_broker(node.node_id, &node.host, node.port);
+    }
     for topic in &response.responses {
-        let is_its = |sent: &&InFlightBatch| {
-            net::is_same_topic((sent.partition.topic(), sent.topic_id), (&topic.name, topic.topic_id))
-        };
-        let moved = topic.partition_responses.iter().filter(|answer| answer.current_leader.leader_id >= 0);
-        hints.leaders.extend(moved.filter_map(|answer| {
-            let sent = sent.iter().filter(|sent| sent.partition.partition() == answer.index).find(is_its)?;
-            let leader = &answer.current_leader;
-            Some((sent.partition.clone(), sent.topic_id, leader.leader_id, leader.leader_epoch))
-        }));
+        for answer in topic.partition_responses.iter().filter(|answer| answer.current_leader.leader_id >= 0) {
+            let batch = sent.iter().find(|batch| {
+                batch.partition.partition() == answer.index
+                    && net::is_same_topic((batch.partition.topic(), batch.topic_id), (&topic.name, topic.topic_id))
+            });
+            if let Some(batch) = batch {
+                let leader = &answer.current_leader;
+                hints.add_leader(batch.partition.clone(), batch.topic_id, leader.leader_id, leader.leader_epoch);
+            }
+        }
     }
     hints
 }
@@ -93,9 +108,11 @@ pub(super) fn outcomes(
     acks: Acks,
 ) -> Vec<Result<Outcome>> {
     if let Ok(response) = &mut response {
-        response.responses.iter_mut().for_each(|topic| topic.partition_responses.sort_by_key(|answer| answer.index));
+        for topic in &mut response.responses {
+            topic.partition_responses.sort_by_key(|answer| answer.index);
+        }
     }
-    let result = |InFlightBatch { partition, topic_id, .. }: &InFlightBatch| {
+    let outcome_of = |InFlightBatch { partition, topic_id, .. }: &InFlightBatch| {
         let response = response.as_ref().map_err(Error::clone)?;
         if acks == Acks::None {
             return Ok(Outcome::Stored { partition: partition.partition(), base_offset: -1, append_time_ms: -1 });
@@ -112,7 +129,7 @@ pub(super) fn outcomes(
             || Error::new(ErrorKind::Connection, "the broker's answer leaves the partition out").possibly_written(true);
         partition_outcome(partition, answer.ok_or_else(missing)?)
     };
-    sent.iter().map(|sent| result(sent).map_err(|error| error.in_partition(&sent.partition))).collect()
+    sent.iter().map(|batch| outcome_of(batch).map_err(|error| error.in_partition(&batch.partition))).collect()
 }
 
 fn partition_outcome(partition: &TopicPartition, answer: &PartitionProduceResponse) -> Result<Outcome> {

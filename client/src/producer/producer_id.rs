@@ -15,7 +15,7 @@ pub(super) struct ProducerIdAndEpoch {
     pub(super) protocol: ProducerProtocol,
 }
 
-/// The rules that an identity was given under.
+/// The protocol that a producer id was issued under.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum ProducerProtocol {
     Idempotence,
@@ -30,13 +30,16 @@ impl ProducerIdAndEpoch {
     }
 }
 
-/// The identity that new sequences start under, and the getting of one.
+/// The id and epoch that new sequences start under.
+///
+/// An idempotent producer asks for an id while it has none, with one request in flight and a backoff after a failure.
+/// A transactional producer gets its id from its transaction machine instead.
 #[derive(Debug)]
 pub(super) struct ProducerIds {
-    pub(super) current: Option<ProducerIdAndEpoch>,
+    current: Option<ProducerIdAndEpoch>,
     requested: bool,
     backoff: Backoff,
-    pub(super) last_error: Option<Error>,
+    last_error: Option<Error>,
 }
 
 impl ProducerIds {
@@ -44,7 +47,20 @@ impl ProducerIds {
         Self { current: None, requested: false, backoff, last_error: None }
     }
 
-    /// Moves on from an identity whose sequences have a gap. Many partitions may report one, and it moves on once.
+    pub(super) fn current(&self) -> Option<ProducerIdAndEpoch> {
+        self.current
+    }
+
+    pub(super) fn set_current(&mut self, identity: Option<ProducerIdAndEpoch>) {
+        self.current = identity;
+    }
+
+    /// Why the last request for an id failed.
+    pub(super) fn last_error(&self) -> Option<&Error> {
+        self.last_error.as_ref()
+    }
+
+    /// Bumps an epoch whose sequences have a gap. However many partitions report the gap, it is bumped once.
     pub(super) fn retire(&mut self, identity: ProducerIdAndEpoch) {
         if self.current == Some(identity) && !identity.is_transactional() {
             // Without a transactional id the epoch is ours to raise. When it runs out, a new id is asked for.

@@ -1,19 +1,19 @@
 //! One pass over every partition: failing the batches that have run out of time, and finding those that can go.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 use tokio::time::Instant;
 
 use super::{
-    accumulator::{TopicQueue, no_such_partition, topic_error},
-    dispatcher::{BrokerState, SendPlan, TopicPipelines},
-    open_batch::PartitionQueue,
-    pipeline::{NextBatch, Pipeline, PipelineContext},
+    broker_state::BrokerState,
+    open_batch::{OpenBatch, PartitionQueue},
+    pipeline::{NextBatch, Pipeline, PipelineContext, TopicPipelines},
     producer_id::ProducerIdAndEpoch,
+    topic_queue::{TopicQueue, no_such_partition, topic_error},
     transaction::TransactionMachine,
 };
-use crate::{Error, ErrorKind, metadata::Topic, net::ByNode};
+use crate::{Error, ErrorKind, metadata::Topic, net::ByNode, telemetry::Stall, time::Alarm};
 
 /// A batch that could go now.
 #[derive(Debug)]
@@ -22,28 +22,45 @@ pub(super) struct ReadyBatch {
     pub(super) created: Instant,
     pub(super) bytes: usize,
     pub(super) partition: TopicPartition,
+    /// Whether it is still in the accumulator, and not yet in its pipeline.
     pub(super) is_new: bool,
-    /// The identity that its turn was given under. A later partition of the same pass may retire it.
+    /// The id and epoch that it was found ready under. A later partition of the same pass may bump the epoch.
     pub(super) identity: Option<ProducerIdAndEpoch>,
 }
 
+/// What the sender must see to, besides sending the ready batches.
+#[derive(Debug, Default)]
+pub(super) struct ReadyCheckResult {
+    /// Leaders that have batches waiting, and no connection.
+    pub(super) connect_to: BTreeSet<i32>,
+    pub(super) needs_metadata: bool,
+    /// Topics that have batches to send, and that the brokers do not know.
+    pub(super) missing_topics: Vec<Arc<str>>,
+    /// Topics that have been idle for `metadata.max.idle.ms`.
+    pub(super) idle_topics: Vec<Arc<str>>,
+}
+
+/// The inputs and the findings of one pass. It lives only as long as the accumulator is locked.
 pub(super) struct ReadyCheck<'a> {
     pub(super) context: PipelineContext<'a>,
-    pub(super) nodes: &'a ByNode<BrokerState>,
+    pub(super) brokers: &'a ByNode<BrokerState>,
     pub(super) transactions: Option<&'a mut TransactionMachine>,
+    pub(super) stall: &'a mut Stall,
+    /// Why the last metadata refresh failed.
+    pub(super) metadata_error: Option<&'a Error>,
+    /// No batch lingers while the producer closes.
+    pub(super) is_closing: bool,
     pub(super) now: Instant,
-    /// The buffer is full or the producer is closing, so nothing lingers.
-    pub(super) skips_linger: bool,
-    pub(super) metadata_error: &'a Option<Error>,
-    pub(super) plan: SendPlan,
-    pub(super) candidates: Vec<ReadyBatch>,
+    pub(super) alarm: &'a mut Alarm,
+    pub(super) ready: Vec<ReadyBatch>,
+    pub(super) result: ReadyCheckResult,
 }
 
 /// What is known of where a topic's batches go.
 struct TopicRoute<'a> {
     name: &'a Arc<str>,
     metadata: Option<&'a Topic>,
-    problem: Option<ErrorCode>,
+    metadata_error: Option<ErrorCode>,
 }
 
 impl TopicRoute<'_> {
@@ -57,35 +74,36 @@ impl TopicRoute<'_> {
 }
 
 impl ReadyCheck<'_> {
-    pub(super) fn topic(&mut self, name: &Arc<str>, queue: &mut TopicQueue, topic: &mut TopicPipelines) {
-        if let Some(metadata) = &queue.metadata {
-            if metadata.replaces(topic.id) {
-                topic.pipelines.iter_mut().for_each(Pipeline::reset_trust);
-                self.restart_sequences();
-            }
-            topic.id = metadata.id;
+    pub(super) fn check_topic(&mut self, queue: &mut TopicQueue, topic: &mut TopicPipelines) {
+        let name = &queue.name().clone();
+        let metadata = queue.metadata().cloned();
+        if let Some(metadata) = &metadata
+            && topic.on_metadata(metadata)
+        {
+            self.restart_sequences();
         }
-        let route = TopicRoute { name, metadata: queue.metadata.as_deref(), problem: queue.problem };
-        while let Some((batch, _)) = queue.unrouted.front()
-            && self.has_expired(batch.created)
-            && let Some((batch, _)) = queue.unrouted.pop_front()
+        let route = TopicRoute { name, metadata: metadata.as_deref(), metadata_error: queue.metadata_error() };
+        while let Some(since) = queue.parked_since()
+            && self.has_expired(since)
+            && let Some(parked) = queue.take_oldest_parked()
         {
             let error = self.timed_out(format_args!("topic {name:?}"), Some(self.no_leader(&route)));
-            self.context.incomplete.fail(batch.handle, error);
+            parked.batch.fail(self.context.incomplete, error);
         }
-        if let Some((batch, _)) = queue.unrouted.front() {
-            self.warn_if_stuck(batch.created, name, None, |check| Some(check.no_leader(&route)));
+        let mut is_busy = false;
+        if let Some(since) = queue.parked_since() {
+            self.warn_if_stuck(since, name, None, |check| Some(check.no_leader(&route)));
+            self.result.needs_metadata = true;
+            is_busy = true;
         }
-        let mut is_busy = !queue.unrouted.is_empty();
-        self.plan.needs_metadata |= is_busy;
 
-        for (index, (unsent, pipeline)) in (0..).zip(queue.partitions.iter_mut().zip(&mut topic.pipelines)) {
-            if unsent.batches.is_empty() && pipeline.is_idle() {
+        for (index, (unsent, pipeline)) in (0..).zip(queue.partitions_mut().iter_mut().zip(topic.pipelines_mut())) {
+            if unsent.is_empty() && pipeline.is_idle() {
                 continue;
             }
             is_busy = true;
-            let leader = route.leader(index).and_then(|node| self.nodes.get(&node));
-            pipeline.note_progress(leader.and_then(|leader| leader.stored_at));
+            let leader = route.leader(index).and_then(|node| self.brokers.get(&node));
+            pipeline.note_progress(leader.and_then(BrokerState::stored_at));
             self.fail_undeliverable(&route, index, unsent, pipeline);
             if let Some(created) = oldest(unsent, pipeline) {
                 self.warn_if_stuck(pipeline.stuck_since(created), name, Some(index), |check| {
@@ -93,20 +111,20 @@ impl ReadyCheck<'_> {
                 });
             }
             match route.leader(index) {
-                Some(node) => self.offer(node, unsent, pipeline, || route.partition(index)),
-                None => self.plan.needs_metadata = true,
+                Some(node) => self.check_partition(node, unsent, pipeline, || route.partition(index)),
+                None => self.result.needs_metadata = true,
             }
         }
 
         if is_busy {
-            queue.last_used = self.now;
-            if queue.problem == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) {
-                self.plan.missing_topics.push(name.clone());
+            queue.mark_used(self.now);
+            if queue.metadata_error() == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) {
+                self.result.missing_topics.push(name.clone());
             }
         }
-        if self.plan.alarm.reached(queue.last_used + self.context.config.topic_max_idle, self.now) {
-            self.plan.forgotten.push(name.clone());
-            // Were the topic used again, sequence 0 under this epoch would look like a retry, and be dropped.
+        if self.alarm.reached(queue.last_used() + self.context.config.topic_max_idle, self.now) {
+            self.result.idle_topics.push(name.clone());
+            // If the topic is used again, the broker would drop sequence 0 under the same epoch as a duplicate.
             self.restart_sequences();
         }
     }
@@ -134,7 +152,7 @@ impl ReadyCheck<'_> {
             if pipeline.first().is_some() {
                 pipeline.fail_first(error, &mut self.context);
             } else if let Some(batch) = unsent.take_first() {
-                self.context.incomplete.fail(batch.handle, error);
+                batch.fail(self.context.incomplete, error);
             }
         }
     }
@@ -146,11 +164,7 @@ impl ReadyCheck<'_> {
         index: Option<i32>,
         cause: impl Fn(&Self) -> Option<Error>,
     ) {
-        if self.context.incomplete.stall.is_due(
-            since + self.context.config.longest_linger(),
-            self.now,
-            &mut self.plan.alarm,
-        ) {
+        if self.stall.is_due(since + self.context.config.longest_linger(), self.now, self.alarm) {
             tracing::warn!(
                 messaging.destination.name = topic,
                 messaging.destination.partition.id = index,
@@ -163,28 +177,28 @@ impl ReadyCheck<'_> {
 
     /// Why a partition's batches are not stored yet, if anything has failed.
     fn cause(&self, route: &TopicRoute<'_>, index: i32, pipeline: &Pipeline) -> Option<Error> {
-        route.leader(index).map_or_else(|| Some(self.no_leader(route)), |node| self.obstacle(node, pipeline))
+        route.leader(index).map_or_else(|| Some(self.no_leader(route)), |node| self.last_send_error(node, pipeline))
     }
 
     fn no_leader(&self, route: &TopicRoute<'_>) -> Error {
-        let known = self.metadata_error.clone().or(route.problem.map(|code| topic_error(route.name, code)));
+        let known = self.metadata_error.cloned().or(route.metadata_error.map(|code| topic_error(route.name, code)));
         known.unwrap_or_else(|| Error::new(ErrorKind::Connection, "it has no leader"))
     }
 
     fn restart_sequences(&mut self) {
-        if let Some(identity) = self.context.producer_ids.current {
+        if let Some(identity) = self.context.producer_ids.current() {
             self.context.producer_ids.retire(identity);
         }
     }
 
     fn has_expired(&mut self, since: Instant) -> bool {
-        self.plan.alarm.reached(since + self.context.config.delivery_timeout(), self.now)
+        self.alarm.reached(since + self.context.config.delivery_timeout(), self.now)
     }
 
     /// The last thing that kept a partition's batches from its leader.
-    fn obstacle(&self, node: i32, pipeline: &Pipeline) -> Option<Error> {
-        let unreachable = self.nodes.get(&node).and_then(|node| node.last_error.as_ref());
-        unreachable.or(pipeline.last_error.as_ref()).or(self.context.producer_ids.last_error.as_ref()).cloned()
+    fn last_send_error(&self, node: i32, pipeline: &Pipeline) -> Option<Error> {
+        let unreachable = self.brokers.get(&node).and_then(BrokerState::connect_error);
+        unreachable.or(pipeline.last_error()).or(self.context.producer_ids.last_error()).cloned()
     }
 
     fn timed_out(&self, target: impl std::fmt::Display, cause: Option<Error>) -> Error {
@@ -194,45 +208,47 @@ impl ReadyCheck<'_> {
             .after(Some(cause))
     }
 
-    /// Makes a partition's next batch a candidate, if it is ready and its broker and pipeline can take it.
-    fn offer(
+    /// Lists a partition's next batch as ready, if it has lingered enough and its broker and pipeline can take it.
+    fn check_partition(
         &mut self,
         node: i32,
         unsent: &PartitionQueue,
         pipeline: &mut Pipeline,
         partition: impl Fn() -> TopicPartition,
     ) {
-        let (config, now, alarm) = (self.context.config, self.now, &mut self.plan.alarm);
-        let Some(&BrokerState { open_from: Some(open_from), in_flight, .. }) = self.nodes.get(&node) else {
-            self.plan.connect_to.insert(node, ());
+        let config = self.context.config;
+        let now = self.now;
+        let alarm = &mut *self.alarm;
+        let broker = self.brokers.get(&node);
+        let Some(ready_at) = broker.and_then(BrokerState::ready_at) else {
+            self.result.connect_to.insert(node);
             return;
         };
-        let identity = self.context.producer_ids.current;
+        let in_flight = broker.map_or(0, BrokerState::in_flight);
+        let identity = self.context.producer_ids.current();
         if in_flight >= config.max_in_flight
-            || !alarm.reached(open_from, now)
+            || !alarm.reached(ready_at, now)
             || (config.is_idempotent() && identity.is_none())
         {
             return;
         }
-        let (created, bytes, is_new) = match (pipeline.next_batch(node, identity, now, alarm), unsent.batches.front()) {
-            (NextBatch::Admitted(batch), _) => (batch.created, batch.uncompressed_bytes, false),
-            (NextBatch::New, Some(batch))
-                if self.skips_linger || batch.is_ready(config, in_flight == 0, now, alarm) =>
-            {
-                (batch.created, batch.builder.size(), true)
+        let (created, bytes, is_new) = match (pipeline.next_batch(node, identity, now, alarm), unsent.first()) {
+            (NextBatch::Admitted(batch), _) => (batch.created(), batch.uncompressed_bytes(), false),
+            (NextBatch::New, Some(batch)) if self.is_closing || batch.is_ready(config, in_flight == 0, now, alarm) => {
+                (batch.created(), batch.size(), true)
             }
             _ => return,
         };
         let partition = partition();
         if self.transactions.as_mut().is_none_or(|machine| machine.admits(&partition, now, alarm)) {
-            self.candidates.push(ReadyBatch { node, created, bytes, partition, is_new, identity });
+            self.ready.push(ReadyBatch { node, created, bytes, partition, is_new, identity });
         }
     }
 }
 
 /// When a partition's oldest batch was begun. It is in the pipeline if any is.
 fn oldest(unsent: &PartitionQueue, pipeline: &Pipeline) -> Option<Instant> {
-    pipeline.first().map(|batch| batch.created).or(unsent.batches.front().map(|batch| batch.created))
+    pipeline.first().map(|batch| batch.created()).or(unsent.first().map(OpenBatch::created))
 }
 
 fn unanswered() -> Error {

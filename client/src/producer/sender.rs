@@ -1,4 +1,7 @@
 //! The task that does a producer's IO, as its dispatcher decides.
+//!
+//! Each round of its loop plans under the accumulator's lock, starts the planned requests outside it, and waits for one
+//! event. It ends when the producer is closed and every batch has its outcome. However it ends, it fails all waiters.
 
 use std::{
     collections::VecDeque,
@@ -23,6 +26,7 @@ use super::{
     accumulator::Accumulator,
     dispatcher::{Dispatcher, SendPlan},
     produce_call::{self, InFlightBatch},
+    ready_check::ReadyBatch,
     transaction,
 };
 use crate::{
@@ -38,10 +42,15 @@ struct BrokerConnection {
     connection: Option<Arc<Connection>>,
     is_connecting: bool,
     /// Only the first is polled, so that replies are taken in the order of their requests.
-    replies: VecDeque<(Vec<InFlightBatch>, BoxFuture<'static, Result<ProduceResponse>>)>,
+    replies: VecDeque<InFlightRequest>,
 }
 
-enum Event {
+struct InFlightRequest {
+    batches: Vec<InFlightBatch>,
+    response: BoxFuture<'static, Result<ProduceResponse>>,
+}
+
+enum SenderEvent {
     Connected(i32, Result<Arc<Connection>>),
     ProducerId(Result<InitProducerIdResponse>),
     Transaction(transaction::CoordinatorReply),
@@ -55,7 +64,8 @@ pub(super) struct Sender {
     brokers: AnyBroker,
     timeout_ms: i32,
     connections: ByNode<BrokerConnection>,
-    calls: FuturesUnordered<BoxFuture<'static, Event>>,
+    /// Attempts to connect, and requests for a producer id or to a coordinator.
+    calls: FuturesUnordered<BoxFuture<'static, SenderEvent>>,
 }
 
 impl Sender {
@@ -78,8 +88,10 @@ impl Sender {
     }
 
     pub(super) async fn run(mut self, wake: Arc<Notify>) {
-        while let Some((plan, snapshot)) = self.plan() {
-            let (alarm, has_requests) = (plan.alarm, !plan.requests.is_empty());
+        loop {
+            let mut alarm = Alarm::default();
+            let Some((plan, snapshot)) = self.plan(&mut alarm) else { break };
+            let has_requests = !plan.requests.is_empty();
             self.act(plan, &snapshot);
             if has_requests {
                 // More may be ready behind what just went.
@@ -101,67 +113,83 @@ impl Sender {
     /// after its socket is closed, the kernel resets the connection and drops the writes that are still on their way.
     async fn wait_until_read(&mut self) {
         let latest = Instant::now() + self.shared.config.delivery_timeout();
-        let deadline = self.shared.accumulator.lock().give_up_at.map_or(latest, |at| at.min(latest));
+        let deadline = self.shared.accumulator.lock().close_deadline().map_or(latest, |at| at.min(latest));
         let connections = self.connections.values().filter_map(|broker| broker.connection.as_deref());
         // With acks=0 no outcome is promised, so a broker that does not answer fails nothing.
         let _ = tokio::time::timeout_at(deadline, join_all(connections.map(Connection::wait_until_read))).await;
     }
 
     /// The next plan, or `None` once the producer is closed and has nothing left to do.
-    fn plan(&mut self) -> Option<(SendPlan, Arc<Snapshot>)> {
-        let (snapshot, metadata_error) = (self.shared.metadata.snapshot(), self.shared.metadata.last_error());
-        self.shared.metadata.check_alive().ok()?;
+    fn plan(&mut self, alarm: &mut Alarm) -> Option<(SendPlan, Arc<Snapshot>)> {
+        let shared = self.shared.clone();
+        let snapshot = shared.metadata.snapshot();
+        let metadata_error = shared.metadata.last_error();
+        shared.metadata.check_alive().ok()?;
         self.review_connections(&snapshot);
         let now = Instant::now();
-        let shared = self.shared.clone();
         let mut accumulator = shared.accumulator.lock();
-        accumulator.learn(&snapshot);
+        accumulator.on_metadata(&snapshot);
 
-        let mut closing = Alarm::default();
-        let is_too_late = accumulator.give_up_at.is_some_and(|at| closing.reached(at, now));
+        let is_too_late = accumulator.close_deadline().is_some_and(|deadline| alarm.reached(deadline, now));
         if is_too_late {
-            let error = Error::new(ErrorKind::Closed, "the producer's deadline for closing passed");
-            self.dispatcher
-                .fail_all(&mut accumulator, &error.after(self.dispatcher.last_error().or(metadata_error.clone())));
+            let cause = self.dispatcher.last_error().or(metadata_error.as_ref()).cloned();
+            let error = Error::new(ErrorKind::Closed, "the producer's deadline for closing passed").after(cause);
+            self.dispatcher.fail_all(&mut accumulator, &error);
         }
-        let mut plan = self.dispatcher.plan(&mut accumulator, &metadata_error, now);
-        plan.alarm.include(closing);
-        shared.meter.buffer_holds(shared.config.buffer_bytes - accumulator.incomplete.free_bytes());
-        let is_at_rest = self.start_coordinator_call(&mut accumulator, &mut plan, now);
-        if accumulator.closed.is_some() && accumulator.incomplete.is_settled() && (is_at_rest || is_too_late) {
+        let plan = self.dispatcher.plan(&mut accumulator, metadata_error.as_ref(), now, alarm);
+        shared.meter.buffer_holds(shared.config.buffer_bytes - accumulator.incomplete().free_bytes());
+        let is_at_rest = if accumulator.transactions().is_some() {
+            self.drive_transaction(&mut accumulator, &plan, now, alarm)
+        } else {
+            self.request_producer_id(&accumulator, now, alarm);
+            true
+        };
+        if accumulator.closed().is_some() && accumulator.incomplete().is_empty() && (is_at_rest || is_too_late) {
             return None;
         }
-        if !plan.forgotten.is_empty() {
-            self.shared.metadata.edit_topics(|topics| topics.retain(|topic| !plan.forgotten.contains(topic)));
+        // Do this under the lock, or it could unwatch a topic that a caller has just added again.
+        let idle_topics = &plan.check.idle_topics;
+        if !idle_topics.is_empty() {
+            shared.metadata.edit_topics(|topics| topics.retain(|topic| !idle_topics.contains(topic)));
         }
-        accumulator.alarm = plan.alarm;
-        if std::mem::take(&mut accumulator.incomplete.has_released) && accumulator.waiting_callers > 0 {
-            self.shared.changed.notify_waiters();
+        accumulator.set_sender_alarm(*alarm);
+        if accumulator.take_memory_wakeup() {
+            shared.changed.notify_waiters();
         }
-        Some((plan, accumulator.snapshot.clone()))
+        Some((plan, accumulator.snapshot().clone()))
     }
 
-    /// Sends the request that the producer's id or its transaction needs. Gives whether no transaction is under way.
-    fn start_coordinator_call(&mut self, accumulator: &mut Accumulator, plan: &mut SendPlan, now: Instant) -> bool {
-        let Accumulator { transactions, incomplete, .. } = accumulator;
-        if let Some(machine) = transactions {
-            let is_quiet = self.dispatcher.is_quiet() && plan.requests.is_empty();
-            if let Some(request) = machine.next(incomplete, is_quiet, now, &mut plan.alarm) {
-                self.calls.push(transaction::start(request, &self.brokers, &self.pool).map(Event::Transaction).boxed());
-            }
-            if machine.is_at_rest() {
-                self.shared.changed.notify_waiters();
-            }
-            return machine.is_at_rest();
+    /// Starts the transaction's next request, if it has one. Returns whether no transaction is open or ending.
+    fn drive_transaction(
+        &mut self,
+        accumulator: &mut Accumulator,
+        plan: &SendPlan,
+        now: Instant,
+        alarm: &mut Alarm,
+    ) -> bool {
+        let is_quiet = !self.dispatcher.has_request_in_flight() && plan.requests.is_empty();
+        let request =
+            accumulator.with_transactions(|machine, incomplete| machine.next(incomplete, is_quiet, now, alarm));
+        if let Some(request) = request.flatten() {
+            let reply = transaction::start(request, &self.brokers, &self.pool);
+            self.calls.push(reply.map(SenderEvent::Transaction).boxed());
         }
+        let is_at_rest = accumulator.transactions().is_none_or(|machine| machine.is_at_rest());
+        if is_at_rest {
+            self.shared.changed.notify_waiters();
+        }
+        is_at_rest
+    }
+
+    /// Asks for a producer id, if an idempotent producer has batches and no id.
+    fn request_producer_id(&mut self, accumulator: &Accumulator, now: Instant, alarm: &mut Alarm) {
         if self.shared.config.is_idempotent()
-            && !incomplete.is_settled()
-            && let Some(request) = self.dispatcher.producer_ids.request(now, &mut plan.alarm)
+            && !accumulator.incomplete().is_empty()
+            && let Some(request) = self.dispatcher.producer_id_request(now, alarm)
         {
             let brokers = self.brokers.clone();
-            self.calls.push(async move { Event::ProducerId(brokers.call(&request).await) }.boxed());
+            self.calls.push(async move { SenderEvent::ProducerId(brokers.call(&request).await) }.boxed());
         }
-        true
     }
 
     /// Lets go of connections that have closed or whose broker has moved, and tells the dispatcher of the rest.
@@ -176,56 +204,57 @@ impl Sender {
             if broker.connection.take_if(|connection| connection.is_closed()).is_some() {
                 self.shared.metadata.refresh();
             }
-            self.dispatcher.nodes.entry(*node).or_default().open_from =
-                broker.connection.as_ref().map(|open| open.throttled_until());
+            self.dispatcher.set_ready_at(*node, broker.connection.as_ref().map(|open| open.throttled_until()));
         }
     }
 
-    fn act(&mut self, plan: SendPlan, snapshot: &Snapshot) {
-        for topic in &plan.missing_topics {
+    fn act(&mut self, SendPlan { requests, check }: SendPlan, snapshot: &Snapshot) {
+        for topic in &check.missing_topics {
             self.shared.metadata.allow_recreation(topic);
         }
-        if plan.needs_metadata {
+        if check.needs_metadata {
             self.shared.metadata.refresh();
         }
-        for (node, ()) in plan.connect_to {
-            let broker = self.connections.entry(node).or_default();
-            // The old connection's failures are taken in first, or a later batch could overtake them.
-            if let (false, true, Some(address)) =
-                (broker.is_connecting, broker.replies.is_empty(), snapshot.brokers.get(&node))
-            {
-                broker.is_connecting = true;
-                let (pool, address) = (self.pool.clone(), address.clone());
-                self.calls
-                    .push(async move { Event::Connected(node, pool.connect_to_node(node, &address).await) }.boxed());
-            }
+        for node in check.connect_to {
+            self.connect(node, snapshot);
         }
-        for (node, batches) in plan.requests {
-            let Some(BrokerConnection { connection: Some(connection), replies, .. }) = self.connections.get_mut(&node)
-            else {
-                continue;
-            };
-            let batches = self.dispatcher.send(node, connection.address(), batches, &self.shared.meter);
-            let (request, options) = produce_call::request(
-                &batches,
-                &self.shared.config,
-                self.dispatcher.producer_ids.current,
-                self.timeout_ms,
-            );
-            replies.push_back((
-                batches.into_iter().map(|(sent, _)| sent).collect(),
-                connection.call(&request, options).boxed(),
-            ));
+        for (node, batches) in requests {
+            self.send(node, batches);
         }
     }
 
-    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
+    fn connect(&mut self, node: i32, snapshot: &Snapshot) {
+        let broker = self.connections.entry(node).or_default();
+        // Take in the old connection's failures first, or a later batch could overtake the failed ones.
+        if broker.is_connecting || !broker.replies.is_empty() {
+            return;
+        }
+        let Some(address) = snapshot.brokers.get(&node).cloned() else { return };
+        broker.is_connecting = true;
+        let pool = self.pool.clone();
+        self.calls
+            .push(async move { SenderEvent::Connected(node, pool.connect_to_node(node, &address).await) }.boxed());
+    }
+
+    fn send(&mut self, node: i32, batches: Vec<ReadyBatch>) {
+        let Some(BrokerConnection { connection: Some(connection), replies, .. }) = self.connections.get_mut(&node)
+        else {
+            return;
+        };
+        let sealed = self.dispatcher.send(node, connection.address(), batches);
+        let identity = self.dispatcher.producer_id();
+        let (request, options) = produce_call::request(&sealed, &self.shared.config, identity, self.timeout_ms);
+        let batches = sealed.into_iter().map(|batch| batch.in_flight).collect();
+        replies.push_back(InFlightRequest { batches, response: connection.call(&request, options).boxed() });
+    }
+
+    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<SenderEvent> {
         for (&node, broker) in &mut self.connections {
-            if let Some((_, reply)) = broker.replies.front_mut()
-                && let Poll::Ready(response) = reply.poll_unpin(cx)
-                && let Some((sent, _)) = broker.replies.pop_front()
+            if let Some(oldest) = broker.replies.front_mut()
+                && let Poll::Ready(response) = oldest.response.poll_unpin(cx)
+                && let Some(answered) = broker.replies.pop_front()
             {
-                return Poll::Ready(Event::Reply(node, sent, response));
+                return Poll::Ready(SenderEvent::Reply(node, answered.batches, response));
             }
         }
         match self.calls.poll_next_unpin(cx) {
@@ -242,30 +271,26 @@ impl Sender {
         self.shared.metadata.refresh();
     }
 
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: SenderEvent) {
         let now = Instant::now();
         let is_stale = match event {
-            Event::Connected(node, connection) => {
+            SenderEvent::Connected(node, connection) => {
                 let broker = self.connections.entry(node).or_default();
                 broker.is_connecting = false;
-                self.dispatcher.nodes.entry(node).or_default().last_error = connection.as_ref().err().cloned();
+                self.dispatcher.set_connect_error(node, connection.as_ref().err().cloned());
                 broker.connection = connection.ok();
                 broker.connection.is_none()
             }
-            Event::ProducerId(response) => {
-                if let Err(error) = self.dispatcher.producer_ids.on_response(response, now) {
-                    self.dispatcher.fail_all(&mut self.shared.accumulator.lock(), &error);
-                }
+            SenderEvent::ProducerId(response) => {
+                self.dispatcher.on_producer_id(response, &mut self.shared.accumulator.lock(), now);
                 false
             }
-            Event::Transaction(reply) => {
-                let Accumulator { transactions, incomplete, .. } = &mut *self.shared.accumulator.lock();
-                if let Some(machine) = transactions {
-                    machine.on_reply(reply, incomplete, now);
-                }
+            SenderEvent::Transaction(reply) => {
+                let mut accumulator = self.shared.accumulator.lock();
+                accumulator.with_transactions(|machine, incomplete| machine.on_reply(reply, incomplete, now));
                 false
             }
-            Event::Reply(node, sent, response) => {
+            SenderEvent::Reply(node, sent, response) => {
                 if let Ok(response) = &response {
                     self.shared.metadata.take_hints(produce_call::hints(&sent, response));
                 }
@@ -300,10 +325,7 @@ impl Drop for Sender {
         if !std::thread::panicking() {
             self.dispatcher.fail_all(&mut accumulator, &error);
         }
-        accumulator.incomplete.fail_all(&error.clone().possibly_written(true));
-        accumulator.transactions.iter_mut().for_each(|machine| machine.stop(error.clone()));
-        accumulator.closed.get_or_insert(error);
-        accumulator.sender_has_ended = true;
+        accumulator.on_sender_ended(error);
         self.shared.meter.buffer_holds(0);
         self.shared.metadata.edit_topics(|topics| topics.clear());
         self.shared.changed.notify_waiters();

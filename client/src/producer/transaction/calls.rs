@@ -78,7 +78,7 @@ fn check(what: &str, codes: impl IntoIterator<Item = ErrorCode>) -> Result<()> {
     }
 }
 
-/// Who asks whom.
+/// The coordinator to call, and the producer that calls it.
 #[derive(Debug)]
 pub(in crate::producer) struct CoordinatorCall {
     pub(super) to: Coordinator,
@@ -147,14 +147,16 @@ impl CoordinatorCall {
     }
 
     async fn add_group(self, group_id: String, pool: Pool) -> Result<()> {
-        let ((producer_id, producer_epoch), transactional_id) = (self.id_and_epoch(), self.transactional_id);
+        let (producer_id, producer_epoch) = self.id_and_epoch();
+        let transactional_id = self.transactional_id;
         let request = AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id };
         let response = self.to.call(pool, request, CallOptions::default()).await?;
         check("to add a group to the transaction", [response.error_code])
     }
 
     async fn store_offsets(self, offsets: GroupOffsets, pool: Pool) -> Result<()> {
-        let ((producer_id, producer_epoch), options) = (self.id_and_epoch(), self.versioned());
+        let (producer_id, producer_epoch) = self.id_and_epoch();
+        let options = self.versioned();
         let what = format!("the transaction's offsets for group {:?}", offsets.group);
         let version =
             pool.connect_to_node(self.to.node, &self.to.address).await?.version_of::<TxnOffsetCommitRequest>();
@@ -188,7 +190,8 @@ impl CoordinatorCall {
     }
 
     async fn end(self, committed: bool, pool: Pool) -> Result<Option<ProducerIdAndEpoch>> {
-        let ((producer_id, producer_epoch), options) = (self.id_and_epoch(), self.versioned());
+        let (producer_id, producer_epoch) = self.id_and_epoch();
+        let options = self.versioned();
         let request = EndTxnRequest { transactional_id: self.transactional_id, producer_id, producer_epoch, committed };
         let response = self.to.call(pool, request, options).await?;
         check(if committed { "to commit the transaction" } else { "to abort the transaction" }, [response.error_code])?;

@@ -1,5 +1,8 @@
 //! A transactional producer's state, and the one request that it needs next.
 //!
+//! A transaction goes from `Idle` through `Open` to `Committing` or `Aborting`, and back to `Idle`. A commit that cannot
+//! succeed turns into an abort. `Broken` is final. The machine does no IO, and has at most one request in flight.
+//!
 //! - A commit is reported as aborted only if no attempt at it can have been applied.
 //! - Under the second version of the protocol (KIP-890) every transaction has its own epoch. Under the first, a new
 //!   epoch is fetched after an abort, and after any request that went unanswered: that request may still arrive, and
@@ -7,7 +10,10 @@
 //! - A producer whose transactional id has expired is fenced. It cannot tell whether it was only idle, or was replaced
 //!   by another whose work it would now repeat.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 use tokio::{sync::oneshot, time::Instant};
@@ -16,11 +22,10 @@ use super::{
     GroupOffsets,
     calls::{CoordinatorCall, CoordinatorReply, CoordinatorRequest, TransactionStep},
     pacing::Pacing,
-    scope::TransactionScope,
 };
 use crate::{
     Error, ErrorKind, Result,
-    consumer::TransactionOutcome,
+    consumer::{Origin, TransactionOutcome},
     metadata::{Coordinated, Coordinator},
     producer::{
         incomplete::IncompleteBatches,
@@ -46,10 +51,44 @@ enum Phase {
     Idle,
     Open,
     Committing,
-    /// With the reason, if a commit was asked for.
+    /// Holds the reason, if the application had asked for a commit.
     Aborting(Option<Error>),
-    /// For good.
+    /// The producer is fenced, or its sender has ended.
     Broken(Error),
+}
+
+/// What one transaction has touched, and what it still has to tell its coordinators.
+#[derive(Debug, Default)]
+struct TransactionScope {
+    /// Under the first version of the protocol, a partition or group must be added before it is written to.
+    added_partitions: BTreeSet<TopicPartition>,
+    wanted_partitions: BTreeSet<TopicPartition>,
+    added_groups: BTreeSet<String>,
+    /// Not yet stored.
+    offsets: VecDeque<GroupOffsets>,
+    /// The consumers that must hear how the transaction ends.
+    origins: Vec<Origin>,
+    /// Some request may have opened the transaction at the coordinator.
+    has_begun: bool,
+    /// Some attempt to commit ended without a definite refusal.
+    may_be_committed: bool,
+}
+
+impl TransactionScope {
+    /// Tells the consumers whose offsets are in the transaction how it ends, unless they have been told.
+    fn tell_consumers(&mut self, outcome: TransactionOutcome) {
+        for origin in self.origins.drain(..) {
+            origin.on_ended(outcome);
+        }
+    }
+}
+
+#[derive(Debug)]
+struct InFlightCall {
+    /// The coordinator that is being asked or looked up.
+    of: Coordinated,
+    /// `None` for a lookup.
+    step: Option<TransactionStep>,
 }
 
 #[derive(Debug)]
@@ -57,13 +96,12 @@ pub(in crate::producer) struct TransactionMachine {
     transactional_id: String,
     timeout_ms: i32,
     phase: Phase,
-    pub(in crate::producer) identity: Option<ProducerIdAndEpoch>,
+    identity: Option<ProducerIdAndEpoch>,
     needs_new_epoch: bool,
     scope: TransactionScope,
     waiter: Option<EndWaiter>,
     coordinators: BTreeMap<Coordinated, Coordinator>,
-    /// The coordinator that is being asked or looked for, and the step if it is being asked.
-    in_flight: Option<(Coordinated, Option<TransactionStep>)>,
+    in_flight: Option<InFlightCall>,
     asked_at: Option<Instant>,
     pacing: Pacing,
     backoff: Backoff,
@@ -72,7 +110,7 @@ pub(in crate::producer) struct TransactionMachine {
     failing_since: Option<Instant>,
     stall: Stall,
     /// The first failure whose caller had stopped waiting.
-    pub(super) unreported_failure: Option<Error>,
+    unreported_failure: Option<Error>,
 }
 
 impl TransactionMachine {
@@ -98,6 +136,15 @@ impl TransactionMachine {
         }
     }
 
+    pub(in crate::producer) fn identity(&self) -> Option<ProducerIdAndEpoch> {
+        self.identity
+    }
+
+    /// Takes the failure of a commit that nobody awaited, if there is one and `filter` accepts it.
+    pub(super) fn take_unreported_failure(&mut self, filter: impl FnOnce(&Error) -> bool) -> Option<Error> {
+        self.unreported_failure.take_if(|error| filter(error))
+    }
+
     pub(in crate::producer) fn last_error(&self) -> Option<Error> {
         self.last_error.clone()
     }
@@ -117,12 +164,16 @@ impl TransactionMachine {
     }
 
     pub(super) fn begin(&mut self, incomplete: &mut IncompleteBatches) {
-        (self.phase, self.scope, incomplete.abort_reason) = (Phase::Open, TransactionScope::default(), None);
+        self.phase = Phase::Open;
+        self.scope = TransactionScope::default();
+        incomplete.on_begin();
     }
 
     pub(super) fn add_offsets(&mut self, offsets: GroupOffsets) {
         self.scope.origins.push(offsets.origin.clone());
-        self.scope.offsets.extend((!offsets.topics.is_empty()).then_some(offsets));
+        if !offsets.topics.is_empty() {
+            self.scope.offsets.push_back(offsets);
+        }
     }
 
     pub(super) fn commit(&mut self, incomplete: &mut IncompleteBatches, waiter: EndWaiter) {
@@ -130,27 +181,27 @@ impl TransactionMachine {
         self.end(Phase::Committing, Some(waiter));
     }
 
-    /// It does nothing to a transaction that is already ending.
+    /// Starts an abort, unless the transaction is already ending.
     pub(super) fn abort(&mut self, incomplete: &mut IncompleteBatches, waiter: Option<EndWaiter>) {
         if matches!(self.phase, Phase::Open) {
-            incomplete.abort_reason.get_or_insert_with(|| {
-                Error::new(ErrorKind::TransactionAborted, "the record's transaction was aborted")
-            });
+            incomplete.on_abort();
             self.scope.tell_consumers(TransactionOutcome::Aborted);
         }
         self.end(Phase::Aborting(None), waiter);
     }
 
-    /// A producer whose task has ended drops `waiter`, which tells its caller so.
+    /// If the sender has ended, this drops `waiter`, and its caller sees the closed channel.
     fn end(&mut self, phase: Phase, waiter: Option<EndWaiter>) {
         if matches!(self.phase, Phase::Open) {
-            (self.phase, self.waiter) = (phase, waiter);
+            self.phase = phase;
+            self.waiter = waiter;
         }
     }
 
     /// The sender is gone.
     pub(in crate::producer) fn stop(&mut self, error: Error) {
-        (self.phase, self.waiter) = (Phase::Broken(error), None);
+        self.phase = Phase::Broken(error);
+        self.waiter = None;
     }
 
     pub(super) fn is_second_version(&self) -> bool {
@@ -163,8 +214,11 @@ impl TransactionMachine {
             return false;
         }
         let is_admitted = self.is_second_version() || self.scope.added_partitions.contains(partition);
-        self.scope.has_begun |= is_admitted;
-        self.scope.wanted_partitions.extend((!is_admitted).then(|| partition.clone()));
+        if is_admitted {
+            self.scope.has_begun = true;
+        } else {
+            self.scope.wanted_partitions.insert(partition.clone());
+        }
         is_admitted
     }
 
@@ -184,20 +238,20 @@ impl TransactionMachine {
         if self.waiter.as_ref().is_some_and(|waiter| alarm.reached(waiter.deadline, now)) {
             self.time_out(incomplete);
         }
-        if let (Phase::Committing, Some(abort_reason)) = (&self.phase, &incomplete.abort_reason) {
+        if let (Phase::Committing, Some(abort_reason)) = (&self.phase, incomplete.abort_reason()) {
             self.phase = Phase::Aborting(Some(abort_reason.clone()));
         }
         if self.in_flight.is_some() {
             return None;
         }
         // The coordinator has no transaction to abort for an id that it has forgotten.
-        if let (Phase::Aborting(_), Some(abort_reason)) = (&self.phase, &incomplete.abort_reason)
+        if let (Phase::Aborting(_), Some(abort_reason)) = (&self.phase, incomplete.abort_reason())
             && abort_reason.code() == Some(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
         {
             self.break_down(self.fenced(abort_reason.clone()));
         }
         // A write that arrived after the transaction's end would open one that nobody ends.
-        let step = self.step(incomplete.abort_reason.is_some(), is_quiet && incomplete.is_settled())?;
+        let step = self.step(incomplete.abort_reason().is_some(), is_quiet && incomplete.is_empty())?;
         if !self.backoff.is_over(now, alarm) || !self.busy_backoff.is_over(now, alarm) {
             return None;
         }
@@ -209,11 +263,12 @@ impl TransactionMachine {
             _ => Coordinated::Transactions(self.transactional_id.clone()),
         };
         let Some(to) = self.coordinators.get(&of).cloned() else {
-            self.in_flight = Some((of.clone(), None));
+            self.in_flight = Some(InFlightCall { of: of.clone(), step: None });
             return Some(CoordinatorRequest::Find(of));
         };
-        (self.scope.has_begun, self.asked_at) = (true, Some(now));
-        self.in_flight = Some((of, Some(step.clone())));
+        self.scope.has_begun = true;
+        self.asked_at = Some(now);
+        self.in_flight = Some(InFlightCall { of, step: Some(step.clone()) });
         Some(CoordinatorRequest::Take(
             step,
             CoordinatorCall { to, transactional_id: self.transactional_id.clone(), identity: self.identity },
@@ -248,7 +303,8 @@ impl TransactionMachine {
 
     fn time_out(&mut self, incomplete: &mut IncompleteBatches) {
         let late = Error::new(ErrorKind::Timeout, "it did not end within max.block.ms").after(self.last_error());
-        let is_asking = matches!(self.in_flight, Some((_, Some(TransactionStep::End { commit: true }))));
+        let is_asking =
+            matches!(self.in_flight, Some(InFlightCall { step: Some(TransactionStep::End { commit: true }), .. }));
         let result = match &self.phase {
             // The commit goes on, since turning back now could contradict one that was applied.
             Phase::Committing if is_asking || self.scope.may_be_committed => unknown(late),
@@ -300,9 +356,12 @@ impl TransactionMachine {
         incomplete: &mut IncompleteBatches,
         now: Instant,
     ) {
-        let Some((of, step)) = self.in_flight.take() else { return };
+        let Some(InFlightCall { of, step }) = self.in_flight.take() else { return };
         let error = match (reply, step.as_ref()) {
-            (CoordinatorReply::Found(Ok(coordinator)), _) => return drop(self.coordinators.insert(of, coordinator)),
+            (CoordinatorReply::Found(Ok(coordinator)), _) => {
+                self.coordinators.insert(of, coordinator);
+                return;
+            }
             (CoordinatorReply::Taken(Ok(identity)), Some(step)) => return self.on_success(step, identity, now),
             (CoordinatorReply::Taken(Ok(_)), None) => return,
             (CoordinatorReply::Found(Err(error)) | CoordinatorReply::Taken(Err(error)), _) => error,
@@ -345,7 +404,9 @@ impl TransactionMachine {
                 self.scope.added_partitions.extend(partitions.iter().cloned());
                 self.scope.wanted_partitions.retain(|partition| !self.scope.added_partitions.contains(partition));
             }
-            TransactionStep::AddGroup(group) => drop(self.scope.added_groups.insert(group.clone())),
+            TransactionStep::AddGroup(group) => {
+                self.scope.added_groups.insert(group.clone());
+            }
             TransactionStep::StoreOffsets(_) => {
                 self.scope.offsets.pop_front();
                 self.pacing.on_written(now);
@@ -385,8 +446,10 @@ impl TransactionMachine {
             None if matches!(of, Coordinated::Transactions(_)) && (is_ending || self.is_at_rest()) => {
                 self.break_down(error)
             }
-            // Whether this is the end of the producer too, the abort will show.
-            _ => drop(incomplete.require_abort(error)),
+            // The abort will show whether the producer is fenced too.
+            _ => {
+                incomplete.require_abort(error);
+            }
         }
     }
 

@@ -4,15 +4,15 @@
 //! has begun is finished even if the handle, or a future of it, is dropped.
 
 mod calls;
+mod group_offsets;
 mod machine;
 mod pacing;
-mod scope;
 
 use std::fmt;
 
 pub(super) use calls::{CoordinatorReply, start};
+pub(crate) use group_offsets::GroupOffsets;
 pub(super) use machine::TransactionMachine;
-pub(crate) use scope::GroupOffsets;
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{Delivery, Producer, ProducerState, Stored, incomplete::IncompleteBatches};
@@ -43,9 +43,9 @@ pub struct TransactionalProducer(Producer);
 impl ProducerState {
     /// Changes the transaction's state, and has the sender act on it.
     fn with_machine<T>(&self, change: impl FnOnce(&mut TransactionMachine, &mut IncompleteBatches) -> T) -> T {
-        let accumulator = &mut *self.accumulator.lock();
-        accumulator.incomplete.sender.notify_one();
-        change(accumulator.transactions.as_mut().expect("this producer is transactional"), &mut accumulator.incomplete)
+        let mut accumulator = self.accumulator.lock();
+        accumulator.incomplete().wake_sender();
+        accumulator.with_transactions(change).expect("this producer is transactional")
     }
 }
 
@@ -62,10 +62,14 @@ impl TransactionalProducer {
         // A transaction that was forgotten instead of dropped is still open.
         shared.with_machine(|machine, incomplete| machine.abort(incomplete, None));
         let settled = || {
-            let accumulator = &mut *shared.accumulator.lock();
-            let machine = accumulator.transactions.as_mut()?;
-            let settled = accumulator.closed.clone().map(Err).or_else(|| machine.readiness())?;
-            Some(settled.map(|()| then(machine, &mut accumulator.incomplete)))
+            let mut accumulator = shared.accumulator.lock();
+            if let Some(error) = accumulator.closed() {
+                return Some(Err(error.clone()));
+            }
+            if let Err(error) = accumulator.transactions()?.readiness()? {
+                return Some(Err(error));
+            }
+            accumulator.with_transactions(&then).map(Ok)
         };
         let max_block = shared.config.max_block;
         tokio::time::timeout(max_block, until(&shared.changed, settled)).await.unwrap_or_else(|_| {
@@ -87,7 +91,7 @@ impl TransactionalProducer {
     /// It fails if a commit did whose future had been dropped.
     pub async fn close(self) -> Result<()> {
         self.wait_until_settled().await?;
-        self.0.shared().with_machine(|machine, _| machine.unreported_failure.take()).map_or(Ok(()), Err)
+        self.0.shared().with_machine(|machine, _| machine.take_unreported_failure(|_| true)).map_or(Ok(()), Err)
     }
 
     /// A snapshot of its counters. Records count once they are stored, whether or not their transaction commits.
@@ -110,7 +114,7 @@ impl TransactionalProducer {
 
     /// Keeps `close` from reporting a commit that failed with nobody awaiting it, if the caller makes up for it.
     pub(crate) fn forget_failure_if(&self, is_made_good: impl FnOnce(&Error) -> bool) {
-        self.0.shared().with_machine(|machine, _| machine.unreported_failure.take_if(|error| is_made_good(error)));
+        self.0.shared().with_machine(|machine, _| machine.take_unreported_failure(is_made_good));
     }
 }
 
@@ -144,7 +148,7 @@ impl Transaction<'_> {
         let offsets = consumer.offsets_for_transaction(offsets).map_err(|error| self.doom(error))?;
         self.0.shared().with_machine(|machine, incomplete| {
             machine.add_offsets(offsets);
-            incomplete.abort_reason.clone().map_or(Ok(()), Err)
+            incomplete.abort_reason().cloned().map_or(Ok(()), Err)
         })
     }
 

@@ -12,33 +12,41 @@ use crate::time::Alarm;
 /// A first write that takes this much longer than EndTxn did was probably held.
 const HELD_FOR: Duration = Duration::from_millis(15);
 const LONGEST_PAUSE: Duration = Duration::from_millis(5);
-/// Their ratio lets about one write in fifty be held, which is the price of finding out that less would do.
+/// The pause rises after a held write and falls after any other, so about one in fifty is held to probe for a shorter one.
 const RISE: Duration = Duration::from_millis(1);
 const FALL: Duration = Duration::from_micros(20);
+
+#[derive(Debug, Clone, Copy)]
+struct Ended {
+    at: Instant,
+    round_trip: Duration,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Pacing {
     pause: Duration,
-    /// When the last EndTxn was answered and how long it took, until a write is answered.
-    ended: Option<(Instant, Duration)>,
+    /// The last EndTxn, until the write after it is answered.
+    ended: Option<Ended>,
     first_write: Option<Instant>,
 }
 
 impl Pacing {
     pub(super) fn on_ended(&mut self, asked: Instant, now: Instant) {
-        (self.ended, self.first_write) = (Some((now, now - asked)), None);
+        self.ended = Some(Ended { at: now, round_trip: now - asked });
+        self.first_write = None;
     }
 
     /// Whether a write may go now, in which case it counts as sent.
     pub(super) fn allows_write(&mut self, now: Instant, alarm: &mut Alarm) -> bool {
-        let allows = self.ended.is_none_or(|(at, _)| alarm.reached(at + self.pause, now));
+        let allows = self.ended.is_none_or(|ended| alarm.reached(ended.at + self.pause, now));
         self.first_write = self.first_write.or(allows.then_some(now));
         allows
     }
 
     pub(super) fn on_written(&mut self, now: Instant) {
-        let Some(((ended, round_trip), sent)) = self.ended.take().zip(self.first_write) else { return };
-        let was_held = sent < ended + HELD_FOR && now - sent >= round_trip + HELD_FOR;
+        let Some(ended) = self.ended.take() else { return };
+        let Some(sent) = self.first_write else { return };
+        let was_held = sent < ended.at + HELD_FOR && now - sent >= ended.round_trip + HELD_FOR;
         self.pause = if was_held { (self.pause + RISE).min(LONGEST_PAUSE) } else { self.pause.saturating_sub(FALL) };
     }
 }

@@ -1,16 +1,15 @@
 //! The entry point: settings and metadata that producers and consumers share.
 
-use std::{mem::take, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use ottla_transport::{Address, Connector, Endpoint, EndpointParts, WallClock};
+use ottla_transport::{Address, Endpoint, EndpointParts, WallClock};
 
 use crate::{
     Admin, ConsumerBuilder, Error, ErrorKind, ProducerBuilder, Result, Sasl, Tls,
-    metadata::{AnyBroker, Metadata},
-    net::Pool,
+    context::ClientContext,
     security::{self, Security},
-    settings::{self, Config, NetworkConfig, Role, Settings, setting_methods},
-    telemetry::{Meter, RequestStats},
+    settings::{self, Config, Role, Settings, setting_methods},
+    telemetry::RequestStats,
 };
 
 /// A handle to one Kafka cluster, from which producers and consumers are built. It is cheap to clone.
@@ -25,16 +24,7 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Client(pub(crate) Arc<Parts>);
-
-#[derive(Debug)]
-pub(crate) struct Parts {
-    pub(crate) config: Config,
-    pub(crate) clock: WallClock,
-    pub(crate) brokers: AnyBroker,
-    pub(crate) metadata: Metadata,
-    connector: Option<Arc<dyn Connector>>,
-}
+pub struct Client(Arc<ClientContext>);
 
 impl Client {
     /// Connects with the default settings. It fails if no address answers, and says why for each.
@@ -49,17 +39,17 @@ impl Client {
 
     /// Starts a producer, which inherits this client's settings.
     pub fn producer(&self) -> ProducerBuilder {
-        ProducerBuilder::new(self.clone())
+        ProducerBuilder::new(self.0.clone())
     }
 
     /// Starts a consumer, which inherits this client's settings.
     pub fn consumer(&self) -> ConsumerBuilder {
-        ConsumerBuilder::new(self.clone())
+        ConsumerBuilder::new(self.0.clone())
     }
 
     /// The calls that manage topics, settings, groups and offsets.
     pub fn admin(&self) -> Admin {
-        Admin::new(self.clone())
+        Admin::new(self.0.clone())
     }
 
     /// Checks that some broker answers now, as a readiness probe needs. It tries each address once.
@@ -77,11 +67,6 @@ impl Client {
     /// The counters of the connections that it shares, for metadata and lookups. Producers and consumers have their own.
     pub fn stats(&self) -> RequestStats {
         self.0.config.network.meter.requests()
-    }
-
-    /// Connections for one producer's or consumer's own use.
-    pub(crate) fn new_pool(&self, config: &NetworkConfig) -> Pool {
-        Pool::new(self.0.connector.clone(), config)
     }
 }
 
@@ -162,9 +147,8 @@ impl ClientBuilder {
             endpoint.map(EndpointParts::of).ok_or("no address: call endpoint(), or set bootstrap.servers".to_owned());
         let clock = located.as_ref().map_or_else(|_| WallClock::system(), |parts| parts.clock.clone());
         let (security, protocol) =
-            Security::new(take(&mut config.security), self.tls, self.sasl, &clock, &mut problems);
-        config.network.security = Arc::new(security);
-        config.network.meter = Arc::new(Meter::new("client", &config.network.client_id, None));
+            Security::new(config.take_security_settings(), self.tls, self.sasl, &clock, &mut problems);
+        let config = config.for_client(security);
         let located = located.and_then(|parts| {
             let addresses = security::strip_prefixes(&parts.bootstrap_servers, protocol)?;
             Ok((Address::parse_list(&addresses).map_err(|cause| cause.to_string())?, parts))
@@ -172,10 +156,7 @@ impl ClientBuilder {
         let located = located.map_err(|problem| problems.push(problem)).ok();
         let (bootstrap, EndpointParts { connector, clock, .. }) = settings::checked(located, problems)?;
 
-        let pool = Pool::new(connector.clone(), &config.network);
-        let brokers = AnyBroker::new(pool, bootstrap, config.network.rebootstrap);
-        let metadata = Metadata::start(brokers.clone(), &config.network);
-        Ok(Client(Arc::new(Parts { config, clock, brokers, metadata, connector })))
+        Ok(Client(ClientContext::start(config, bootstrap, connector, clock)))
     }
 
     /// Builds the client, and fails unless a broker answers.

@@ -4,13 +4,10 @@ use std::{fmt, sync::Arc};
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 
-use crate::handler_error::{FailureKind, HandlerError};
+use crate::handler_error::{BoxError, FailureKind, HandlerError};
 
 /// The result of a call that can fail with an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Any error, as the application's own code gives it to Ottla.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What kind of thing went wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -205,11 +202,12 @@ impl Error {
         Self::new(kind, message).after(Some(cause)).possibly_written(kind == ErrorKind::TransactionUnknown)
     }
 
+    /// Sets [`must_abort`](Self::must_abort).
     pub(crate) fn dooming_transaction(self) -> Self {
         self.with(|details| details.must_abort = true)
     }
 
-    /// A refusal of a member's generation means the same to a caller as a partition that it knows to have moved.
+    /// Turns a refusal of a member's generation into `StaleOffsets`, since either way its partitions may have moved.
     pub(crate) fn stale_if_superseded(self) -> Self {
         match self.code() {
             Some(

@@ -1,8 +1,9 @@
-//! How the application tells Ottla what to do about one of its own failures.
+//! The application's own errors, and how it tells Ottla what to do about one.
 
 use std::fmt;
 
-use crate::BoxError;
+/// Any error, as the application's own code gives it to Ottla.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// An error that says what should follow it, for a [`Runner`](crate::Runner)'s handler to return or for
 /// [`Transaction::fail`](crate::Transaction::fail). It must be the outermost error, and prints as its cause.

@@ -41,6 +41,7 @@ pub mod admin;
 pub mod assignor;
 mod client;
 mod consumer;
+mod context;
 mod error;
 mod handler_error;
 mod metadata;
@@ -61,8 +62,8 @@ pub use consumer::{
     PartitionStream, PartitionStreams, RecordStream, Records, RecordsIter, Revoking, Runner, Seek, SkipReason, Skipped,
     Watermarks,
 };
-pub use error::{BoxError, Error, ErrorKind, Result};
-pub use handler_error::HandlerError;
+pub use error::{Error, ErrorKind, Result};
+pub use handler_error::{BoxError, HandlerError};
 pub use ottla_protocol::{
     ApiKey, ErrorCode, TopicPartition,
     batch::{Header, Headers},

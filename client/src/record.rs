@@ -144,8 +144,14 @@ impl<'a> Record<'a> {
     /// Starts a record for `topic`.
     #[inline]
     pub fn to(topic: impl Into<Cow<'a, str>>) -> Self {
-        let (key, value, headers) = Default::default();
-        Self { topic: topic.into(), partition: None, timestamp_ms: None, key, value, headers }
+        Self {
+            topic: topic.into(),
+            partition: None,
+            timestamp_ms: None,
+            key: Payload::NULL,
+            value: Payload::NULL,
+            headers: HeaderList::default(),
+        }
     }
 
     /// Sets the key. Records with the same key go to the same partition, and so stay in order.
@@ -192,7 +198,9 @@ impl<'a> Record<'a> {
     /// Borrows the key, value and timestamp of a consumed record, and adds its headers. The partition is chosen anew.
     pub fn copy_from(mut self, record: impl Into<RecordRef<'a>>) -> Self {
         let record = record.into();
-        record.headers().for_each(|header| self.headers.push((header.key_bytes().into(), header.value().into())));
+        for header in record.headers() {
+            self.headers.push((header.key_bytes().into(), header.value().into()));
+        }
         self.timestamp_ms = Some(record.timestamp_ms()).filter(|timestamp_ms| *timestamp_ms >= 0);
         self.key(record.key()).value(record.value())
     }

@@ -18,7 +18,7 @@ impl Drop for OwnedTask {
     }
 }
 
-/// Calls `check` now and after every `notify_waiters` on `changed`, until it gives something. It is cancel-safe.
+/// Calls `check` now and after every `notify_waiters` on `changed`, until it returns something. It is cancel-safe.
 pub(crate) async fn until<T>(changed: &Notify, mut check: impl FnMut() -> Option<T>) -> T {
     loop {
         // Made before the check, so that a change right after the check is not missed.

@@ -31,7 +31,9 @@ impl Alarm {
     }
 
     pub(crate) fn include(&mut self, other: Self) {
-        other.0.into_iter().for_each(|at| self.set(at));
+        if let Some(at) = other.0 {
+            self.set(at);
+        }
     }
 
     pub(crate) fn rings_by(self, at: Instant) -> bool {

@@ -39,7 +39,8 @@ impl Admin {
     pub async fn create_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Outcomes<Acl> {
         let operation = &self.write_operation("create the ACL");
         let attempt = |acls: BTreeMap<Acl, ()>| async move {
-            let (mut valid, mut answers) = (Vec::new(), Vec::new());
+            let mut valid = Vec::new();
+            let mut answers = Vec::new();
             for rule in acls.into_keys() {
                 match acl::check(&rule) {
                     Ok(()) => valid.push(rule),
@@ -58,14 +59,17 @@ impl Admin {
         let mut outcomes = operation.retry_each(acls.into_iter().map(|acl| (acl, ())).collect(), attempt).await;
         let created: Vec<_> = outcomes.iter().filter(|(_, it)| it.is_ok()).map(|(acl, _)| acl.clone()).collect();
         if let Err(error) = until_enforced(operation, &created, true).await {
-            outcomes.0.extend(created.into_iter().map(|acl| (acl, Err(error.clone()))));
+            for acl in created {
+                outcomes.fail(acl, error.clone());
+            }
         }
         outcomes
     }
 
     /// The rules that a filter chooses, sorted by resource.
     pub async fn list_acls(&self, filter: AclFilter) -> Result<Vec<Acl>> {
-        let (operation, request) = (self.read_operation("list ACLs"), wire::filter(&filter));
+        let operation = self.read_operation("list ACLs");
+        let request = wire::filter(&filter);
         let list = || async {
             let response = operation.ask_any(&request).await?;
             check_code(response.error_code, response.error_message.as_deref())?;
@@ -74,9 +78,10 @@ impl Admin {
         operation.retry(list).await.map(sorted)
     }
 
-    /// Deletes the rules that a filter chooses, or one [`Acl`], and gives what was deleted.
+    /// Deletes the rules that a filter chooses, or one [`Acl`], and returns what was deleted.
     pub async fn delete_acls(&self, filter: impl Into<AclFilter>) -> Result<Vec<Acl>> {
-        let (operation, filters) = (self.write_operation("delete ACLs"), vec![wire::filter(&filter.into())]);
+        let operation = self.write_operation("delete ACLs");
+        let filters = vec![wire::filter(&filter.into())];
         let request = DeleteAclsRequest { filters };
         let delete = || async {
             let result = operation.ask_controller(&request).await?.filter_results.pop().ok_or_else(left_out)?;

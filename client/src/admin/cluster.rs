@@ -35,7 +35,8 @@ described! {
 impl ClusterDescription {
     pub(super) fn of(metadata: &MetadataResponse) -> Self {
         let brokers = metadata.brokers.iter().filter_map(|broker| {
-            let (host, rack) = (broker.host.clone(), broker.rack.clone());
+            let host = broker.host.clone();
+            let rack = broker.rack.clone();
             Some(BrokerDescription { id: broker.node_id, host, port: broker.port.try_into().ok()?, rack })
         });
         let mut brokers: Vec<_> = brokers.collect();

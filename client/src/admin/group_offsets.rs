@@ -96,7 +96,8 @@ impl Operation {
             for answer in topic.partitions {
                 check_code(answer.error_code, None)?;
                 let Some(offset) = non_negative(answer.committed_offset) else { continue };
-                let (leader_epoch, metadata) = (non_negative(answer.committed_leader_epoch), answer.metadata);
+                let leader_epoch = non_negative(answer.committed_leader_epoch);
+                let metadata = answer.metadata;
                 let committed = CommittedOffset { offset, leader_epoch, metadata: metadata.unwrap_or_default() };
                 offsets.insert(TopicPartition::new(topic.name.as_str(), answer.partition_index), committed);
             }

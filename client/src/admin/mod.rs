@@ -1,6 +1,6 @@
 //! Managing a cluster: its topics, settings, groups and offsets.
 //!
-//! [`Client::admin`] gives the [`Admin`]. A call on one item gives a [`Result`](crate::Result), and a call on several
+//! [`Client::admin`](crate::Client::admin) gives the [`Admin`]. A call on one item gives a [`Result`](crate::Result), and a call on several
 //! gives [`Outcomes`], with a result for each.
 
 mod acls;
@@ -17,6 +17,8 @@ mod topic_changes;
 mod topics;
 mod users;
 
+use std::sync::Arc;
+
 pub use ottla_security::acl::{Acl, AclFilter, AclOperation, AclPermission, AclResource, AclResourceType};
 
 pub use self::{
@@ -32,7 +34,7 @@ pub use self::{
     topics::{PartitionDescription, TopicDescription, TopicId, TopicListing},
     users::{ScramCredential, ScramPassword},
 };
-use crate::Client;
+use crate::context::ClientContext;
 
 /// Manages a cluster. It is cheap to clone. Each call retries within `default.api.timeout.ms`.
 ///
@@ -54,12 +56,12 @@ use crate::Client;
 /// ```
 #[derive(Debug, Clone)]
 pub struct Admin {
-    client: Client,
+    context: Arc<ClientContext>,
 }
 
 impl Admin {
-    pub(crate) fn new(client: Client) -> Self {
-        Self { client }
+    pub(crate) fn new(context: Arc<ClientContext>) -> Self {
+        Self { context }
     }
 }
 

@@ -90,7 +90,7 @@ impl Admin {
         operation.retry_each(keyed(queries), |queries| operation.list_offsets(queries)).await
     }
 
-    /// Deletes each partition's records before an offset, and gives the offset at which it now starts.
+    /// Deletes each partition's records before an offset, and returns the offset at which it now starts.
     pub async fn delete_records(
         &self,
         before: impl IntoIterator<Item = (impl Into<TopicPartition>, i64)>,
@@ -124,10 +124,13 @@ impl Operation {
     ) -> Result<Answers<TopicPartition, ListedOffset>> {
         let ask = |leader, queries: BTreeMap<TopicPartition, OffsetQuery>| async move {
             let version = self.version::<ListOffsetsRequest>(&leader).await?.unwrap_or_default();
-            let (mut timestamps, mut answers) = (BTreeMap::new(), Answers::new());
+            let mut timestamps = BTreeMap::new();
+            let mut answers = Answers::new();
             for (partition, query) in queries {
                 match query.encode(version) {
-                    Ok(timestamp) => drop(timestamps.insert(partition, timestamp)),
+                    Ok(timestamp) => {
+                        timestamps.insert(partition, timestamp);
+                    }
                     Err(error) => answers.push((partition, Err(error))),
                 }
             }
@@ -136,7 +139,7 @@ impl Operation {
                 |partition_index, &timestamp| ListOffsetsPartition { partition_index, timestamp, ..Default::default() },
                 |name, partitions| ListOffsetsTopic { name, partitions },
             );
-            let isolation_level = i8::from(self.client.0.config.consumer.isolation == IsolationLevel::ReadCommitted);
+            let isolation_level = i8::from(self.context().config.consumer.isolation == IsolationLevel::ReadCommitted);
             let request = ListOffsetsRequest { replica_id: -1, isolation_level, topics, timeout_ms: self.timeout_ms() };
             for topic in self.send(&leader, &request).await?.topics {
                 answers.extend(topic.partitions.into_iter().map(|answer| {
@@ -154,7 +157,7 @@ impl Operation {
         self.ask_leaders(queries, ask).await
     }
 
-    /// Finds the partitions' leaders, and gives each its share.
+    /// Finds the partitions' leaders, and asks each about its own partitions.
     async fn ask_leaders<A: Clone, V, F: Future<Output = Result<Answers<TopicPartition, V>>>>(
         &self,
         items: BTreeMap<TopicPartition, A>,

@@ -1,6 +1,9 @@
-//! One admin call: its deadline, its connections, and the retrying of each of its items until that item is settled.
+//! One admin call: its deadline, its connections and its retries.
+//!
+//! Every item of a call ends with exactly one result. An attempt sends only the items that have none yet, so a broker
+//! that fails costs only its own items. Once an attempt at a change may have been applied, later errors say so too.
 
-use std::{collections::BTreeMap, fmt::Debug};
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
 use futures::{StreamExt, future::join_all, stream};
 use ottla_protocol::{
@@ -13,7 +16,8 @@ use tokio::time::Instant;
 
 use super::{Admin, BrokerDescription, Outcomes, outcomes::left_out};
 use crate::{
-    Client, Error, ErrorKind, Result,
+    Error, ErrorKind, Result,
+    context::ClientContext,
     metadata::Coordinated,
     net::{CallOptions, Pool},
     time::wire_ms,
@@ -25,38 +29,56 @@ const CONCURRENT_ITEMS: usize = 16;
 /// What one attempt learnt about each item.
 pub(super) type Answers<K, V> = Vec<(K, Result<V>)>;
 
+/// The items of a call that go to one broker.
+struct BrokerItems<'a, K, A> {
+    broker: &'a BrokerDescription,
+    items: BTreeMap<K, A>,
+}
+
 pub(super) struct Operation {
-    pub(super) client: Client,
+    context: Arc<ClientContext>,
     /// Completes "cannot …" when an item's key follows it, such as "create topic".
     action: String,
-    pub(super) deadline: Instant,
+    deadline: Instant,
     pool: Pool,
-    changes: bool,
+    is_write: bool,
 }
 
 impl Admin {
-    /// An operation that only looks.
+    /// Starts an operation that only reads. It uses the connections that the client shares.
     pub(super) fn read_operation(&self, action: impl Into<String>) -> Operation {
-        let parts = &self.client.0;
-        let deadline = Instant::now() + parts.config.network.api_timeout;
-        let (client, pool) = (self.client.clone(), parts.brokers.pool.clone());
-        Operation { client, action: action.into(), deadline, pool, changes: false }
+        let context = &self.context;
+        let deadline = Instant::now() + context.config.network.api_timeout;
+        let pool = context.brokers.pool.clone();
+        Operation { context: context.clone(), action: action.into(), deadline, pool, is_write: false }
     }
 
     /// An operation that changes something. A broker holds such requests, so they stay off the shared connections.
     pub(super) fn write_operation(&self, action: impl Into<String>) -> Operation {
         Operation {
-            pool: self.client.new_pool(&self.client.0.config.network),
-            changes: true,
+            pool: self.context.new_pool(&self.context.config.network),
+            is_write: true,
             ..self.read_operation(action)
         }
     }
 }
 
 impl Operation {
+    pub(super) fn context(&self) -> &ClientContext {
+        &self.context
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    pub(super) fn with_deadline(self, deadline: Instant) -> Self {
+        Self { deadline, ..self }
+    }
+
     /// How long a broker may work on a request.
     pub(super) fn timeout_ms(&self) -> i32 {
-        wire_ms(self.client.0.config.network.request_timeout)
+        wire_ms(self.context.config.network.request_timeout)
     }
 
     /// Every wait goes through here, so that a silent broker fails only the items that were sent to it.
@@ -85,16 +107,16 @@ impl Operation {
     }
 
     pub(super) async fn ask_any<R: Request>(&self, request: &R) -> Result<R::Response> {
-        self.in_time(self.client.0.brokers.call(request)).await
+        self.in_time(self.context.brokers.call(request)).await
     }
 
     pub(super) async fn metadata(&self, request: &MetadataRequest) -> Result<MetadataResponse> {
-        self.in_time(self.client.0.brokers.metadata(request)).await.map_err(|error| error.possibly_written(false))
+        self.in_time(self.context.brokers.metadata(request)).await.map_err(|error| error.possibly_written(false))
     }
 
     pub(super) async fn coordinator(&self, group: &str) -> Result<BrokerDescription> {
         let group = Coordinated::Group(group.to_owned());
-        let found = self.client.0.brokers.coordinator_for_one_call(&group);
+        let found = self.context.brokers.coordinator_for_one_call(&group);
         let found = self.in_time(found).await.map_err(|error| error.possibly_written(false))?;
         Ok(BrokerDescription {
             id: found.node,
@@ -104,25 +126,29 @@ impl Operation {
         })
     }
 
-    /// Gives each broker its share of the items, all at once. A broker that fails fails only its share.
+    /// Groups the items by their broker, and asks all brokers at once. A broker that fails fails only its own items.
     pub(super) async fn ask_by_broker<'a, K: Ord + Clone, A: Clone, V, F: Future<Output = Result<Answers<K, V>>>>(
         &self,
         items: BTreeMap<K, A>,
         responsible_broker: impl Fn(&K) -> Result<&'a BrokerDescription>,
         ask: impl Fn(BrokerDescription, BTreeMap<K, A>) -> F,
     ) -> Answers<K, V> {
-        let (mut shares, mut answers) = (BTreeMap::new(), Answers::new());
+        let mut shares = BTreeMap::new();
+        let mut answers = Answers::new();
         for (key, item) in items {
             match responsible_broker(&key) {
-                Ok(broker) => drop(shares.entry(broker.id).or_insert((broker, BTreeMap::new())).1.insert(key, item)),
+                Ok(broker) => {
+                    let share = shares.entry(broker.id).or_insert(BrokerItems { broker, items: BTreeMap::new() });
+                    share.items.insert(key, item);
+                }
                 Err(error) => answers.push((key, Err(error))),
             }
         }
-        let asked = join_all(shares.values().map(|&(broker, ref share)| ask(broker.clone(), share.clone()))).await;
-        for ((_, share), answered) in shares.into_values().zip(asked) {
+        let asked = join_all(shares.values().map(|share| ask(share.broker.clone(), share.items.clone()))).await;
+        for (share, answered) in shares.into_values().zip(asked) {
             match answered {
                 Ok(answered) => answers.extend(answered),
-                Err(error) => answers.extend(share.into_keys().map(|key| (key, Err(error.clone())))),
+                Err(error) => answers.extend(share.items.into_keys().map(|key| (key, Err(error.clone())))),
             }
         }
         answers
@@ -141,34 +167,39 @@ impl Operation {
     {
         let (mut pending, mut settled) = distinct(items);
         let mut failures: BTreeMap<K, Error> = BTreeMap::new();
-        let mut backoff = self.client.0.config.network.retry_backoff();
+        let mut backoff = self.context.config.network.retry_backoff();
         while !pending.is_empty() {
-            let answered = attempt(pending.clone()).await.map(BTreeMap::from_iter);
-            let (mut answers, otherwise) =
-                answered.map_or_else(|error| (BTreeMap::new(), error), |all| (all, left_out()));
+            let (mut answers, error_of_missing) = match attempt(pending.clone()).await {
+                Ok(answers) => (BTreeMap::from_iter(answers), left_out()),
+                Err(error) => (BTreeMap::new(), error),
+            };
             let expired = self.deadline <= Instant::now();
             pending.retain(|key, _| {
                 let earlier = failures.remove(key);
                 let uncertain = earlier.as_ref().is_some_and(Error::may_have_been_written);
-                let outcome = answers.remove(key).unwrap_or_else(|| Err(otherwise.clone())).map_err(|error| {
+                let outcome = answers.remove(key).unwrap_or_else(|| Err(error_of_missing.clone())).map_err(|error| {
                     let uncertain = uncertain || error.may_have_been_written();
                     // An attempt that the deadline cut short says less than the one before it.
                     let cut_short = expired && error.kind() == ErrorKind::Timeout;
-                    earlier.filter(|_| cut_short).unwrap_or(error).possibly_written(self.changes && uncertain)
+                    earlier.filter(|_| cut_short).unwrap_or(error).possibly_written(self.is_write && uncertain)
                 });
                 match outcome {
-                    Err(error) if is_transient(&error) => drop(failures.insert(key.clone(), error)),
-                    outcome => drop(settled.insert(key.clone(), outcome)),
+                    Err(error) if is_transient(&error) => {
+                        failures.insert(key.clone(), error);
+                    }
+                    outcome => {
+                        settled.insert(key.clone(), outcome);
+                    }
                 }
                 failures.contains_key(key)
             });
-            backoff.fail(Instant::now());
-            if !pending.is_empty() {
-                // The broker that named the leader, controller or coordinator may be stale.
-                self.client.0.brokers.move_on();
+            if pending.is_empty() {
+                break;
             }
-            if !pending.is_empty() && (expired || tokio::time::timeout_at(self.deadline, backoff.wait()).await.is_err())
-            {
+            backoff.fail(Instant::now());
+            // The broker that named the leader, controller or coordinator may be stale.
+            self.context.brokers.move_on();
+            if expired || tokio::time::timeout_at(self.deadline, backoff.wait()).await.is_err() {
                 break;
             }
         }
@@ -180,10 +211,10 @@ impl Operation {
                 *error = error.clone().context(format_args!("cannot {}{key}", self.action));
             }
         }
-        Outcomes(settled)
+        Outcomes::new(settled)
     }
 
-    /// As [`retry_each`](Self::retry_each), for items that each take requests of their own.
+    /// Retries items that each need requests of their own, several at a time.
     pub(super) async fn retry_each_separately<K, A, V, F>(
         &self,
         items: Vec<(K, A)>,
@@ -203,7 +234,7 @@ impl Operation {
         .await
     }
 
-    /// As [`retry_each`](Self::retry_each), for a call on no particular item.
+    /// Retries a call that has no items, until it succeeds, fails for good or runs out of time.
     pub(super) async fn retry<V, F: Future<Output = Result<V>>>(&self, attempt: impl Fn() -> F) -> Result<V> {
         self.retry_each_separately(vec![((), ())], |(), ()| attempt()).await.only()
     }
@@ -221,7 +252,8 @@ fn timed_out(last: Error) -> Error {
 
 /// Merges repeated items, and fails those that are repeated with different arguments.
 fn distinct<K: Ord + Clone, A: PartialEq, V>(items: Vec<(K, A)>) -> (BTreeMap<K, A>, BTreeMap<K, Result<V>>) {
-    let (mut distinct, mut conflicting) = (BTreeMap::new(), BTreeMap::new());
+    let mut distinct = BTreeMap::new();
+    let mut conflicting = BTreeMap::new();
     for (key, item) in items {
         if distinct.get(&key).is_some_and(|earlier| *earlier != item) {
             let error = Error::new(ErrorKind::InvalidInput, "the call names it twice, and asks different things");
@@ -233,7 +265,7 @@ fn distinct<K: Ord + Clone, A: PartialEq, V>(items: Vec<(K, A)>) -> (BTreeMap<K,
     (distinct, conflicting)
 }
 
-/// A broker's verdict on one item.
+/// Turns the error code of one item into its result.
 pub(super) fn check_code(code: ErrorCode, explanation: Option<&str>) -> Result<()> {
     if code.is_ok() { Ok(()) } else { Err(refusal(code, explanation)) }
 }
@@ -249,7 +281,7 @@ pub(super) fn refusal(code: ErrorCode, explanation: Option<&str>) -> Error {
     Error::refused("it", code, plain.or(explanation)).possibly_written(code == ErrorCode::REQUEST_TIMED_OUT)
 }
 
-/// Asks about these topics without creating them.
+/// A Metadata request for these topics that does not create them.
 pub(super) fn metadata_request<'a>(topics: impl IntoIterator<Item = &'a str>) -> MetadataRequest {
     let mut names: Vec<_> = topics.into_iter().collect();
     names.dedup();

@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result};
 /// Iterate over it to handle each, or call [`all`](Self::all) to stop at any failure.
 #[derive(Debug, Clone)]
 #[must_use = "any item may have failed: call all(), or look at each"]
-pub struct Outcomes<K, V = ()>(pub(super) BTreeMap<K, Result<V>>);
+pub struct Outcomes<K, V = ()>(BTreeMap<K, Result<V>>);
 
 impl<K: Ord, V> Outcomes<K, V> {
     /// Every value, or else the first failure. The other items have been carried out all the same.
@@ -41,6 +41,25 @@ impl<K: Ord, V> Outcomes<K, V> {
     /// Whether the call named no item.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(super) fn new(results: BTreeMap<K, Result<V>>) -> Self {
+        Self(results)
+    }
+
+    /// Sets an item's result to an error from another step of the call.
+    pub(super) fn fail(&mut self, key: K, error: Error) {
+        self.0.insert(key, Err(error));
+    }
+
+    /// Takes over the errors of another step of the call.
+    pub(super) fn with_errors_of<W>(mut self, other: Outcomes<K, W>) -> Self {
+        for (key, outcome) in other {
+            if let Err(error) = outcome {
+                self.fail(key, error);
+            }
+        }
+        self
     }
 
     /// The result of a call that named one item.

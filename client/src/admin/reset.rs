@@ -40,7 +40,7 @@ impl Admin {
         operation.retry_each(keyed(targets), |targets| plan(&operation, group, targets)).await
     }
 
-    /// Moves a group, which must have no members and need not exist, and gives its new offsets.
+    /// Moves a group, which must have no members and need not exist, and returns its new offsets.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -59,11 +59,10 @@ impl Admin {
     ) -> Outcomes<TopicPartition, i64> {
         let operation = self.write_operation(format!("reset group {group:?} in"));
         // Planned once, so that a commit that is tried again does not shift twice.
-        let mut outcomes = self.plan_offset_reset(group, targets).await;
+        let outcomes = self.plan_offset_reset(group, targets).await;
         let planned = outcomes.iter().filter_map(|(at, offset)| Some((at.clone(), *offset.as_ref().ok()?))).collect();
         let committed = operation.retry_each(planned, |offsets| operation.commit(group, offsets)).await;
-        outcomes.0.extend(committed.into_iter().filter_map(|(at, outcome)| Some((at, Err(outcome.err()?)))));
-        outcomes
+        outcomes.with_errors_of(committed)
     }
 }
 
@@ -91,7 +90,8 @@ async fn plan(
     let resolve = |partition: &TopicPartition, to: ResetTo| {
         let [start, end, at_time] = [&starts, &ends, &by_time]
             .map(|found| found.get(partition).cloned().unwrap_or_else(|| Err(left_out())).map(|found| found.offset));
-        let (start, end) = (start?.ok_or_else(left_out)?, end?.ok_or_else(left_out)?);
+        let start = start?.ok_or_else(left_out)?;
+        let end = end?.ok_or_else(left_out)?;
         let current = committed.get(partition).map(|committed| committed.offset);
         let nothing_to_shift = || Error::new(ErrorKind::NoOffset, "the group has no offset there to shift");
         let wanted = match to {

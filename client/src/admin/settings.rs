@@ -209,7 +209,8 @@ impl SettingChanges {
         self.0.iter().all(|change| {
             let setting = settings.iter().find(|setting| setting.name == change.name && setting.source == own);
             let Some(setting) = setting else { return change.config_operation == DELETE };
-            let (present, given) = (normalised(setting.value()), normalised(change.value.as_deref()));
+            let present = normalised(setting.value());
+            let given = normalised(change.value.as_deref());
             match change.config_operation {
                 DELETE => false,
                 _ if setting.is_sensitive => true,
@@ -281,14 +282,14 @@ impl Admin {
             operation.retry_each(changes.clone(), |changes| ask_responsible_brokers(operation, changes, ask)).await;
 
         changes.retain(|(resource, _)| outcomes.get(resource).is_some_and(Result::is_ok));
-        let mut waiting = self.read_operation("wait for");
-        waiting.deadline = operation.deadline.min(Instant::now() + SHOWS_WITHIN);
+        let deadline = operation.deadline().min(Instant::now() + SHOWS_WITHIN);
+        let waiting = self.read_operation("wait for").with_deadline(deadline);
         let _shown = waiting.retry_each(changes, |changes| check_visible(&waiting, changes)).await;
         outcomes
     }
 }
 
-/// Gives each broker the resources that it answers for.
+/// Asks about each resource at the broker that is responsible for it.
 async fn ask_responsible_brokers<A: Clone, V, F: Future<Output = Result<Answers<Resource, V>>>>(
     operation: &Operation,
     items: BTreeMap<Resource, A>,
@@ -326,7 +327,8 @@ async fn alter(
     broker: &BrokerDescription,
     changes: BTreeMap<Resource, SettingChanges>,
 ) -> Result<Answers<Resource, ()>> {
-    let (mut asked, mut request) = (BTreeMap::new(), IncrementalAlterConfigsRequest::default());
+    let mut asked = BTreeMap::new();
+    let mut request = IncrementalAlterConfigsRequest::default();
     for (resource, SettingChanges(configs)) in changes {
         let (resource_type, resource_name) = resource.type_and_name();
         asked.insert(resource.type_and_name(), resource);

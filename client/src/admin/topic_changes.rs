@@ -104,7 +104,8 @@ impl Admin {
     pub async fn create_topics(&self, topics: impl IntoIterator<Item = NewTopic>) -> Outcomes<String> {
         let operation = &self.write_operation("create topic");
         let attempt = |topics: BTreeMap<String, CreatableTopic>| async move {
-            let (topics, timeout_ms) = (topics.into_values().collect(), operation.timeout_ms());
+            let topics = topics.into_values().collect();
+            let timeout_ms = operation.timeout_ms();
             let request = CreateTopicsRequest { topics, timeout_ms, validate_only: false };
             let response = operation.send(operation.cluster().await?.controlling_broker()?, &request).await?;
             let answers = response.topics.into_iter().map(|topic| {
@@ -190,13 +191,11 @@ async fn describe<A>(
 
 async fn wait_until_visible(operation: &Operation, accepted: Outcomes<String, Expected>) -> Outcomes<String> {
     let expected = accepted.iter().filter_map(|(name, outcome)| Some((name.clone(), outcome.clone().ok()?))).collect();
-    let mut shown = operation.retry_each(expected, |expected| check_visible(operation, expected)).await;
-    operation.client.0.metadata.invalidate();
-    for error in shown.0.values_mut().filter_map(|outcome| outcome.as_mut().err()) {
-        *error = error.clone().possibly_written(true);
-    }
-    shown.0.extend(accepted.into_iter().filter_map(|(name, outcome)| Some((name, Err(outcome.err()?)))));
-    shown
+    let shown = operation.retry_each(expected, |expected| check_visible(operation, expected)).await;
+    operation.context().metadata.invalidate();
+    // The controller has accepted these changes, even if they do not show in time.
+    let shown = shown.into_iter().map(|(name, outcome)| (name, outcome.map_err(|error| error.possibly_written(true))));
+    Outcomes::new(shown.collect()).with_errors_of(accepted)
 }
 
 async fn check_visible(operation: &Operation, expected: BTreeMap<String, Expected>) -> Result<Answers<String, ()>> {

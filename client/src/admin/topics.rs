@@ -92,7 +92,8 @@ macro_rules! description_of {
                 last_known_eligible_leader_replicas,
             }
         });
-        let (name, id) = ($topic.name.unwrap_or_default(), TopicId::of($topic.topic_id));
+        let name = $topic.name.unwrap_or_default();
+        let id = TopicId::of($topic.topic_id);
         let mut partitions: Vec<_> = partitions.collect();
         partitions.sort_by_key(PartitionDescription::partition);
         let description = TopicDescription { name: name.clone(), id, is_internal: $topic.is_internal, partitions };
@@ -103,8 +104,8 @@ macro_rules! description_of {
 impl Admin {
     /// Every topic that the client may see, internal ones too, by name.
     pub async fn list_topics(&self) -> Result<Vec<TopicListing>> {
-        let (operation, everything) =
-            (self.read_operation("list topics"), MetadataRequest { topics: None, ..metadata_request([]) });
+        let operation = self.read_operation("list topics");
+        let everything = MetadataRequest { topics: None, ..metadata_request([]) };
         let topics = operation.retry(|| operation.metadata(&everything)).await?.topics.into_iter();
         let listings = topics.filter_map(|topic| {
             Some(TopicListing { name: topic.name?, id: TopicId::of(topic.topic_id), is_internal: topic.is_internal })

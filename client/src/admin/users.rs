@@ -105,8 +105,8 @@ impl Admin {
         let mut credentials = Vec::new();
         for result in operation.retry(list).await? {
             credentials.extend(result.credential_infos.iter().filter_map(|info| {
-                let (mechanism, iterations) =
-                    (Hash::from_code(info.mechanism)?.mechanism(), info.iterations.try_into().ok()?);
+                let mechanism = Hash::from_code(info.mechanism)?.mechanism();
+                let iterations = info.iterations.try_into().ok()?;
                 Some(ScramCredential { user: result.user.clone(), mechanism, iterations })
             }));
         }

@@ -80,7 +80,8 @@ impl Assignor for Sticky {
 
     async fn assign(&self, group: &Group) -> Result<Plan, BoxError> {
         Ok(sticky(group, |member| {
-            let data = member.user_data.clone().and_then(StickyUserData::from_bytes).unwrap_or_default();
+            let data =
+                member.user_data().map(Bytes::copy_from_slice).and_then(StickyUserData::from_bytes).unwrap_or_default();
             (data.generation, from_wire(data.previous_assignment).collect())
         }))
     }
@@ -156,11 +157,15 @@ impl<'a> IndexedGroup<'a> {
         let mut shares = vec![Vec::new(); self.group.members().len()];
         for (name, topic) in self.group.topics.keys().zip(self.topics) {
             for (partition, owner) in (0..).zip(topic.owners) {
-                owner.into_iter().for_each(|owner| shares[owner].push(TopicPartition::new(name.clone(), partition)));
+                if let Some(owner) = owner {
+                    shares[owner].push(TopicPartition::new(name.clone(), partition));
+                }
             }
         }
         let mut plan = Plan::new();
-        self.group.members().iter().zip(shares).for_each(|(member, share)| plan.give(member.id(), share));
+        for (member, share) in self.group.members().iter().zip(shares) {
+            plan.give(member.id(), share);
+        }
         plan
     }
 }

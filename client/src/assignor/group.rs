@@ -39,12 +39,12 @@ impl Group {
 #[derive(Debug, Clone)]
 pub struct Member {
     id: String,
-    pub(crate) instance_id: Option<String>,
-    pub(crate) rack: Option<String>,
+    instance_id: Option<String>,
+    rack: Option<String>,
     topics: Vec<String>,
     owned: Vec<TopicPartition>,
     generation: i32,
-    pub(crate) user_data: Option<Bytes>,
+    user_data: Option<Bytes>,
 }
 
 impl Member {
@@ -64,14 +64,24 @@ impl Member {
         }
     }
 
-    /// The same member, holding `partitions` as of `generation`.
+    /// Makes the member own `partitions` as of `generation`.
     pub fn owning(self, partitions: impl IntoIterator<Item = impl Into<TopicPartition>>, generation: i32) -> Self {
         Self { owned: partitions.into_iter().map(Into::into).collect(), generation, ..self }
     }
 
-    /// The same member with this user data.
+    /// Sets the member's user data.
     pub fn with_user_data(self, user_data: impl Into<Bytes>) -> Self {
         Self { user_data: Some(user_data.into()), ..self }
+    }
+
+    /// Adds what a member's JoinGroup request says besides its topics and partitions.
+    pub(crate) fn with_details(
+        self,
+        instance_id: Option<String>,
+        rack: Option<String>,
+        user_data: Option<Bytes>,
+    ) -> Self {
+        Self { instance_id, rack, user_data, ..self }
     }
 
     fn rank(&self) -> (bool, &Option<String>, &str) {

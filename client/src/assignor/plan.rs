@@ -22,6 +22,14 @@ struct Share {
     user_data: Option<Bytes>,
 }
 
+/// The claim to a partition from the latest generation.
+#[derive(Clone, Copy)]
+struct LatestClaim<'a> {
+    generation: i32,
+    /// `None` if several members claim it in that generation.
+    owner: Option<&'a str>,
+}
+
 impl Plan {
     /// A plan that gives nothing to anyone.
     pub fn new() -> Self {
@@ -69,21 +77,20 @@ impl Plan {
 
     /// Leaves out each partition that another member may still be reading. That member then lets go, and rejoins.
     pub(crate) fn hold_back_moves(&mut self, group: &Group) {
-        // The latest generation in which a partition is claimed, and by whom unless by several.
-        let mut claims: HashMap<&TopicPartition, (i32, Option<&str>)> = HashMap::new();
+        let mut claims: HashMap<&TopicPartition, LatestClaim<'_>> = HashMap::new();
         for member in group.members() {
-            let own = (member.generation(), Some(member.id()));
+            let own = LatestClaim { generation: member.generation(), owner: Some(member.id()) };
             for partition in member.owned() {
                 let claim = claims.entry(partition).or_insert(own);
-                if claim.0 < own.0 {
+                if claim.generation < own.generation {
                     *claim = own;
-                } else if claim.0 == own.0 && *claim != own {
-                    claim.1 = None;
+                } else if claim.generation == own.generation && claim.owner != own.owner {
+                    claim.owner = None;
                 }
             }
         }
         for (id, share) in &mut self.shares {
-            share.partitions.retain(|partition| claims.get(partition).is_none_or(|(_, owner)| *owner == Some(id)));
+            share.partitions.retain(|partition| claims.get(partition).is_none_or(|claim| claim.owner == Some(id)));
         }
     }
 }
@@ -92,8 +99,11 @@ impl Plan {
 pub(crate) fn to_wire(partitions: &[TopicPartition]) -> Vec<TopicPartitions> {
     let mut sorted = partitions.to_vec();
     sorted.sort_unstable();
-    let topic = |first: &TopicPartition, partitions| TopicPartitions { topic: first.topic().to_owned(), partitions };
-    crate::net::by_topic(&sorted, TopicPartition::topic, TopicPartition::partition, topic)
+    let topics = sorted.chunk_by(|a, b| a.topic() == b.topic()).map(|partitions| TopicPartitions {
+        topic: partitions[0].topic().to_owned(),
+        partitions: partitions.iter().map(TopicPartition::partition).collect(),
+    });
+    topics.collect()
 }
 
 pub(crate) fn from_wire(topics: Vec<TopicPartitions>) -> impl Iterator<Item = TopicPartition> {

@@ -18,11 +18,11 @@ use super::{
     subscription::{self, Subscription},
 };
 use crate::{
-    Client, GroupProtocol, IsolationLevel, OffsetReset, Result,
+    GroupProtocol, IsolationLevel, OffsetReset, Result,
     assignor::{AnyAssignor, Assignor},
+    context::ClientContext,
     settings::{self, Config, ConsumerConfig, Role, Settings, setting_methods},
     task::OwnedTask,
-    telemetry::Meter,
 };
 
 /// Builds a [`Consumer`]. It starts from its client's settings, and needs either [`subscribe`](Self::subscribe) with
@@ -30,7 +30,7 @@ use crate::{
 #[derive(Debug, Clone)]
 #[must_use = "a builder does nothing until it is built"]
 pub struct ConsumerBuilder {
-    client: Client,
+    context: Arc<ClientContext>,
     settings: Settings,
     topics: BTreeSet<Arc<str>>,
     patterns: Vec<String>,
@@ -39,9 +39,9 @@ pub struct ConsumerBuilder {
 }
 
 impl ConsumerBuilder {
-    pub(crate) fn new(client: Client) -> Self {
+    pub(crate) fn new(context: Arc<ClientContext>) -> Self {
         let (settings, topics, patterns, partitions, assignors) = Default::default();
-        Self { client, settings, topics, patterns, partitions, assignors }
+        Self { context, settings, topics, patterns, partitions, assignors }
     }
 
     /// Reads these topics, sharing their partitions with the group's other members.
@@ -132,15 +132,15 @@ impl ConsumerBuilder {
         check: fn(&mut ConsumerConfig, &mut Problems),
         transaction_timeout: Option<Duration>,
     ) -> Result<Consumer> {
-        let parts = &self.client.0;
-        let mut config = parts.config.clone();
+        let context = &self.context;
+        let mut config = context.config.clone();
         let mut problems = std::mem::take(&mut self.settings).apply(&mut config, Role::Consumer);
         self.assignors.append(&mut config.consumer.assignors);
         config.consumer.assignors = std::mem::take(&mut self.assignors);
         check(&mut config.consumer, &mut problems);
         let subscription = self.subscription(&config.consumer, &mut problems);
-        let Config { mut network, consumer, .. } = settings::checked(Some(config), problems)?;
-        network.meter = Arc::new(Meter::new("consumer", &network.client_id, consumer.group.as_deref()));
+        let Config { network, consumer, .. } = settings::checked(Some(config), problems)?;
+        let network = network.with_meter("consumer", consumer.group.as_deref());
 
         let config = Arc::new(consumer);
         let mut read = subscription.clone();
@@ -153,11 +153,11 @@ impl ConsumerBuilder {
         let source = if config.group.is_some() { Source::Committed } else { Source::Reset(None) };
         state.assignment.add(self.partitions, source);
         state.announce();
-        let has_own_id = network.client_id != parts.config.network.client_id;
-        let lookups = if has_own_id { self.client.new_pool(&network) } else { parts.brokers.pool.clone() };
+        let has_own_id = network.client_id != context.config.network.client_id;
+        let lookups = if has_own_id { self.context.new_pool(&network) } else { context.brokers.pool.clone() };
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
-            client: self.client.clone(),
+            context: self.context.clone(),
             config,
             lookups,
             network,
@@ -166,12 +166,12 @@ impl ConsumerBuilder {
             member: Arc::default(),
         });
         let Shared { config, network, .. } = &*shared;
-        let metadata = parts.metadata.watch(false, shared.fetcher.clone());
-        let mut fetcher = Fetcher::new(shared.clone(), read, metadata, self.client.new_pool(network));
+        let metadata = context.metadata.watch(false, shared.fetcher.clone());
+        let mut fetcher = Fetcher::new(shared.clone(), read, metadata, self.context.new_pool(network));
         if let Some(group) = config.group.clone() {
-            let metadata = parts.metadata.watch(false, shared.member.clone());
+            let metadata = context.metadata.watch(false, shared.member.clone());
             let member = Member::new(group, subscription, &metadata, config.clone(), network);
-            let (brokers, pool) = (parts.brokers.clone(), self.client.new_pool(network));
+            let (brokers, pool) = (context.brokers.clone(), self.context.new_pool(network));
             let mut group = GroupTask { shared: shared.clone(), member, metadata, brokers, pool };
             // The task outlives the consumer only to commit and leave, and by no more than the deadline for closing.
             tokio::spawn(async move { group.run().await });

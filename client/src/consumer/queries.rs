@@ -48,7 +48,7 @@ impl Shared {
     }
 
     pub(super) async fn committed(&self, group: &str, partition: &TopicPartition) -> Result<Option<Offset>> {
-        let brokers = &self.client.0.brokers;
+        let brokers = &self.context.brokers;
         let attempt = async |failures| {
             if failures > 0 {
                 brokers.move_on();
@@ -63,7 +63,7 @@ impl Shared {
 
     /// Metadata that shows `topics` as they are now, unless no broker answers soon.
     pub(super) async fn describe(&self, topics: BTreeSet<Arc<str>>) -> Option<Arc<Snapshot>> {
-        let metadata = self.client.0.metadata.watch(false, Arc::default());
+        let metadata = self.context.metadata.watch(false, Arc::default());
         let described = metadata.reach(metadata.describe(topics));
         tokio::time::timeout(LONGEST_WAIT_FOR_METADATA, described).await.ok()?.ok()
     }
@@ -74,7 +74,7 @@ impl Shared {
         partitions: &[TopicPartition],
         target: Seek,
     ) -> Result<BTreeMap<TopicPartition, i64>> {
-        let metadata = &self.client.0.metadata.watch(false, Arc::default());
+        let metadata = &self.context.metadata.watch(false, Arc::default());
         let attempt = async |failures| {
             let mut snapshot = metadata.snapshot();
             if failures > 0 || partitions.iter().any(|partition| snapshot.topic(partition.topic()).is_none()) {

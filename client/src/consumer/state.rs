@@ -22,7 +22,8 @@ use super::{
     poll_size::PollSize,
 };
 use crate::{
-    Client, Error, ErrorKind, Result,
+    Error, ErrorKind, Result,
+    context::ClientContext,
     net::Pool,
     settings::{ConsumerConfig, NetworkConfig},
     time::Alarm,
@@ -31,7 +32,7 @@ use crate::{
 #[derive(Debug)]
 pub(super) struct Shared {
     pub(super) state: Mutex<State>,
-    pub(super) client: Client,
+    pub(super) context: Arc<ClientContext>,
     pub(super) config: Arc<ConsumerConfig>,
     pub(super) network: NetworkConfig,
     /// For requests that never park. They are the client's connections, unless the consumer has its own `client.id`.

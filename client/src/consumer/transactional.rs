@@ -47,7 +47,7 @@ impl Origin {
             let snapshot = consumer.describe(unconfirmed).await;
             consumer.change(|state| state.assignment.on_topics_confirmed(snapshot.as_deref(), Instant::now()));
         }
-        let snapshot = consumer.client.0.metadata.snapshot();
+        let snapshot = consumer.context.metadata.snapshot();
         for (mark, topic_id) in self.offsets.0.iter().zip(&*self.topic_ids) {
             let is_deleted = match snapshot.topics.get(mark.partition.topic()) {
                 Some(Ok(topic)) => topic.replaces(*topic_id),

@@ -1,5 +1,8 @@
 //! When to refresh metadata, and for which topics.
 //!
+//! The cache does no IO. Refreshes are numbered in rounds, and one runs at a time. A caller that needs fresh metadata
+//! waits for a round that starts after its request, since one that is under way may already be out of date.
+//!
 //! A topic that is newly watched is looked up at once. Any other request for a refresh waits for a backoff, which
 //! grows while refreshes bring nothing new, so that clients cannot storm a cluster that is in trouble.
 //!
@@ -69,7 +72,8 @@ pub(super) struct Cache {
     last_error: Option<Error>,
     failing_since: Option<Instant>,
     stall: Stall,
-    pub(super) ended: bool,
+    /// The task that refreshes is gone.
+    ended: bool,
 }
 
 impl Cache {
@@ -206,18 +210,20 @@ impl Cache {
         for watcher in self.watchers.values() {
             wanted.extend(watcher.topics.iter().map(|topic| (&**topic, watcher.create)));
         }
-        // A topic is created if any of its watchers wishes that.
+        // A topic is created if any of its watchers allows that.
         wanted.sort_unstable_by_key(|&(topic, create)| (topic, !create));
         wanted.dedup_by_key(|(topic, _)| *topic);
-        // Auto-creation is asked for per request, and one watcher's wish must not create another's topics.
-        let (mut creating, mut others) = (Vec::new(), Vec::new());
+        // Auto-creation is asked for per request, and one watcher's setting must not create another's topics.
+        let mut creating = Vec::new();
+        let mut others = Vec::new();
         for (name, create) in wanted {
             let topics = if create && !self.seen.contains(name) { &mut creating } else { &mut others };
             topics.push(MetadataRequestTopic { name: Some(name.to_owned()), ..Default::default() });
         }
         let request =
             |topics, create| MetadataRequest { topics, allow_auto_topic_creation: create, ..Default::default() };
-        let (wants_all, mut requests) = (self.watchers.values().any(|watcher| watcher.wants_all), Vec::new());
+        let wants_all = self.watchers.values().any(|watcher| watcher.wants_all);
+        let mut requests = Vec::new();
         if !creating.is_empty() || (others.is_empty() && !wants_all) {
             requests.push(request(Some(creating), true));
         }
@@ -268,12 +274,18 @@ impl Cache {
         seen.extend(existing.map(|(name, _)| name.clone()));
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
     pub(super) fn end(&mut self) {
         self.ended = true;
         self.wake_watchers();
     }
 
     fn wake_watchers(&self) {
-        self.watchers.values().for_each(|watcher| watcher.wake.notify_one());
+        for watcher in self.watchers.values() {
+            watcher.wake.notify_one();
+        }
     }
 }

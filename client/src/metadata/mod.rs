@@ -101,15 +101,15 @@ impl Watch {
 
     /// The error to give if the metadata's task is gone.
     pub(crate) fn check_alive(&self) -> Result<()> {
-        if self.metadata.shared.cache.lock().ended { Err(Error::task_ended("client")) } else { Ok(()) }
+        if self.metadata.shared.cache.lock().has_ended() { Err(Error::task_ended("client")) } else { Ok(()) }
     }
 
-    /// Changes the topics. Gives the first round that will describe them all.
+    /// Changes the topics. Returns the first round that will describe them all.
     pub(crate) fn edit_topics(&self, edit: impl FnOnce(&mut BTreeSet<Arc<str>>)) -> u64 {
         self.metadata.change(|cache| cache.edit_topics(self.id, edit))
     }
 
-    /// Watches every topic of the cluster too. Gives the first round that will describe them.
+    /// Watches every topic of the cluster too. Returns the first round that will describe them.
     pub(crate) fn watch_all(&self) -> u64 {
         self.metadata.change(|cache| cache.watch_all(self.id))
     }
@@ -126,12 +126,12 @@ impl Watch {
 
     /// Moves to new leaders at once, without waiting for a refresh.
     pub(crate) fn take_hints(&self, hints: Hints) {
-        if !hints.leaders.is_empty() {
+        if !hints.is_empty() {
             self.metadata.shared.cache.lock().take_hints(hints);
         }
     }
 
-    /// Asks for a refresh, which a backoff may delay. Gives the round that it will be.
+    /// Asks for a refresh, which a backoff may delay. Returns the round that it will be.
     pub(crate) fn refresh(&self) -> u64 {
         self.metadata.change(Cache::refresh_soon)
     }
@@ -149,7 +149,7 @@ impl Watch {
             let check = || {
                 let cache = shared.cache.lock();
                 let snapshot = Some(cache.snapshot()).filter(|snapshot| snapshot.round >= round);
-                snapshot.map(Ok).or_else(|| cache.ended.then(|| Err(Error::task_ended("client"))))
+                snapshot.map(Ok).or_else(|| cache.has_ended().then(|| Err(Error::task_ended("client"))))
             };
             until(&shared.refreshed, check).await
         }

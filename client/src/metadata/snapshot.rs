@@ -52,14 +52,36 @@ pub(crate) struct Snapshot {
 /// What a broker that no longer leads partitions says of their new leaders (KIP-951).
 #[derive(Debug, Default)]
 pub(crate) struct Hints {
-    /// Each partition with its topic's id, its leader and that leader's epoch.
-    pub(crate) leaders: Vec<(TopicPartition, Uuid, i32, i32)>,
-    brokers: Vec<(i32, Address)>,
+    leaders: Vec<LeaderHint>,
+    brokers: ByNode<Address>,
+}
+
+#[derive(Debug)]
+struct LeaderHint {
+    partition: TopicPartition,
+    topic_id: Uuid,
+    node: i32,
+    epoch: i32,
 }
 
 impl Hints {
     pub(crate) fn add_broker(&mut self, node: i32, host: &str, port: i32) {
-        self.brokers.extend(port.try_into().ok().map(|port| (node, Address::new(host, port))));
+        if let Ok(port) = port.try_into() {
+            self.brokers.insert(node, Address::new(host, port));
+        }
+    }
+
+    pub(crate) fn add_leader(&mut self, partition: TopicPartition, topic_id: Uuid, node: i32, epoch: i32) {
+        self.leaders.push(LeaderHint { partition, topic_id, node, epoch });
+    }
+
+    /// Whether there is a hint for `partition` with a later leader epoch than `epoch`.
+    pub(crate) fn has_leader_after(&self, partition: &TopicPartition, epoch: i32) -> bool {
+        self.leaders.iter().any(|hint| hint.partition == *partition && hint.epoch > epoch)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.leaders.is_empty()
     }
 }
 
@@ -103,7 +125,7 @@ impl Snapshot {
         let mut next = Self { revision: self.revision + 1, ..self.clone() };
         next.brokers.extend(hints.brokers);
         let mut is_newer = false;
-        for (partition, topic_id, node, epoch) in hints.leaders {
+        for LeaderHint { partition, topic_id, node, epoch } in hints.leaders {
             if let Some(Ok(topic)) = next.topics.get_mut(partition.topic())
                 && topic.id == topic_id
                 && topic.leader(partition.partition()).is_some_and(|known| known.epoch < epoch)

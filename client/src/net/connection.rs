@@ -67,10 +67,17 @@ pub(super) struct Call {
     pub(super) key: ApiKey,
     /// `None` if no response will come.
     pub(super) correlation_id: Option<i32>,
-    pub(super) frame: Chunks,
+    frame: Chunks,
     pub(super) queued: Instant,
     pub(super) parks_for: Duration,
     pub(super) reply: oneshot::Sender<Result<Option<Bytes>>>,
+}
+
+impl Call {
+    /// Takes the encoded request, to write it.
+    pub(super) fn take_frame(&mut self) -> Chunks {
+        std::mem::take(&mut self.frame)
+    }
 }
 
 /// The caller's end of a [`Call`].
@@ -97,7 +104,8 @@ impl Connection {
         address: &Address,
         config: &Arc<NetworkConfig>,
     ) -> Result<Self> {
-        let (address, throttled_until) = (address.clone(), Mutex::new(Instant::now()));
+        let address = address.clone();
+        let throttled_until = Mutex::new(Instant::now());
         let peer = Arc::new(Peer { address, connector: connector.clone(), config: config.clone(), throttled_until });
         let Opened { socket, versions, lease } = handshake::open(&peer).await?;
         let session = SaslSession::new(versions.clone(), lease, &peer);

@@ -32,10 +32,15 @@ use super::{
 };
 use crate::{Error, ErrorKind, Result, telemetry::Count};
 
+struct AcceptedCall {
+    call: Call,
+    /// The position in the outgoing stream at which its frame ends.
+    end: u64,
+}
+
 /// The calls that were accepted and not yet answered, and their unwritten bytes.
 struct InFlightCalls {
-    /// Each with the position in the outgoing stream at which its frame ends.
-    calls: VecDeque<(Call, u64)>,
+    calls: VecDeque<AcceptedCall>,
     output: Chunks,
     accepted_bytes: u64,
     unflushed: bool,
@@ -70,10 +75,11 @@ impl InFlightCalls {
     }
 
     fn accept(&mut self, mut call: Call) {
-        self.accepted_bytes += call.frame.remaining() as u64;
-        self.output.append(std::mem::take(&mut call.frame));
+        let frame = call.take_frame();
+        self.accepted_bytes += frame.remaining() as u64;
+        self.output.append(frame);
         self.may_get_stray_replies |= call.correlation_id.is_none();
-        self.calls.push_back((call, self.accepted_bytes));
+        self.calls.push_back(AcceptedCall { call, end: self.accepted_bytes });
         self.unflushed = true;
     }
 
@@ -97,21 +103,25 @@ impl InFlightCalls {
             self.unflushed = false;
         }
         let written = self.written_bytes();
-        while self.calls.front().is_some_and(|(call, end)| call.correlation_id.is_none() && *end <= written) {
+        while self
+            .calls
+            .front()
+            .is_some_and(|AcceptedCall { call, end }| call.correlation_id.is_none() && *end <= written)
+        {
             self.answer_first(None, Instant::now());
         }
         Poll::Ready(Ok(()))
     }
 
     fn answer_first(&mut self, frame: Option<Bytes>, now: Instant) {
-        if let Some((call, _)) = self.calls.pop_front() {
+        if let Some(AcceptedCall { call, .. }) = self.calls.pop_front() {
             let _ = call.reply.send(Ok(frame));
         }
         self.last_used = now;
     }
 
     fn receive(&mut self, frame: Bytes, peer: &Peer) -> Result<()> {
-        let expected = self.calls.front().and_then(|(call, _)| call.correlation_id);
+        let expected = self.calls.front().and_then(|AcceptedCall { call, .. }| call.correlation_id);
         let now = Instant::now();
         self.last_progress = now;
         if expected.is_none() || expected != frame::response_correlation_id(&frame) {
@@ -120,7 +130,7 @@ impl InFlightCalls {
             }
             return Err(Error::new(ErrorKind::Connection, format!("{} sent a reply to no request", peer.address)));
         }
-        if let Some((call, _)) = self.calls.front() {
+        if let Some(AcceptedCall { call, .. }) = self.calls.front() {
             peer.config.meter.answered(call.key, now - call.queued);
         }
         self.answer_first(Some(frame), now);
@@ -130,19 +140,19 @@ impl InFlightCalls {
 
     /// When the most urgent call times out. Time for which the broker throttles us does not count.
     fn deadline(&self, peer: &Peer) -> Option<Instant> {
-        let due = self.calls.iter().map(|(call, _)| call.queued + call.parks_for).min()?;
+        let due = self.calls.iter().map(|AcceptedCall { call, .. }| call.queued + call.parks_for).min()?;
         Some(due.max(self.last_progress).max(*peer.throttled_until.lock()) + peer.config.request_timeout)
     }
 
     /// When the broker would read a request that is written now, if those before it park for as long as they may.
     fn next_read(&self, peer: &Peer) -> Instant {
-        let parked: Duration = self.calls.iter().map(|(call, _)| call.parks_for).sum();
+        let parked: Duration = self.calls.iter().map(|AcceptedCall { call, .. }| call.parks_for).sum();
         Instant::now().max(*peer.throttled_until.lock()) + parked
     }
 
     /// The error for a deadline that has passed: that of a call, or else that of an idle connection.
     fn timed_out(&self, peer: &Peer) -> Error {
-        let Some((call, _)) = self.calls.front() else { return peer.closed() };
+        let Some(AcceptedCall { call, .. }) = self.calls.front() else { return peer.closed() };
         let message = format!("{} did not answer a {} request within request.timeout.ms", peer.address, call.key);
         Error::new(ErrorKind::Timeout, message)
     }
@@ -152,7 +162,7 @@ impl InFlightCalls {
         // A listener with SASL answers ApiVersions, and then hangs up on whoever does not log in.
         let skipped_login = !self.has_had_reply && peer.config.security.sasl.is_none();
         match self.calls.front() {
-            Some((call, _)) if skipped_login && call.key == ApiKey::METADATA => Error::new(
+            Some(AcceptedCall { call, .. }) if skipped_login && call.key == ApiKey::METADATA => Error::new(
                 ErrorKind::Connection,
                 format!("{} at its first request, so the broker is stopping or expects SASL", peer.closed()),
             ),
@@ -187,13 +197,13 @@ impl ConnectionTask {
             if let Err(error) = poll_fn(|cx| self.poll_until_renewal(timer.as_mut(), cx)).await {
                 break error;
             }
-            self.socket.skips_stray_replies = self.pending.may_get_stray_replies;
+            self.socket.skip_stray_replies(self.pending.may_get_stray_replies);
             if self.session.is_due(|| self.pending.next_read(&self.peer))
                 && let Err(error) = Box::pin(self.session.renew(&mut self.socket, &self.peer)).await
             {
                 break error;
             }
-            // Even if the new session is due already, so that every renewal lets a request through.
+            // Send the held call even if the new session is due already, or very short sessions would let none through.
             if let Some(call) = self.pending.held.take() {
                 self.pending.accept(call);
             }
@@ -208,22 +218,23 @@ impl ConnectionTask {
             while pending.held.is_none()
                 && let Poll::Ready(Some(call)) = inbox.poll_recv(cx)
             {
-                match session.is_due(|| pending.next_read(peer)) {
-                    true => pending.held = Some(call),
-                    false => pending.accept(call),
+                if session.is_due(|| pending.next_read(peer)) {
+                    pending.held = Some(call);
+                } else {
+                    pending.accept(call);
                 }
             }
             while pending.unflushed
-                && let Poll::Ready(written) = pending.poll_write(socket.frames.get_mut(), cx)
+                && let Poll::Ready(written) = pending.poll_write(socket.frames().get_mut(), cx)
             {
                 written.map_err(|cause| peer.closed().caused_by(cause))?;
             }
             if pending.held.is_some() && pending.calls.is_empty() && !pending.unflushed {
                 return Poll::Ready(Ok(()));
             }
-            let buffered_bytes = socket.frames.buffered_bytes();
-            let Poll::Ready(frame) = socket.frames.poll_next(cx) else {
-                if socket.frames.buffered_bytes() > buffered_bytes {
+            let buffered_bytes = socket.frames().buffered_bytes();
+            let Poll::Ready(frame) = socket.frames().poll_next(cx) else {
+                if socket.frames().buffered_bytes() > buffered_bytes {
                     pending.last_progress = Instant::now();
                 }
                 break;
@@ -267,7 +278,7 @@ impl ConnectionTask {
             pending.accept(call);
         }
         peer.config.meter.add(Count::RequestFailures, pending.calls.len() as u64);
-        for (call, end) in pending.calls {
+        for AcceptedCall { call, end } in pending.calls {
             let _ = call.reply.send(Err(error.clone().possibly_written(end <= written)));
         }
     }

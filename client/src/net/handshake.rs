@@ -23,9 +23,9 @@ const FIRST_TRY: i16 = 3;
 
 /// A connection's stream, which is written through its reader.
 pub(super) struct Socket {
-    pub(super) frames: FrameReader<Box<dyn ByteStream>>,
+    frames: FrameReader<Box<dyn ByteStream>>,
     /// Replies to earlier `acks=0` requests may still arrive while the session is renewed.
-    pub(super) skips_stray_replies: bool,
+    skips_stray_replies: bool,
 }
 
 /// What a broker speaks.
@@ -76,9 +76,10 @@ pub(super) async fn open(peer: &Peer) -> Result<Opened> {
     opened
 }
 
-/// Gives `work` the time that a connection has for its setup.
+/// Runs `work` within `socket.connection.setup.timeout.ms`. A timeout names the stage that `work` had reached.
 pub(super) async fn in_time<T>(peer: &Peer, work: impl AsyncFnOnce(&mut SetupStage) -> Result<T>) -> Result<T> {
-    let (mut stage, timeout) = (SetupStage::Dial, peer.config.setup_timeout);
+    let mut stage = SetupStage::Dial;
+    let timeout = peer.config.setup_timeout;
     let outcome = tokio::time::timeout(timeout, work(&mut stage)).await;
     outcome.unwrap_or_else(|_| {
         let (kind, what) = match stage {
@@ -96,7 +97,8 @@ pub(super) async fn in_time<T>(peer: &Peer, work: impl AsyncFnOnce(&mut SetupSta
 }
 
 async fn handshake(mut stream: Box<dyn ByteStream>, peer: &Peer, stage: &mut SetupStage) -> Result<Opened> {
-    let (config, mut lease) = (&peer.config, None);
+    let config = &peer.config;
+    let mut lease = None;
     if let Some(tls) = &config.security.tls {
         *stage = SetupStage::Tls;
         // Boxed, as the login is, so that a plain connection does not carry their state.
@@ -130,6 +132,14 @@ fn not_kafka(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
 }
 
 impl Socket {
+    pub(super) fn frames(&mut self) -> &mut FrameReader<Box<dyn ByteStream>> {
+        &mut self.frames
+    }
+
+    pub(super) fn skip_stray_replies(&mut self, skip: bool) {
+        self.skips_stray_replies = skip;
+    }
+
     async fn learn_versions(&mut self, client_id: &str, hung_up: &str) -> Result<Versions> {
         let request = versions_request();
         let answer = self.ask(&request, FIRST_TRY, client_id, hung_up).await?;

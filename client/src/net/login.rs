@@ -37,7 +37,7 @@ impl<'a> Authenticator<'a> {
         Self { socket, versions, client_id, lease: None }
     }
 
-    /// Asks for the credentials anew, and presents them. Gives the session's end, if it has one.
+    /// Asks for the credentials anew, and presents them. Returns the session's end, if it has one.
     pub(super) async fn log_in(mut self, sasl: &Sasl, stage: &mut SetupStage) -> Result<Option<SessionLifetime>> {
         *stage = SetupStage::Credentials;
         match &sasl.source {

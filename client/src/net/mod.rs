@@ -26,7 +26,7 @@ pub(crate) fn is_same_topic((name, id): (&str, Uuid), (answered_name, answered_i
     if answered_id.is_zero() { name == answered_name } else { id == answered_id }
 }
 
-/// Gathers neighbouring items of the same topic, as requests list them.
+/// Groups items by topic, as requests list them. Items of one topic must be next to each other.
 pub(crate) fn by_topic<'a, I: 'a, P, T>(
     items: &'a [I],
     topic_of: impl Fn(&I) -> &str,

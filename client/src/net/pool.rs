@@ -25,7 +25,7 @@ struct PoolState {
     connector: Arc<dyn Connector>,
     config: Arc<NetworkConfig>,
     /// The async lock makes callers that want the same address share one attempt to connect.
-    links: Mutex<BTreeMap<Address, Arc<tokio::sync::Mutex<PoolEntry>>>>,
+    entries: Mutex<BTreeMap<Address, Arc<tokio::sync::Mutex<PoolEntry>>>>,
 }
 
 /// Above this many addresses, those with no open connection are forgotten. Brokers may come and go for years.
@@ -35,19 +35,19 @@ impl Pool {
     /// With no `connector`, the pool dials TCP.
     pub(crate) fn new(connector: Option<Arc<dyn Connector>>, config: &NetworkConfig) -> Self {
         let connector = connector.unwrap_or_else(|| Arc::new(TcpConnector::clone(&config.tcp)));
-        Self(Arc::new(PoolState { connector, config: Arc::new(config.clone()), links: Mutex::default() }))
+        Self(Arc::new(PoolState { connector, config: Arc::new(config.clone()), entries: Mutex::default() }))
     }
 
-    fn link(&self, address: &Address) -> Arc<tokio::sync::Mutex<PoolEntry>> {
-        let mut links = self.0.links.lock();
-        if let Some(link) = links.get(address) {
-            return link.clone();
+    fn entry(&self, address: &Address) -> Arc<tokio::sync::Mutex<PoolEntry>> {
+        let mut entries = self.0.entries.lock();
+        if let Some(entry) = entries.get(address) {
+            return entry.clone();
         }
-        if links.len() >= REMEMBERED_ADDRESSES {
-            links.retain(|_, link| link.try_lock().map_or(true, |link| link.open().is_some()));
+        if entries.len() >= REMEMBERED_ADDRESSES {
+            entries.retain(|_, entry| entry.try_lock().map_or(true, |entry| entry.open().is_some()));
         }
-        let link = PoolEntry { connection: None, backoff: self.0.config.reconnect_backoff() };
-        links.entry(address.clone()).or_insert(Arc::new(link.into())).clone()
+        let entry = PoolEntry { connection: None, backoff: self.0.config.reconnect_backoff() };
+        entries.entry(address.clone()).or_insert(Arc::new(entry.into())).clone()
     }
 
     /// The open connection to `address`, or the result of one attempt to make it.
@@ -61,25 +61,27 @@ impl Pool {
 
     /// The connection to `address`, if it is open.
     pub(crate) fn open_to(&self, address: &Address) -> Option<Arc<Connection>> {
-        self.0.links.lock().get(address)?.try_lock().ok()?.open().cloned()
+        self.0.entries.lock().get(address)?.try_lock().ok()?.open().cloned()
     }
 
     async fn attempt(&self, address: &Address) -> Result<Arc<Connection>> {
-        let link = self.link(address);
-        let mut link = link.lock().await;
-        if let Some(connection) = link.open() {
+        let entry = self.entry(address);
+        let mut entry = entry.lock().await;
+        if let Some(connection) = entry.open() {
             return Ok(connection.clone());
         }
-        link.backoff.wait().await;
+        entry.backoff.wait().await;
         match Connection::open(&self.0.connector, address, &self.0.config).await {
             Ok(connection) => {
-                link.backoff.reset();
-                Ok(link.connection.insert(Arc::new(connection)).clone())
+                entry.backoff.reset();
+                Ok(entry.connection.insert(Arc::new(connection)).clone())
             }
             Err(error) => {
-                link.backoff.fail(Instant::now());
-                if link.backoff.failures().is_power_of_two() {
-                    let (host, port, attempts) = (&*address.host, address.port, link.backoff.failures());
+                entry.backoff.fail(Instant::now());
+                if entry.backoff.failures().is_power_of_two() {
+                    let host = &*address.host;
+                    let port = address.port;
+                    let attempts = entry.backoff.failures();
                     tracing::warn!(server.address = host, server.port = port, %error, attempts, "a broker cannot be reached");
                 }
                 Err(error)
@@ -96,7 +98,7 @@ impl Pool {
 
     /// Lets go of the connection to `address`, so that later requests do not wait behind an abandoned one.
     pub(crate) fn discard(&self, address: &Address) {
-        self.0.links.lock().remove(address);
+        self.0.entries.lock().remove(address);
     }
 
     /// Connects if need be, waits out any throttle, and makes one attempt at a request.

@@ -17,18 +17,18 @@ use crate::{Error, ErrorKind, Result, telemetry::Count, time::Backoff};
 /// The time left at a renewal is at least this, or else half of the session.
 const MARGIN: Duration = Duration::from_secs(5);
 /// A shorter session comes from a token that is about to expire, and renewing it at once would bring the same token.
-const TINY_LIFETIME: Duration = Duration::from_millis(250);
+const SHORT_LIFETIME: Duration = Duration::from_millis(250);
 
 pub(super) struct SaslSession {
     /// Requests are encoded for these before they reach the connection's task.
     versions: Versions,
     renew_at: Option<Instant>,
-    after_tiny: Backoff,
+    short_session_backoff: Backoff,
 }
 
 impl SaslSession {
     pub(super) fn new(versions: Versions, lease: Option<SessionLifetime>, peer: &Peer) -> Self {
-        let mut session = Self { versions, renew_at: None, after_tiny: peer.config.retry_backoff() };
+        let mut session = Self { versions, renew_at: None, short_session_backoff: peer.config.retry_backoff() };
         session.begin(lease, peer);
         session
     }
@@ -38,11 +38,11 @@ impl SaslSession {
             // The jitter keeps the connections that share a token from all renewing at once.
             start + lifetime - lifetime.mul_f64(0.1 + 0.1 * fastrand::f64()).max(MARGIN.min(lifetime / 2))
         });
-        let Some(SessionLifetime { lifetime, .. }) = lease.filter(|lease| lease.lifetime < TINY_LIFETIME) else {
-            return self.after_tiny.reset();
+        let Some(SessionLifetime { lifetime, .. }) = lease.filter(|lease| lease.lifetime < SHORT_LIFETIME) else {
+            return self.short_session_backoff.reset();
         };
-        self.after_tiny.fail(Instant::now());
-        if self.after_tiny.failures() > 1 && self.after_tiny.failures().is_power_of_two() {
+        self.short_session_backoff.fail(Instant::now());
+        if self.short_session_backoff.failures() > 1 && self.short_session_backoff.failures().is_power_of_two() {
             tracing::warn!(
                 server.address = &*peer.address.host,
                 server.port = peer.address.port,
@@ -61,13 +61,13 @@ impl SaslSession {
     /// Kafka refuses a second renewal within a second, and one that changes the principal.
     pub(super) async fn renew(&mut self, socket: &mut Socket, peer: &Peer) -> Result<()> {
         let Some(sasl) = &peer.config.security.sasl else { return Ok(()) };
-        self.after_tiny.wait().await;
+        self.short_session_backoff.wait().await;
         let authenticator = Authenticator::new(socket, &self.versions, &peer.config.client_id);
         let lease = match handshake::in_time(peer, async |stage| authenticator.log_in(sasl, stage).await).await {
             Ok(lease) => lease,
             Err(error) => {
                 tracing::debug!(%error, "a session could not be renewed, so the connection is replaced");
-                // As a closed connection, it costs the waiting requests a retry and no more.
+                // Report this as a lost connection, so that the waiting requests are retried and do not fail for good.
                 let lost = |error| Error::new(ErrorKind::Connection, "cannot renew the session").caused_by(error);
                 let Opened { socket: new, versions, lease } = handshake::open(peer).await.map_err(lost)?;
                 if versions != self.versions {

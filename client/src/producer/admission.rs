@@ -190,7 +190,7 @@ impl ProducerState {
         until(&self.changed, attempt).await
     }
 
-    /// Waits until `topic` is known to exist, and gives its number of partitions.
+    /// Waits until `topic` is known to exist, and returns its number of partitions.
     pub(super) async fn describe(&self, topic: &str, lookup: LookupReason, deadline: Instant) -> Result<i32> {
         let fresh = lookup == LookupReason::NewPartition;
         let problem = parking_lot::Mutex::new(None);

@@ -10,7 +10,8 @@ use super::{
     dispatcher::Dispatcher, incomplete::IncompleteBatches, sender::Sender, transaction::TransactionMachine,
 };
 use crate::{
-    Acks, Client, Compression, KeyHash, Keyless, Result,
+    Acks, Compression, KeyHash, Keyless, Result,
+    context::ClientContext,
     settings::{self, Config, Role, Settings, setting_methods},
     time::wire_ms,
 };
@@ -19,14 +20,14 @@ use crate::{
 #[derive(Debug, Clone)]
 #[must_use = "a builder does nothing until it is built"]
 pub struct ProducerBuilder {
-    client: Client,
+    context: Arc<ClientContext>,
     settings: Settings,
     partitioner: Option<Arc<dyn Partitioner>>,
 }
 
 impl ProducerBuilder {
-    pub(crate) fn new(client: Client) -> Self {
-        Self { client, settings: Settings::default(), partitioner: None }
+    pub(crate) fn new(context: Arc<ClientContext>) -> Self {
+        Self { context, settings: Settings::default(), partitioner: None }
     }
 
     setting_methods! {
@@ -86,8 +87,8 @@ impl ProducerBuilder {
     }
 
     fn start(self, is_transactional: bool) -> Result<Producer> {
-        let parts = &self.client.0;
-        let mut config = parts.config.clone();
+        let context = &self.context;
+        let mut config = context.config.clone();
         let mut problems = self.settings.apply(&mut config, Role::Producer);
         let compressor = config.producer.check(is_transactional, &mut problems);
         let compressor = settings::checked(compressor, problems)?;
@@ -107,15 +108,15 @@ impl ProducerBuilder {
             accumulator: Mutex::new(accumulator),
             config,
             meter: network.meter.clone(),
-            clock: parts.clock.clone(),
-            metadata: parts.metadata.watch(network.auto_create_topics, wake.clone()),
+            clock: context.clock.clone(),
+            metadata: context.metadata.watch(network.auto_create_topics, wake.clone()),
             line: tokio::sync::Mutex::new(()),
             changed: Notify::new(),
         });
         let pool = context.new_pool(&network);
         let timeout_ms = wire_ms(network.request_timeout);
         // The task outlives the producer to deliver its records. It ends when each of them has an outcome.
-        let sender = Sender::new(shared.clone(), dispatcher, pool, parts.brokers.clone(), timeout_ms);
+        let sender = Sender::new(shared.clone(), dispatcher, pool, context.brokers.clone(), timeout_ms);
         tokio::spawn(sender.run(wake));
         Ok(Producer(Arc::new(CloseOnDrop(shared))))
     }

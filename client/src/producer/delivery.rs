@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::completion::{Completion, CompletionWaiter, Outcome, RecordSlot};
-use crate::{Error, Result};
+use crate::Result;
 
 /// The outcome of an enqueued record. Await it, or drop it: the record is sent either way.
 ///

@@ -104,7 +104,7 @@ impl Producer {
         self.enqueue(record).await?.await
     }
 
-    /// Buffers a record, which fixes its order, and gives its [`Delivery`] to await or to drop.
+    /// Buffers a record, which fixes its order, and returns its [`Delivery`] to await or to drop.
     ///
     /// It waits, up to `max.block.ms`, only if the buffer is full or the topic is not known yet. If it is cancelled
     /// or fails, the record is not sent.
@@ -151,7 +151,7 @@ impl Producer {
         self.standing_failure(Completion::unclaimed)
     }
 
-    /// Gives and clears the failures that nobody awaited.
+    /// Returns and clears the failures that nobody awaited.
     #[must_use = "these records were not delivered"]
     pub fn take_failures(&self) -> Vec<Failure> {
         self.shared().accumulator.lock().incomplete_mut().take_failures()

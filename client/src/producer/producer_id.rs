@@ -74,7 +74,7 @@ impl ProducerIds {
         due.then(|| InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() })
     }
 
-    /// Gives an error if trying again would not help.
+    /// Returns an error if trying again would not help.
     pub(super) fn on_response(&mut self, response: Result<InitProducerIdResponse>, now: Instant) -> Result<()> {
         self.requested = false;
         let error = match response {

@@ -109,11 +109,23 @@ choices! {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Config {
     pub(crate) bootstrap_servers: Option<String>,
-    /// Until the client is built. From then on `network` has what they made.
-    pub(crate) security: SecuritySettings,
+    /// The security settings as text. Building the client takes them, and puts the result in `network`.
+    pub(super) security: SecuritySettings,
     pub(crate) network: NetworkConfig,
     pub(crate) producer: ProducerConfig,
     pub(crate) consumer: ConsumerConfig,
+}
+
+impl Config {
+    pub(crate) fn take_security_settings(&mut self) -> SecuritySettings {
+        std::mem::take(&mut self.security)
+    }
+
+    /// Completes a client's settings with its TLS and SASL setup and its own counters.
+    pub(crate) fn for_client(self, security: Security) -> Self {
+        let network = NetworkConfig { security: Arc::new(security), ..self.network };
+        Self { network: network.with_meter("client", None), ..self }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -133,7 +145,7 @@ pub(crate) struct NetworkConfig {
     pub(crate) auto_create_topics: bool,
     pub(crate) tcp: TcpConnector,
     pub(crate) security: Arc<Security>,
-    /// That of the client, producer or consumer that these settings were resolved for.
+    /// The counters of the client, producer or consumer that these settings were resolved for.
     pub(crate) meter: Arc<Meter>,
 }
 
@@ -166,6 +178,11 @@ fn backoff(initial: Duration, max: Option<Duration>) -> Backoff {
 }
 
 impl NetworkConfig {
+    /// Starts new counters for a `client`, a `producer` or a `consumer`.
+    pub(crate) fn with_meter(self, role: &'static str, group: Option<&str>) -> Self {
+        Self { meter: Arc::new(Meter::new(role, &self.client_id, group)), ..self }
+    }
+
     pub(crate) fn retry_backoff(&self) -> Backoff {
         backoff(self.retry_backoff, self.retry_backoff_max)
     }
@@ -280,7 +297,7 @@ impl ProducerConfig {
         if self.ignore_keys { KeyHash::Ignore } else { self.key_hash }
     }
 
-    /// Notes the conflicts between settings, and gives the compressor if its settings are sound.
+    /// Notes the conflicts between settings, and returns the compressor if its settings are sound.
     pub(crate) fn check(&self, is_transactional: bool, problems: &mut Problems) -> Option<Compressor> {
         match (is_transactional, self.transactional_id.is_some()) {
             (false, true) => problems.push("transactional.id is set: call build_transactional() instead of build()"),
@@ -389,7 +406,7 @@ impl ConsumerConfig {
         self.assignors.clone()
     }
 
-    /// As [`check`](Self::check), and turns auto-commit off.
+    /// Turns auto-commit off for a processor's input, and notes the settings that conflict with transactions or each other.
     pub(crate) fn check_for_transactions(&mut self, problems: &mut Problems) {
         if self.auto_commit.replace(false) == Some(true) {
             problems.push("enable.auto.commit=true would commit a processor's input outside its transactions");
@@ -409,7 +426,8 @@ impl ConsumerConfig {
             problems.push("enable.auto.commit=true needs a group.id to commit for");
         }
         if self.heartbeat_interval() >= self.session_timeout {
-            let (heartbeat, session) = (self.heartbeat_interval().text(), self.session_timeout.text());
+            let heartbeat = self.heartbeat_interval().text();
+            let session = self.session_timeout.text();
             problems.push(format!("heartbeat.interval.ms={heartbeat} must be less than session.timeout.ms={session}"));
         }
         if self.instance_id.is_some() && self.group.is_none() {

@@ -42,12 +42,16 @@ impl Settings {
 
     pub(crate) fn load(&mut self, path: &Path) {
         match properties::read(path) {
-            Ok(entries) => entries.into_iter().for_each(|(name, value)| self.set(name, value)),
+            Ok(entries) => {
+                for (name, value) in entries {
+                    self.set(name, value);
+                }
+            }
             Err(problem) => self.problems.push(problem),
         }
     }
 
-    /// Applies these on top of `config`, and gives everything that is wrong with them.
+    /// Applies these on top of `config`, and returns everything that is wrong with them.
     pub(crate) fn apply(self, config: &mut Config, role: Role) -> Problems {
         let mut problems = self.problems;
         let mut seen: BTreeMap<&str, (&str, &str)> = BTreeMap::new();
@@ -101,7 +105,7 @@ impl std::fmt::Debug for Settings {
     }
 }
 
-/// What was made from the settings, unless there are problems. Whoever could not make it has noted why.
+/// Returns `made`, or an error that lists the problems. A caller that passes `None` has noted a problem.
 pub(crate) fn checked<T>(made: Option<T>, problems: Problems) -> Result<T, Error> {
     made.filter(|_| problems.is_empty()).ok_or_else(|| Error::new(ErrorKind::Settings, problems.to_string()))
 }
@@ -130,7 +134,7 @@ macro_rules! displayed_values {
 
 displayed_values!(bool, u32, i32, usize, &str, crate::Compression);
 
-/// Gives a builder that has a `settings` field its `set` and `properties_file`, and a typed method per setting listed.
+/// Declares `set`, `properties_file` and a typed method for each listed setting, on a builder with a `settings` field.
 macro_rules! setting_methods {
     ($($(#[$doc:meta])* $method:ident($argument:ident: $type:ty) = $name:literal;)*) => {
         /// Sets a setting by its name in Kafka's Java client or in librdkafka. A bad name or value fails the build.

@@ -3,7 +3,8 @@ use ottla_protocol::compression::{self, Compression};
 use super::*;
 
 fn problems(role: Role, entries: &[(&str, &str)]) -> (Config, String) {
-    let (mut settings, mut config) = (Settings::default(), Config::default());
+    let mut settings = Settings::default();
+    let mut config = Config::default();
     entries.iter().for_each(|(name, value)| settings.set(name.to_string(), value.to_string()));
     let problems = settings.apply(&mut config, role).into_result().err();
     (config, problems.map(|problems| problems.to_string()).unwrap_or_default())
@@ -53,15 +54,16 @@ fn no_value_of_any_setting_panics_or_overflows_a_deadline() {
 /// What a configuration comes to, with the values that depend on others worked out.
 fn in_effect(Config { mut network, mut producer, mut consumer, .. }: Config) -> String {
     let backoffs = [network.retry_backoff(), network.reconnect_backoff()];
-    (network.retry_backoff_max, network.reconnect_backoff_max) = (None, None);
+    network.retry_backoff_max = None;
+    network.reconnect_backoff_max = None;
     producer.idempotence = Some(producer.is_idempotent());
     for codec in [Compression::Gzip, Compression::Lz4, Compression::Zstd] {
         producer.compression_levels[codec as usize].get_or_insert(compression::levels(codec).unwrap().1);
     }
     consumer.group = Some("g".into());
     consumer.is_max_poll_interval_set = true;
-    (consumer.auto_commit, consumer.heartbeat_interval) =
-        (Some(consumer.auto_commits()), Some(consumer.heartbeat_interval()));
+    consumer.auto_commit = Some(consumer.auto_commits());
+    consumer.heartbeat_interval = Some(consumer.heartbeat_interval());
     consumer.assignors = consumer.offered_assignors();
     let assignors: Vec<_> = consumer.assignors.iter().map(|assignor| assignor.protocol()).collect();
     format!("{network:?} {backoffs:?} {producer:?} {consumer:?} {assignors:?}")
@@ -84,7 +86,8 @@ fn as_text(name: &str, default: &str) -> Option<String> {
 #[test]
 fn setting_what_the_manual_calls_the_default_changes_nothing() {
     let manual = include_str!("../../../docs/settings.md").split_once("## For the whole client").unwrap().1;
-    let (defaults, mut checked) = (in_effect(Config::default()), 0);
+    let defaults = in_effect(Config::default());
+    let mut checked = 0;
     for row in manual.lines().filter(|line| line.starts_with("| `")) {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();
         // Further names are aliases, unless the row has a default for each.

@@ -85,7 +85,7 @@ impl RequestStats {
         self.latencies.get(&api)
     }
 
-    /// The same for every API that was used.
+    /// The request times of every API that was used.
     pub fn latencies(&self) -> impl Iterator<Item = (ApiKey, &Latency)> {
         self.latencies.iter().map(|(api, latency)| (*api, latency))
     }

@@ -54,7 +54,8 @@ impl TraceContext {
 
     /// What a record carries, unless that is nothing or malformed. Of several, the last counts.
     pub fn of<'a>(record: impl Into<RecordRef<'a>>) -> Option<Self> {
-        let (mut parent, mut state) = (None, None);
+        let mut parent = None;
+        let mut state = None;
         for header in record.into().headers() {
             match header.key() {
                 // An earlier context, which was copied along, takes its state with it.

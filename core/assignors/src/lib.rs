@@ -34,7 +34,8 @@ impl Topic {
 /// Cuts each topic into consecutive runs, one for each subscriber. The first subscribers get the remainder.
 pub fn range(topics: &mut [Topic]) {
     for Topic { subscribers, owners } in topics {
-        let (count, readers) = (owners.len(), subscribers.len());
+        let count = owners.len();
+        let readers = subscribers.len();
         let mut runs = subscribers.iter().enumerate().flat_map(|(rank, &member)| {
             std::iter::repeat_n(member, count / readers + usize::from(rank < count % readers))
         });

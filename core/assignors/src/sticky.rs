@@ -34,7 +34,9 @@ pub fn sticky(topics: &mut [Topic], members: usize) {
     let mut pools = pools_of(topics, &mut loads);
     // Those with the least choice choose first.
     pools.sort_by_key(|pool| pool.subscribers.len());
-    pools.iter_mut().for_each(|pool| pool.fill(&mut loads));
+    for pool in &mut pools {
+        pool.fill(&mut loads);
+    }
     while pools.iter_mut().map(|pool| pool.level(&mut loads)).sum::<usize>() > 0 {}
     for Pool { subscribers, placements } in pools {
         for placement in placements {
@@ -49,7 +51,9 @@ fn pools_of(topics: &[Topic], loads: &mut [usize]) -> Vec<Pool> {
         let placements = pools.entry(subscribers).or_default();
         for (partition, owner) in owners.iter().enumerate() {
             let holder = owner.and_then(|owner| subscribers.binary_search(&owner).ok());
-            holder.into_iter().for_each(|holder| loads[subscribers[holder]] += 1);
+            if let Some(holder) = holder {
+                loads[subscribers[holder]] += 1;
+            }
             placements.push(Placement { topic, partition, holder, is_kept: holder.is_some() });
         }
     }
@@ -80,7 +84,7 @@ impl Pool {
             .all(|holder| loads[self.subscribers[holder]] < least + 2)
     }
 
-    /// Gives how many partitions moved.
+    /// Returns how many partitions moved.
     fn level(&mut self, loads: &mut [usize]) -> usize {
         if self.is_level(loads) {
             return 0;
@@ -91,7 +95,9 @@ impl Pool {
         let mut order: Vec<usize> = (0..self.placements.len()).collect();
         order.sort_by_key(|&index| (!self.placements[index].is_kept, self.placements[index].partition));
         for index in order {
-            self.placements[index].holder.into_iter().for_each(|holder| held[holder].push(index));
+            if let Some(holder) = self.placements[index].holder {
+                held[holder].push(index);
+            }
         }
         let mut takers = self.emptiest_first(loads);
         let mut givers: BinaryHeap<_> = takers.iter().map(|Reverse(entry)| *entry).collect();

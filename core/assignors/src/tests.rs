@@ -92,7 +92,8 @@ fn sticky_moves_the_least_possible_among_members_that_read_the_same_topics() {
         let mut after = before.clone();
         sticky(&mut after, members);
         // At best, the members that had most get the larger quota, and lose only what exceeds it.
-        let (total, mut had) = (owners(&before).len(), loads(&before, members));
+        let total = owners(&before).len();
+        let mut had = loads(&before, members);
         had.sort_by(|a, b| b.cmp(a));
         let quota = |rank: usize| total / members + usize::from(rank < total % members);
         let least: usize = had.iter().enumerate().map(|(rank, had)| had.saturating_sub(quota(rank))).sum();

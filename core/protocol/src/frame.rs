@@ -88,7 +88,7 @@ impl RequestHeader {
         Self::decode_after(frame, None)
     }
 
-    /// The same on a connection whose last request had this client id, which the next nearly always shares.
+    /// Splits a frame as [`decode`](Self::decode) does, and reuses the connection's last client id if it is unchanged.
     pub fn decode_after(frame: Bytes, last_id: Option<Arc<str>>) -> Result<(Self, Bytes), DecodeError> {
         let mut reader = Reader::new(frame, 0, false);
         let header = Self {

@@ -12,7 +12,7 @@ pub fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
     read_with(path, str::trim)
 }
 
-/// The same for a file whose values may be separators, such as `\t` or `\ `. Only spaces after a value are dropped.
+/// Reads a file whose values may be separators, such as `\t` or `\ `. Only spaces after a value are dropped.
 pub fn read_separators(path: &Path) -> Result<Vec<(String, String)>, String> {
     read_with(path, |value| match value.trim_end_matches(' ') {
         "" => &value[..value.len().min(1)],

@@ -151,7 +151,7 @@ pub(super) fn fetched(
             return Ok(None);
         }
         if let Some(leader) = answer.as_ref().map(|answer| &answer.data.current_leader).filter(|to| to.leader_id >= 0) {
-            hints.leaders.push((ask.partition.clone(), ask.topic_id, leader.leader_id, leader.leader_epoch));
+            hints.add_leader(ask.partition.clone(), ask.topic_id, leader.leader_id, leader.leader_epoch);
         }
         ask.verdict(ApiKey::FETCH, answer.map(|answer| (answer.data.error_code, Some(answer))))
     });

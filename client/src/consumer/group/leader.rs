@@ -105,8 +105,6 @@ fn read_member(JoinGroupResponseMember { member_id, group_instance_id, metadata 
         _ => subscription.generation_id,
     };
     let owned = assignor::from_wire(subscription.owned_partitions);
-    let mut member = Member::new(member_id, subscription.topics).owning(owned, generation);
-    (member.instance_id, member.rack, member.user_data) =
-        (group_instance_id, subscription.rack_id, subscription.user_data);
-    member
+    let member = Member::new(member_id, subscription.topics).owning(owned, generation);
+    member.with_details(group_instance_id, subscription.rack_id, subscription.user_data)
 }

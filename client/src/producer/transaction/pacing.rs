@@ -57,7 +57,9 @@ mod tests {
 
     /// The mean time of a transaction, when a round trip takes 1 ms and markers take `markers`.
     fn mean_time(markers: Duration) -> Duration {
-        let (mut pacing, start, round_trip) = (Pacing::default(), Instant::now(), Duration::from_millis(1));
+        let mut pacing = Pacing::default();
+        let start = Instant::now();
+        let round_trip = Duration::from_millis(1);
         let mut now = start;
         for _ in 0..1000 {
             now += round_trip;

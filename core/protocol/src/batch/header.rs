@@ -29,12 +29,12 @@ impl Attributes {
     /// The base timestamp is when compaction may drop the batch's tombstones or marker.
     pub const DELETE_HORIZON: i16 = 0x40;
 
-    /// The same with `flag` set or cleared.
+    /// Returns these attributes with `flag` set or cleared.
     pub const fn with(self, flag: i16, set: bool) -> Self {
         Self(if set { self.0 | flag } else { self.0 & !flag })
     }
 
-    /// The same with another codec.
+    /// Returns these attributes with another codec.
     pub const fn with_compression(self, codec: Compression) -> Self {
         Self(self.0 & !Self::CODEC | codec as i16)
     }
@@ -123,7 +123,9 @@ impl BatchHeader {
             _ => {}
         }
         let mut bytes = bytes.get(..HEADER_BYTES).ok_or(BatchError::Truncated)?;
-        let (base_offset, length, leader_epoch) = (bytes.get_i64(), bytes.get_i32(), bytes.get_i32());
+        let base_offset = bytes.get_i64();
+        let length = bytes.get_i32();
+        let leader_epoch = bytes.get_i32();
         if length < (HEADER_BYTES - PREFIX_BYTES) as i32 {
             return Err(BatchError::Length(length));
         }

@@ -76,7 +76,8 @@ impl<'a> Batch<'a> {
 
     /// Checks the content against the header's CRC-32C.
     pub fn verify_crc(&self) -> Result<(), BatchError> {
-        let (stored, computed) = (self.header.crc, header::checksum(self.bytes));
+        let stored = self.header.crc;
+        let computed = header::checksum(self.bytes);
         if stored == computed { Ok(()) } else { Err(BatchError::Crc { stored, computed }) }
     }
 

@@ -69,7 +69,8 @@ impl<'a> RawRecords<'a> {
 
     #[cold]
     fn fail(&mut self, reason: &'static str) -> BatchError {
-        (self.rest, self.remaining) = (&[], 0);
+        self.rest = &[];
+        self.remaining = 0;
         BatchError::Record(reason)
     }
 }

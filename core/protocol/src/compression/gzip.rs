@@ -25,7 +25,8 @@ impl Encoder {
         self.0.reset();
         output.put(&HEADER)?;
         loop {
-            let (rest, written) = (&input[self.0.total_in() as usize..], self.0.total_out());
+            let rest = &input[self.0.total_in() as usize..];
+            let written = self.0.total_out();
             let status = self.0.compress(rest, output.more_room(), FlushCompress::Finish).map_err(failed)?;
             output.advance((self.0.total_out() - written) as usize)?;
             if status == Status::StreamEnd {

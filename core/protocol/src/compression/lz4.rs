@@ -65,7 +65,8 @@ impl Encoder {
             let mut length = self.compress_block(chunk, body)?;
             let mut flag = 0;
             if length >= chunk.len() {
-                (length, flag) = (chunk.len(), STORED);
+                length = chunk.len();
+                flag = STORED;
                 body[..length].copy_from_slice(chunk);
             }
             prefix.copy_from_slice(&(length as u32 | flag).to_le_bytes());
@@ -132,14 +133,15 @@ pub(super) fn decompress(
     Ok(())
 }
 
-/// Gives the frame's flags and its largest block size.
+/// Returns the frame's flags and its largest block size.
 fn take_frame_header(input: &mut &[u8], header_checksum: HeaderChecksum) -> Result<(u8, usize), CompressionError> {
     if take(input, MAGIC.len())? != MAGIC {
         return Err(failed("the data is not an LZ4 frame"));
     }
     let has_size = input.first().is_some_and(|flags| flags & CONTENT_SIZE != 0);
     let descriptor = take(input, if has_size { 10 } else { 2 })?;
-    let (flags, size_code) = (descriptor[0], descriptor[1] >> 4);
+    let flags = descriptor[0];
+    let size_code = descriptor[1] >> 4;
     if flags & (VERSION_MASK | DICTIONARY) != VERSION || !(4..=7).contains(&size_code) {
         return Err(failed("the frame has an unsupported version, dictionary or block size"));
     }

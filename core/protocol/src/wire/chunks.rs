@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 #[derive(Debug, Clone, Default)]
 pub struct Chunks {
     /// All but the payloads. A message that has none is this one allocation.
-    pub(super) own: Vec<u8>,
+    own: Vec<u8>,
     /// How much of `own` has been taken.
     taken: usize,
     /// Each with the position in `own` that it comes before. None is empty.
@@ -21,6 +21,21 @@ impl Chunks {
         Self { own: Vec::with_capacity(bytes), ..Self::default() }
     }
 
+    #[inline]
+    pub(super) fn put(&mut self, bytes: &[u8]) {
+        self.own.extend_from_slice(bytes);
+    }
+
+    /// The bytes that were added with [`put`](Self::put).
+    pub(super) fn own(&self) -> &[u8] {
+        &self.own
+    }
+
+    /// Fills in own bytes that were left as a placeholder.
+    pub(super) fn overwrite(&mut self, at: usize, bytes: &[u8]) {
+        self.own[at..at + bytes.len()].copy_from_slice(bytes);
+    }
+
     /// Adds a payload that is not empty.
     pub(super) fn splice(&mut self, payload: Bytes) {
         self.payload_bytes += payload.len();
@@ -31,7 +46,9 @@ impl Chunks {
     pub(super) fn widen(&mut self, at: usize, bytes: &[u8]) {
         self.own.splice(at..=at, bytes.iter().copied());
         let later = self.payloads.iter_mut().filter(|(position, _)| *position > at);
-        later.for_each(|(position, _)| *position += bytes.len() - 1);
+        for (position, _) in later {
+            *position += bytes.len() - 1;
+        }
     }
 
     /// Adds `other` at the end, without a copy of its payloads.
@@ -43,7 +60,9 @@ impl Chunks {
         // What was taken must go at some time, or a queue that never empties would grow for ever.
         if self.taken > self.own.len() / 2 {
             self.own.drain(..self.taken);
-            self.payloads.iter_mut().for_each(|(position, _)| *position -= self.taken);
+            for (position, _) in &mut self.payloads {
+                *position -= self.taken;
+            }
             self.taken = 0;
         }
         let moved = |(position, payload)| (position - other.taken + self.own.len(), payload);
@@ -91,11 +110,13 @@ impl Buf for Chunks {
     fn advance(&mut self, mut count: usize) {
         loop {
             let own = self.next_own().len().min(count);
-            (self.taken, count) = (self.taken + own, count - own);
+            self.taken += own;
+            count -= own;
             let Some((_, payload)) = self.payloads.front_mut().filter(|_| count > 0) else { return };
             let spliced = payload.len().min(count);
             payload.advance(spliced);
-            (self.payload_bytes, count) = (self.payload_bytes - spliced, count - spliced);
+            self.payload_bytes -= spliced;
+            count -= spliced;
             if payload.is_empty() {
                 self.payloads.pop_front();
             }
@@ -110,7 +131,8 @@ mod tests {
     #[test]
     fn bytes_leave_in_order_however_appends_and_partial_writes_take_turns() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut queue, mut expected) = (Chunks::default(), Vec::new());
+        let mut queue = Chunks::default();
+        let mut expected = Vec::new();
         for _ in 0..5000 {
             let mut message = Chunks::default();
             for _ in 0..random.usize(..4) {

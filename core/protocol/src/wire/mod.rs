@@ -65,7 +65,7 @@ pub fn encode_versioned(value: &impl Wire, version: i16, flexible: bool) -> Resu
     Ok(writer.finish()?.into_bytes())
 }
 
-/// Reads what [`encode_versioned`] wrote, and gives its version too.
+/// Reads what [`encode_versioned`] wrote, and returns its version too.
 ///
 /// Trailing bytes are allowed, since a newer version of such a value only adds fields at the end.
 pub fn decode_versioned<T: Wire>(bytes: Bytes, flexible_from: Option<i16>) -> Result<(i16, T), DecodeError> {

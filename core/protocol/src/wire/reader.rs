@@ -71,7 +71,8 @@ impl Reader {
 
     /// Reads the rest as another version.
     pub fn set_version(&mut self, version: i16, flexible: bool) {
-        (self.version, self.flexible) = (version, flexible);
+        self.version = version;
+        self.flexible = flexible;
     }
 
     /// The bytes not yet read.
@@ -88,7 +89,7 @@ impl Reader {
         self.error.is_some()
     }
 
-    /// Gives what stands in for the value that could not be read.
+    /// Records the first error and drops the input. Returns `stand_in` for the value that could not be read.
     #[cold]
     fn fail<T>(&mut self, reason: &'static str, stand_in: T) -> T {
         self.error.get_or_insert(DecodeError { reason, field: self.field.copied() });
@@ -123,7 +124,7 @@ impl Reader {
         text
     }
 
-    /// The same, which is `likely` itself if the bytes are that.
+    /// Reads a string, and returns `likely` without allocating if the two are equal.
     pub(crate) fn shared_string(&mut self, length: usize, likely: Option<Arc<str>>) -> Arc<str> {
         match likely.filter(|likely| self.input.get(..length) == Some(likely.as_bytes())) {
             Some(same) => {
@@ -169,7 +170,7 @@ impl Reader {
         self.budget_bytes = left.unwrap_or_else(|| self.fail("the message has too many array elements", 0));
     }
 
-    /// Passes the end of a struct that has no tagged field. Gives whether it was one, as most are.
+    /// Passes the end of a struct that has no tagged field. Returns whether it was one, as most are.
     #[doc(hidden)]
     pub fn skip_empty_tags(&mut self) -> bool {
         let is_empty_list = self.flexible && self.input.first() == Some(&0);
@@ -190,7 +191,8 @@ impl Reader {
     pub fn tagged_fields(&mut self, name: Name, read: &mut dyn FnMut(u32, &mut Reader)) {
         self.field = Some(name);
         for _ in 0..self.unsigned_varint() {
-            let (tag, size) = (self.unsigned_varint(), self.unsigned_varint());
+            let tag = self.unsigned_varint();
+            let size = self.unsigned_varint();
             let input = self.bytes(size as usize);
             if self.has_failed() {
                 return;

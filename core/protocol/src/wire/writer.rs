@@ -56,7 +56,7 @@ impl Writer {
 
     #[inline]
     pub(crate) fn put(&mut self, bytes: &[u8]) {
-        self.chunks.own.extend_from_slice(bytes);
+        self.chunks.put(bytes);
     }
 
     pub(crate) fn put_shared(&mut self, bytes: &Bytes) {
@@ -99,7 +99,8 @@ impl Writer {
     pub fn put_tagged(&mut self, tag: u32, value: &impl Wire) {
         // Its size comes first and is known last. One byte is left for it, which is nearly always enough.
         self.put_unsigned_varint(tag);
-        let (at, before) = (self.chunks.own.len(), self.chunks.remaining());
+        let at = self.chunks.own().len();
+        let before = self.chunks.remaining();
         self.put(&[0]);
         value.encode(self);
         self.finish_tagged(at, self.chunks.remaining() - before - 1);
@@ -107,12 +108,12 @@ impl Writer {
 
     fn finish_tagged(&mut self, at: usize, size: usize) {
         if size < 0x80 {
-            self.chunks.own[at] = size as u8;
+            self.chunks.overwrite(at, &[size as u8]);
             return;
         }
         let mut varint = Self::new(self.version, true);
         varint.put_unsigned_varint(size as u32);
-        self.chunks.widen(at, &varint.chunks.own);
+        self.chunks.widen(at, varint.chunks.own());
     }
 
     /// The encoded bytes.
@@ -125,7 +126,7 @@ impl Writer {
         let mut chunks = self.finish()?;
         let length = chunks.remaining() - PREFIX_BYTES;
         let prefix = i32::try_from(length).map_err(|_| EncodeError { length, limit: i32::MAX as usize })?;
-        chunks.own[..PREFIX_BYTES].copy_from_slice(&prefix.to_be_bytes());
+        chunks.overwrite(0, &prefix.to_be_bytes());
         Ok(chunks)
     }
 }

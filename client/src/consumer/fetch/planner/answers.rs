@@ -174,14 +174,12 @@ impl Planner {
                 Err(error) if is_incremental && error.code().is_some_and(session::is_lost) => continue,
                 Err(error) => error,
             };
-            let is_hinted =
-                |(hinted, .., epoch): &(TopicPartition, _, _, i32)| *hinted == partition && *epoch > leader_epoch;
             let outage_began = cursor.outage.as_ref().map_or(now, |(since, _)| *since);
             let is_deposed =
                 cursor.epochs.are_ahead_of(leader_epoch) && now < outage_began + LONGEST_WAIT_FOR_NEWER_LEADER;
             // Only the leader's word counts on what is out of range: a follower may just be behind.
             match (cursor.follower.take(), error.code()) {
-                _ if cursor.backoff.failures() == 0 && self.hints.leaders.iter().any(is_hinted) => {
+                _ if cursor.backoff.failures() == 0 && self.hints.has_leader_after(&partition, leader_epoch) => {
                     cursor.backoff.fail_without_waiting();
                     (cursor.is_fresh, self.needs_metadata) = (true, true);
                 }

@@ -5,7 +5,11 @@
 
 mod answers;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{VecDeque, btree_map::Entry},
+    sync::Arc,
+    time::Duration,
+};
 
 use ottla_protocol::messages::{
     fetch::FetchRequest, list_offsets::ListOffsetsRequest, offset_for_leader_epoch::OffsetForLeaderEpochRequest,
@@ -279,10 +283,10 @@ fn launch<R>(
 ) -> Vec<(i32, R)> {
     let mut requests = Vec::new();
     for (node, asks) in wanted {
-        if !in_flight.contains_key(&node) {
+        if let Entry::Vacant(vacant) = in_flight.entry(node) {
             set_busy(&asks, true, assignment);
             requests.push((node, request(&asks)));
-            in_flight.insert(node, asks);
+            vacant.insert(asks);
         }
     }
     requests

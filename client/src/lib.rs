@@ -49,18 +49,19 @@ mod net;
 mod processor;
 mod producer;
 mod record;
+mod runner;
 mod security;
 mod settings;
 mod task;
 pub mod telemetry;
 mod time;
+mod transaction_offsets;
 
 pub use admin::{Admin, NewTopic};
 pub use client::{Client, ClientBuilder};
 pub use consumer::{
-    Assigned, Consumer, ConsumerBuilder, ConsumerHandle, DeadLetters, Event, Lost, Message, Offset, Offsets,
-    PartitionStream, PartitionStreams, RecordStream, Records, RecordsIter, Revoking, Runner, Seek, SkipReason, Skipped,
-    Watermarks,
+    Assigned, Consumer, ConsumerBuilder, ConsumerHandle, Event, Lost, Message, Offset, Offsets, PartitionStream,
+    PartitionStreams, RecordStream, Records, RecordsIter, Revoking, Seek, SkipReason, Skipped, Watermarks,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use handler_error::{BoxError, HandlerError};
@@ -77,6 +78,7 @@ pub use producer::{
     Delivery, Failure, Partitioner, Placement, Producer, ProducerBuilder, Stored, Transaction, TransactionalProducer,
 };
 pub use record::{Payload, Record};
+pub use runner::{DeadLetters, Runner};
 #[cfg(feature = "oidc")]
 pub use security::OidcClientCredentials;
 pub use security::{Login, LoginProvider, Sasl, Tls, Token, TokenProvider};

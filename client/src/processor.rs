@@ -1,11 +1,26 @@
-//! Consume, transform and produce, exactly once.
+//! Where a consumer meets a transaction: consume, transform and produce, exactly once.
 
 use tokio::time::Instant;
 
 use crate::{
-    BoxError, Consumer, ConsumerBuilder, Error, ErrorKind, Record, Records, Result, Transaction, TransactionalProducer,
-    consumer::Input, time::Backoff,
+    BoxError, Consumer, ConsumerBuilder, Error, ErrorKind, Offsets, Record, Records, Result, Transaction,
+    TransactionalProducer, consumer::ProcessorInput, time::Backoff,
 };
+
+impl Transaction<'_> {
+    /// Commits a consumer's offsets with this transaction: past a poll's `&records`, or past one `&record`.
+    ///
+    /// The consumer needs a group and `enable.auto.commit=false`. If it loses the partitions before the offsets are
+    /// stored, the transaction aborts. After an abort, its next poll goes back to what was last committed, unless a new
+    /// transaction has taken the offsets by then.
+    pub async fn add_offsets(&self, consumer: &Consumer, offsets: impl Into<Offsets>) -> Result<()> {
+        self.add_offsets_now(consumer, offsets.into())
+    }
+
+    fn add_offsets_now(&self, consumer: &Consumer, offsets: Offsets) -> Result<()> {
+        self.add_group_offsets(consumer.offsets_for_transaction(offsets).map_err(|error| self.doom(error))?)
+    }
+}
 
 /// Reads records and writes their results so that each record takes effect exactly once, through crashes, rebalances
 /// and aborts.
@@ -79,8 +94,8 @@ impl Processor {
             }
             self.backoff.wait().await;
             match self.consumer.next_input().await? {
-                Input::Records(records) => break records,
-                Input::Starts(starts) => {
+                ProcessorInput::Records(records) => break records,
+                ProcessorInput::Starts(starts) => {
                     let transaction = self.producer.begin().await?;
                     let _ = transaction.add_offsets_now(&self.consumer, starts.clone());
                     match outcome_of(transaction.commit().await)? {

@@ -4,18 +4,16 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use ottla_protocol::{TopicPartition, validate_topic_name};
 use ottla_settings::Problems;
-use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+use tokio::time::Instant;
 
 use super::{
-    Consumer, ConsumerHandle,
-    assignment::Assignment,
-    cursor::Source,
+    Consumer,
     fetch::Fetcher,
-    group::{GroupTask, Member},
-    poll_size::PollSize,
-    state::{Shared, State},
+    group::GroupTask,
+    shared::SharedConsumer,
+    state::ConsumerState,
     subscription::{self, Subscription},
+    wakeups::Signals,
 };
 use crate::{
     GroupProtocol, IsolationLevel, OffsetReset, Result,
@@ -40,8 +38,14 @@ pub struct ConsumerBuilder {
 
 impl ConsumerBuilder {
     pub(crate) fn new(context: Arc<ClientContext>) -> Self {
-        let (settings, topics, patterns, partitions, assignors) = Default::default();
-        Self { context, settings, topics, patterns, partitions, assignors }
+        Self {
+            context,
+            settings: Settings::default(),
+            topics: BTreeSet::new(),
+            patterns: Vec::new(),
+            partitions: BTreeSet::new(),
+            assignors: Vec::new(),
+        }
     }
 
     /// Reads these topics, sharing their partitions with the group's other members.
@@ -135,51 +139,30 @@ impl ConsumerBuilder {
         let context = &self.context;
         let mut config = context.config.clone();
         let mut problems = std::mem::take(&mut self.settings).apply(&mut config, Role::Consumer);
-        self.assignors.append(&mut config.consumer.assignors);
-        config.consumer.assignors = std::mem::take(&mut self.assignors);
+        config.consumer.prefer_assignors(std::mem::take(&mut self.assignors));
         check(&mut config.consumer, &mut problems);
-        let subscription = self.subscription(&config.consumer, &mut problems);
+        let mut subscription = self.subscription(&config.consumer, &mut problems);
         let Config { network, consumer, .. } = settings::checked(Some(config), problems)?;
         let network = network.with_meter("consumer", consumer.group.as_deref());
 
         let config = Arc::new(consumer);
-        let mut read = subscription.clone();
-        read.names.extend(self.partitions.iter().map(|partition| partition.topic().into()));
-        let application = Arc::new(Notify::new());
-        let assignment = Assignment::new(network.retry_backoff(), config.clone(), application.clone());
-        let poll_interval = (!subscription.is_empty()).then_some(config.max_poll_interval);
-        let poll_size = PollSize::new(&config, poll_interval.into_iter().chain(transaction_timeout).min());
-        let mut state = State::new(assignment, poll_size, Instant::now());
-        let source = if config.group.is_some() { Source::Committed } else { Source::Reset(None) };
-        state.assignment.add(self.partitions, source);
-        state.announce();
-        let has_own_id = network.client_id != context.config.network.client_id;
-        let lookups = if has_own_id { self.context.new_pool(&network) } else { context.brokers.pool.clone() };
-        let shared = Arc::new(Shared {
-            state: Mutex::new(state),
-            context: self.context.clone(),
-            config,
-            lookups,
-            network,
-            application,
-            fetcher: Arc::default(),
-            member: Arc::default(),
-        });
-        let Shared { config, network, .. } = &*shared;
-        let metadata = context.metadata.watch(false, shared.fetcher.clone());
-        let mut fetcher = Fetcher::new(shared.clone(), read, metadata, self.context.new_pool(network));
-        if let Some(group) = config.group.clone() {
-            let metadata = context.metadata.watch(false, shared.member.clone());
-            let member = Member::new(group, subscription, &metadata, config.clone(), network);
-            let (brokers, pool) = (context.brokers.clone(), self.context.new_pool(network));
-            let mut group = GroupTask { shared: shared.clone(), member, metadata, brokers, pool };
+        let signals = Signals::default();
+        let metadata = context.metadata.watch(false, signals.fetcher.clone());
+        subscription.watch(&metadata);
+        let backoff = network.retry_backoff();
+        let mut state =
+            ConsumerState::new(config.clone(), subscription, backoff, &signals, transaction_timeout, Instant::now());
+        state.assign_by_hand(self.partitions);
+        let shared = SharedConsumer::new(state, signals, context.clone(), config, network);
+
+        if let Some(group) = shared.config.group.clone() {
+            let metadata = context.metadata.watch(false, shared.signals.member.clone());
+            let mut task = GroupTask::new(shared.clone(), group, metadata);
             // The task outlives the consumer only to commit and leave, and by no more than the deadline for closing.
-            tokio::spawn(async move { group.run().await });
+            tokio::spawn(async move { task.run().await });
         }
-        Ok(Consumer {
-            _fetcher: OwnedTask::spawn(async move { fetcher.run().await }),
-            handle: ConsumerHandle { shared },
-        })
+        let mut fetcher = Fetcher::new(shared.clone(), metadata);
+        Ok(Consumer::new(shared, OwnedTask::spawn(async move { fetcher.run().await })))
     }
 
     /// Notes what is wrong with what is to be read.
@@ -195,17 +178,16 @@ impl ConsumerBuilder {
         for partition in self.partitions.iter().filter(|partition| partition.partition() < 0) {
             problems.push(format!("topic {:?} cannot have the partition {}", partition.topic(), partition.partition()));
         }
-        let mut last = None;
-        let assigned =
-            self.partitions.iter().map(TopicPartition::topic).filter(|name| last.replace(*name) != Some(name));
-        for name in self.topics.iter().map(|topic| &**topic).chain(assigned) {
-            validate_topic_name(name).unwrap_or_else(|cause| problems.push(cause.to_string()));
+        let subscription = if self.partitions.is_empty() {
+            let patterns = self.patterns.iter().map(|pattern| subscription::compile(pattern));
+            let patterns = patterns.filter_map(|pattern| pattern.map_err(|problem| problems.push(problem)).ok());
+            Subscription::to_topics(self.topics.clone(), patterns.collect(), !config.exclude_internal_topics)
+        } else {
+            Subscription::to_partitions(&self.partitions)
+        };
+        for cause in subscription.names().iter().filter_map(|name| validate_topic_name(name).err()) {
+            problems.push(cause.to_string());
         }
-        let patterns = self.patterns.iter().map(|pattern| subscription::compile(pattern));
-        Subscription {
-            names: self.topics.clone(),
-            patterns: patterns.filter_map(|pattern| pattern.map_err(|problem| problems.push(problem)).ok()).collect(),
-            matches_internal: !config.exclude_internal_topics,
-        }
+        subscription
     }
 }

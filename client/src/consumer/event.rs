@@ -28,9 +28,13 @@ pub enum Event {
 
 /// See [`Event::Assigned`].
 #[derive(Debug, Clone)]
-pub struct Assigned(pub(super) Vec<TopicPartition>);
+pub struct Assigned(Vec<TopicPartition>);
 
 impl Assigned {
+    pub(super) fn new(partitions: Vec<TopicPartition>) -> Self {
+        Self(partitions)
+    }
+
     /// The partitions that were added. There are none if a rebalance has ended without adding any.
     pub fn partitions(&self) -> &[TopicPartition] {
         &self.0
@@ -39,9 +43,13 @@ impl Assigned {
 
 /// See [`Event::Lost`].
 #[derive(Debug, Clone)]
-pub struct Lost(pub(super) Vec<TopicPartition>);
+pub struct Lost(Vec<TopicPartition>);
 
 impl Lost {
+    pub(super) fn new(partitions: Vec<TopicPartition>) -> Self {
+        Self(partitions)
+    }
+
     /// The partitions that were lost. Their offsets can no longer be committed.
     pub fn partitions(&self) -> &[TopicPartition] {
         &self.0
@@ -51,12 +59,17 @@ impl Lost {
 /// See [`Event::Revoking`]. The partitions stay until this is dropped and the consumer is polled again.
 #[derive(Debug)]
 pub struct Revoking {
-    pub(super) partitions: Vec<TopicPartition>,
-    pub(super) dropped: Arc<AtomicBool>,
-    pub(super) member: Arc<Notify>,
+    partitions: Vec<TopicPartition>,
+    is_dropped: Arc<AtomicBool>,
+    member: Arc<Notify>,
 }
 
 impl Revoking {
+    /// Dropping the event sets `is_dropped`, and notifies `member`.
+    pub(super) fn new(partitions: Vec<TopicPartition>, is_dropped: Arc<AtomicBool>, member: Arc<Notify>) -> Self {
+        Self { partitions, is_dropped, member }
+    }
+
     /// The partitions that will move. They give no more records, and can still be committed.
     pub fn partitions(&self) -> &[TopicPartition] {
         &self.partitions
@@ -65,7 +78,7 @@ impl Revoking {
 
 impl Drop for Revoking {
     fn drop(&mut self) {
-        self.dropped.store(true, Ordering::SeqCst);
+        self.is_dropped.store(true, Ordering::SeqCst);
         self.member.notify_one();
     }
 }
@@ -73,13 +86,17 @@ impl Drop for Revoking {
 /// See [`Event::Skipped`].
 #[derive(Debug, Clone)]
 pub struct Skipped {
-    pub(super) partition: TopicPartition,
-    pub(super) from: i64,
-    pub(super) to: i64,
-    pub(super) reason: SkipReason,
+    partition: TopicPartition,
+    from: i64,
+    to: i64,
+    reason: SkipReason,
 }
 
 impl Skipped {
+    pub(super) fn new(partition: TopicPartition, from: i64, to: i64, reason: SkipReason) -> Self {
+        Self { partition, from, to, reason }
+    }
+
     /// The partition whose position jumped.
     pub fn partition(&self) -> &TopicPartition {
         &self.partition

@@ -7,10 +7,12 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Offset, Offsets, Seek, Watermarks,
-    cursor::{Cursor, Pause},
-    state::{Commit, Mode, Shared, State},
+    assignment::{Partition, PartitionMut, Pause},
+    fetch,
+    shared::SharedConsumer,
+    state::{Commit, ConsumerState, Mode},
 };
-use crate::{Error, ErrorKind, Result, task::until, telemetry::ConsumerStats};
+use crate::{Error, ErrorKind, Result, telemetry::ConsumerStats};
 
 /// Commits, seeks, pauses and inspects a consumer from any task, even while it is being polled.
 ///
@@ -36,44 +38,55 @@ use crate::{Error, ErrorKind, Result, task::until, telemetry::ConsumerStats};
 /// ```
 #[derive(Clone)]
 pub struct ConsumerHandle {
-    pub(super) shared: Arc<Shared>,
+    shared: Arc<SharedConsumer>,
 }
 
 /// While this lives, taking and acknowledging records wakes the calls that wait.
-struct Watching<'a>(&'a Shared);
+struct ProgressWatcher<'a>(&'a SharedConsumer);
 
-impl<'a> Watching<'a> {
-    fn begin(shared: &'a Shared) -> Self {
-        shared.state.lock().progress_watchers += 1;
+impl<'a> ProgressWatcher<'a> {
+    fn begin(shared: &'a SharedConsumer) -> Self {
+        shared.lock().add_progress_watcher();
         Self(shared)
     }
 }
 
-impl Drop for Watching<'_> {
+impl Drop for ProgressWatcher<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().progress_watchers -= 1;
+        self.0.lock().remove_progress_watcher();
     }
 }
 
 impl ConsumerHandle {
+    pub(super) fn new(shared: Arc<SharedConsumer>) -> Self {
+        Self { shared }
+    }
+
+    pub(super) fn shared(&self) -> &Arc<SharedConsumer> {
+        &self.shared
+    }
+
     fn group(&self) -> Result<&str> {
         self.shared.config.group.as_deref().ok_or_else(|| {
             Error::new(ErrorKind::InvalidInput, "a consumer needs a group to keep offsets: call group() on its builder")
         })
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        self.shared.change(|state| state.check_usable().and_then(|()| change(state)))
+    /// Changes a partition that the application names.
+    fn change(&self, id: &TopicPartition, change: impl FnOnce(&mut PartitionMut<'_>)) -> Result<()> {
+        let mut state = self.shared.lock();
+        state.check_usable()?;
+        change(&mut state.assignment_mut().named(id)?);
+        Ok(())
     }
 
-    /// Waits until `check` gives something or fails.
-    pub(super) async fn wait_for<T>(&self, mut check: impl FnMut(&mut State) -> Result<Option<T>>) -> Result<T> {
-        let _watching = Watching::begin(&self.shared);
-        let check = || {
-            let mut state = self.shared.state.lock();
-            state.check_usable().and_then(|()| check(&mut state)).transpose()
-        };
-        until(&self.shared.application, check).await
+    /// Waits until `check` returns something or fails.
+    pub(super) async fn wait_for<T>(
+        &self,
+        mut check: impl FnMut(&mut ConsumerState) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let _watcher = ProgressWatcher::begin(&self.shared);
+        self.shared.until(|state| state.check_usable().and_then(|()| check(state)).transpose()).await
     }
 
     /// Stores how far the group has got: past a poll's `&records`, past one `&record` in its partition, or any
@@ -84,16 +97,11 @@ impl ConsumerHandle {
     /// records will be read again; the other partitions are still committed.
     pub async fn commit(&self, offsets: impl Into<Offsets>) -> Result<()> {
         self.group()?;
-        let (mut offsets, (reply, answer)) = (offsets.into(), oneshot::channel());
+        let (reply, outcome) = oneshot::channel();
         let deadline = Instant::now() + self.shared.network.api_timeout;
-        {
-            let mut state = self.shared.state.lock();
-            state.check_usable()?;
-            state.assignment.adopt(&mut offsets)?;
-            state.commits.push(Commit { offsets, deadline, reply: Some(reply) });
-        }
-        self.shared.member.notify_one();
-        answer.await.unwrap_or_else(|_| self.change(|_| Err(Error::task_ended("consumer"))))
+        let commit = Commit { offsets: offsets.into(), deadline, reply: Some(reply) };
+        self.shared.lock().commit(commit)?;
+        outcome.await.unwrap_or_else(|_| self.shared.lock().check_usable().and(Err(Error::task_ended("consumer"))))
     }
 
     /// Asks the coordinator what the group has committed for a partition, which need not be assigned. An offset that
@@ -108,7 +116,11 @@ impl ConsumerHandle {
     /// fails, and the seek still takes effect when the leader is back.
     pub async fn seek(&self, partition: impl Into<TopicPartition>, to: impl Into<Seek>) -> Result<()> {
         let partition = partition.into();
-        self.change(|state| state.assignment.seek(&partition, to.into()))?;
+        let to = to.into();
+        if let Seek::Offset(..0) | Seek::OffsetWithEpoch(..0, _) | Seek::TimestampMs(..0) = to {
+            return Err(Error::new(ErrorKind::InvalidInput, format!("cannot seek {partition} to the negative {to:?}")));
+        }
+        self.change(&partition, |partition| partition.seek(to))?;
         self.position(partition).await.map(drop)
     }
 
@@ -116,8 +128,9 @@ impl ConsumerHandle {
     ///
     /// It waits, up to `default.api.timeout.ms`, until the partition's start is known.
     pub async fn position(&self, partition: impl Into<TopicPartition>) -> Result<i64> {
-        let (partition, timeout) = (partition.into(), self.shared.network.api_timeout);
-        let known = self.wait_for(|state| state.assignment.cursor(&partition)?.next_position());
+        let partition = partition.into();
+        let timeout = self.shared.network.api_timeout;
+        let known = self.wait_for(|state| state.assignment_mut().named(&partition)?.next_position());
         tokio::time::timeout(timeout, known).await.unwrap_or_else(|_| {
             let message = format!("cannot find where {partition} starts within {timeout:?} (default.api.timeout.ms)");
             Err(Error::new(ErrorKind::Timeout, message).in_partition(&partition))
@@ -128,7 +141,7 @@ impl ConsumerHandle {
     pub async fn watermarks(&self, partition: impl Into<TopicPartition>) -> Result<Watermarks> {
         let partition = partition.into();
         let low = self.offset_at(&partition, Seek::Beginning).await?;
-        Ok(Watermarks { low, high: self.offset_at(&partition, Seek::End).await? })
+        Ok(Watermarks::new(low, self.offset_at(&partition, Seek::End).await?))
     }
 
     /// How many offsets lie between an assigned partition's [`position`](Self::position) and its end, which the leader
@@ -145,23 +158,23 @@ impl ConsumerHandle {
 
     /// A snapshot of the consumer's counters and of each partition's lag. It does no IO.
     pub fn stats(&self) -> ConsumerStats {
-        self.shared.state.lock().stats(&self.shared)
+        fetch::stats(&self.shared.lock(), &self.shared.network.meter)
     }
 
     /// The partitions that are assigned now.
     pub fn assignment(&self) -> Vec<TopicPartition> {
-        self.shared.state.lock().assignment.partitions()
+        self.shared.lock().assignment().ids()
     }
 
     /// Stops giving an assigned partition's records, at once and without moving it. The pause ends if the partition is
     /// revoked or lost.
     pub async fn pause(&self, partition: impl Into<TopicPartition>) -> Result<()> {
-        self.change(|state| state.assignment.cursor(&partition.into()).map(|cursor| cursor.pause = Some(Pause::Asked)))
+        self.change(&partition.into(), |partition| partition.set_pause(Some(Pause::Asked)))
     }
 
     /// Ends a pause, whether it was asked for or followed an error. Without one it does nothing.
     pub async fn resume(&self, partition: impl Into<TopicPartition>) -> Result<()> {
-        self.change(|state| state.assignment.resume(&partition.into()))
+        self.change(&partition.into(), |partition| partition.set_pause(None))
     }
 
     /// Waits until the consumer has at least one partition, is not rebalancing, and knows where each partition starts.
@@ -169,10 +182,7 @@ impl ConsumerHandle {
     ///
     /// It has no deadline, and needs no polling unless partitions must first be handed back.
     pub async fn wait_until_assigned(&self) -> Result<Vec<TopicPartition>> {
-        self.wait_for(|state| {
-            Ok(state.is_settled_and(|_, cursor| cursor.is_started())?.then(|| state.assignment.partitions()))
-        })
-        .await
+        self.wait_for(|state| Ok(state.is_settled_and(Partition::is_started)?.then(|| state.assignment().ids()))).await
     }
 
     /// Waits until every assigned partition has been read up to where it ends now: polled, or acknowledged if the
@@ -184,36 +194,20 @@ impl ConsumerHandle {
             unknown.retain(|partition| !ends.contains_key(partition));
             ends.extend(self.shared.list_offsets(&unknown, Seek::End).await?);
             let has_all_ends = self.wait_for(|state| {
-                let is_read = |partition: &TopicPartition, cursor: &Cursor| {
-                    let read = match state.mode {
-                        Mode::Polls => cursor.known_position()?,
-                        _ => cursor.progress.processed.map(|position| position.offset),
+                let is_read = |partition: &Partition| {
+                    let read = match state.mode() {
+                        Mode::Polls => partition.known_position()?,
+                        _ => partition.progress().processed().map(|position| position.offset),
                     };
-                    Ok(ends.get(partition).is_none_or(|end| read.is_some_and(|read| read >= *end)))
+                    Ok(ends.get(partition.id()).is_none_or(|end| read.is_some_and(|read| read >= *end)))
                 };
-                let has_all_ends = || state.assignment.cursors.keys().all(|partition| ends.contains_key(partition));
+                let has_all_ends = || state.assignment().iter().all(|partition| ends.contains_key(partition.id()));
                 Ok(state.is_settled_and(is_read)?.then(has_all_ends))
             });
             if has_all_ends.await? {
                 return Ok(());
             }
         }
-    }
-}
-
-impl State {
-    /// Whether there are partitions, none is about to move, and all pass `test`. An error that stands in the way of
-    /// that is given.
-    fn is_settled_and(&self, test: impl Fn(&TopicPartition, &Cursor) -> Result<bool>) -> Result<bool> {
-        if self.is_rebalancing || self.assignment.cursors.is_empty() {
-            return self.failures().next().map_or(Ok(false), |error| Err(error.clone()));
-        }
-        for (partition, cursor) in &self.assignment.cursors {
-            if cursor.tenure.is_revoking || !test(partition, cursor)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 }
 

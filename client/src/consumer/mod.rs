@@ -1,47 +1,46 @@
 //! The consumer.
 //!
-//! Two tasks work for it: one [`fetch`]es into the [`assignment`], and one keeps its place in the [`group`]. The
-//! application only ever takes from shared [`state`], with no await once it has begun to, so every call is cancel-safe.
+//! Two tasks work for it: one [`fetch`]es into the [`assignment`], and one keeps its place in the [`group`]. They share
+//! its [`state`] with the application under one lock. A call only takes from that state, with no await once it has begun
+//! to, so every call is cancel-safe.
 
 mod assignment;
 mod builder;
-mod cursor;
-mod epochs;
 mod event;
 mod fetch;
-mod finished;
 mod group;
 mod handle;
+mod ids;
 mod offsets;
 mod poll_size;
 mod poll_tracker;
-mod polled_records;
-mod progress;
 mod queries;
 mod records;
+mod shared;
 mod state;
 mod streams;
 mod subscription;
 mod transactional;
+mod wakeups;
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 pub use builder::ConsumerBuilder;
-pub(crate) use cursor::TransactionOutcome;
 pub use event::{Assigned, Event, Lost, Revoking, SkipReason, Skipped};
 pub use handle::ConsumerHandle;
 pub use offsets::{Offset, Offsets, Seek, Watermarks};
 use ottla_protocol::TopicPartition;
 pub use records::{Records, RecordsIter};
-pub use streams::{DeadLetters, Message, PartitionStream, PartitionStreams, RecordStream, Runner};
+pub use streams::{Message, PartitionStream, PartitionStreams, RecordStream};
+pub(crate) use streams::{MessageStatus, PartitionStatus};
 use tokio::time::Instant;
 use tracing::field::Empty;
-pub(crate) use transactional::{Input, Origin};
+pub(crate) use transactional::ProcessorInput;
 
-use self::state::Shared;
+use self::shared::SharedConsumer;
 use crate::{
     Result,
-    task::{OwnedTask, until},
+    task::OwnedTask,
     telemetry::{ConsumerStats, messaging_span, record_failure},
     time::FOREVER,
 };
@@ -78,18 +77,18 @@ pub struct Consumer {
 }
 
 /// A call that is waiting for an event. While there is one, `max.poll.interval.ms` does not run.
-struct Call<'a>(&'a Shared);
+struct WaitingCall<'a>(&'a SharedConsumer);
 
-impl<'a> Call<'a> {
-    fn begin(shared: &'a Shared) -> Self {
-        shared.state.lock().begin_call(shared);
+impl<'a> WaitingCall<'a> {
+    fn begin(shared: &'a SharedConsumer) -> Self {
+        shared.lock().begin_call();
         Self(shared)
     }
 }
 
-impl Drop for Call<'_> {
+impl Drop for WaitingCall<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().idle_since = Some(Instant::now());
+        self.0.lock().end_call(Instant::now());
     }
 }
 
@@ -104,6 +103,14 @@ macro_rules! as_for_handle {
 }
 
 impl Consumer {
+    fn new(shared: Arc<SharedConsumer>, fetcher: OwnedTask) -> Self {
+        Self { handle: ConsumerHandle::new(shared), _fetcher: fetcher }
+    }
+
+    fn shared(&self) -> &Arc<SharedConsumer> {
+        self.handle.shared()
+    }
+
     /// Waits for records. It gives at least one, and at most `max.poll.records`. It is cancel-safe.
     ///
     /// Calling it says that this task has finished with the records that it saw and dropped. After a failure of your
@@ -114,7 +121,7 @@ impl Consumer {
     /// [`partition`](crate::Error::partition) until it is sought or resumed. A broker's refusal is given once for each
     /// topic, and tried again.
     pub async fn poll(&mut self) -> Result<Records> {
-        self.poll_on();
+        self.shared().lock().poll_on(Instant::now());
         loop {
             if let Event::Records(records) = self.wait_for_event().await? {
                 return Ok(records);
@@ -151,23 +158,18 @@ impl Consumer {
     /// # }
     /// ```
     pub async fn next_event(&mut self) -> Result<Event> {
-        self.poll_on();
+        self.shared().lock().poll_on(Instant::now());
         self.wait_for_event().await
-    }
-
-    fn poll_on(&self) {
-        let shared = &*self.handle.shared;
-        shared.state.lock().poll_on(shared, Instant::now());
     }
 
     async fn wait_for_event(&mut self) -> Result<Event> {
         // A loop over prefetched records must still let the fetcher and the heartbeat run, even on one thread.
         tokio::task::coop::consume_budget().await;
-        let shared = &*self.handle.shared;
-        let _call = Call::begin(shared);
+        let shared = self.shared();
+        let _call = WaitingCall::begin(shared);
         let span =
             messaging_span!("poll", "receive", "client", shared.network.meter, messaging.batch.message_count = Empty);
-        let event = until(&shared.application, || shared.state.lock().take(shared, Instant::now())).await;
+        let event = shared.until(|state| state.take_event(Instant::now())).await;
         match &event {
             Ok(Event::Records(records)) => _ = span.record("messaging.batch.message_count", records.len()),
             Ok(_) => {}
@@ -184,9 +186,8 @@ impl Consumer {
     /// Removes from an earlier poll the partitions that have been lost, reassigned or sought since. This is for records
     /// that have waited long and are not yet processed.
     pub fn remove_superseded(&self, records: &mut Records) {
-        let state = self.handle.shared.state.lock();
-        let cursors = &state.assignment.cursors;
-        records.retain(|partition, token| cursors.get(partition).is_some_and(|cursor| cursor.chosen_token <= token));
+        let state = self.shared().lock();
+        records.retain(|id, token| state.assignment().get(id).is_some_and(|partition| !partition.supersedes(token)));
     }
 
     /// A handle for other tasks. It has the calls below.
@@ -225,31 +226,29 @@ impl Consumer {
     /// The last poll's records do not count as processed: [`commit`](Self::commit) them first if they are. It takes
     /// at most `request.timeout.ms`, goes on if it is cancelled, and fails only if the auto-commit did.
     pub async fn close(self) -> Result<()> {
-        let timeout = self.handle.shared.network.request_timeout;
+        let timeout = self.shared().network.request_timeout;
         self.close_timeout(timeout).await
     }
 
     /// Like [`close`](Self::close), with its own deadline.
     pub async fn close_timeout(self, timeout: Duration) -> Result<()> {
-        let shared = self.handle.shared.clone();
+        let shared = self.shared().clone();
         self.begin_closing(timeout);
         drop(self);
         if shared.config.group.is_none() {
             return Ok(());
         }
-        until(&shared.application, || shared.state.lock().closed.clone()).await
+        shared.until(|state| state.close_outcome().cloned()).await
     }
 
     fn begin_closing(&self, timeout: Duration) {
-        self.handle
-            .shared
-            .change(|state| state.close_by = state.close_by.or(Some(Instant::now() + timeout.min(FOREVER))));
+        self.shared().lock().begin_closing(Instant::now() + timeout.min(FOREVER));
     }
 }
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        self.begin_closing(self.handle.shared.network.request_timeout);
+        self.begin_closing(self.shared().network.request_timeout);
     }
 }
 

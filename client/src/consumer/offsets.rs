@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use ottla_protocol::{
     TopicPartition,
-    consumed::{OwnedRecord, RecordRef, token_of},
+    consumed::{OwnedRecord, RecordRef},
 };
 use smallvec::SmallVec;
 
-use super::{Message, Records};
+use super::{Message, Records, ids::Token};
+use crate::{Error, ErrorKind, Result};
 
 /// Where reading resumes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,8 +32,8 @@ impl Position {
 /// What a group stores for one partition: the offset of the next record to read, and what was committed with it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Offset {
-    pub(super) position: Position,
-    pub(super) metadata: Option<Arc<str>>,
+    position: Position,
+    metadata: Option<Arc<str>>,
 }
 
 impl Offset {
@@ -67,6 +68,10 @@ impl Offset {
     pub fn metadata(&self) -> &str {
         self.metadata.as_deref().unwrap_or_default()
     }
+
+    pub(super) fn position(&self) -> Position {
+        self.position
+    }
 }
 
 impl From<i64> for Offset {
@@ -75,19 +80,48 @@ impl From<i64> for Offset {
     }
 }
 
+/// One partition's offset, on its way to be committed.
 #[derive(Debug, Clone)]
-pub(super) struct Mark {
-    pub(super) partition: TopicPartition,
-    pub(super) offset: Offset,
+pub(super) struct CommitOffset {
+    partition: TopicPartition,
+    offset: Offset,
     /// Of the assignment or seek that the position was reached under. An explicit offset takes it when committed.
-    pub(super) token: u64,
+    token: Token,
     /// The application named this offset, so it is stored even if the group has a later one.
-    pub(super) is_explicit: bool,
+    is_explicit: bool,
 }
 
-impl Mark {
-    pub(super) fn reached(partition: &TopicPartition, position: Position, token: u64) -> Self {
-        Self { partition: partition.clone(), offset: Offset { position, metadata: None }, token, is_explicit: false }
+impl CommitOffset {
+    pub(super) fn new(partition: &TopicPartition, offset: Offset, token: Token) -> Self {
+        Self { partition: partition.clone(), offset, token, is_explicit: false }
+    }
+
+    pub(super) fn reached(partition: &TopicPartition, position: Position, token: Token) -> Self {
+        Self::new(partition, Offset { position, metadata: None }, token)
+    }
+
+    pub(super) fn with_metadata(self, metadata: impl Into<Arc<str>>) -> Self {
+        Self { offset: self.offset.with_metadata(metadata), ..self }
+    }
+
+    pub(super) fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    pub(super) fn position(&self) -> Position {
+        self.offset.position
+    }
+
+    pub(super) fn metadata(&self) -> &str {
+        self.offset.metadata()
+    }
+
+    pub(super) fn token(&self) -> Token {
+        self.token
+    }
+
+    pub(super) fn is_explicit(&self) -> bool {
+        self.is_explicit
     }
 }
 
@@ -106,7 +140,7 @@ impl Mark {
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone, Default)]
-pub struct Offsets(pub(super) SmallVec<[Mark; 2]>);
+pub struct Offsets(SmallVec<[CommitOffset; 2]>);
 
 impl Offsets {
     /// No offsets.
@@ -116,15 +150,19 @@ impl Offsets {
 
     /// Sets an assigned partition's offset. It is committed as it is, even if that moves the group back.
     pub fn with(mut self, partition: impl Into<TopicPartition>, offset: impl Into<Offset>) -> Self {
-        self.put(Mark { partition: partition.into(), offset: offset.into(), token: 0, is_explicit: true });
+        self.put(CommitOffset {
+            partition: partition.into(),
+            offset: offset.into(),
+            token: Token::NONE,
+            is_explicit: true,
+        });
         self
     }
 
     /// Gives each of these offsets the same metadata.
-    pub fn with_metadata(mut self, metadata: impl Into<Arc<str>>) -> Self {
+    pub fn with_metadata(self, metadata: impl Into<Arc<str>>) -> Self {
         let metadata = metadata.into();
-        self.0.iter_mut().for_each(|mark| mark.offset = mark.offset.clone().with_metadata(metadata.clone()));
-        self
+        Self::from_commits(self.0.into_iter().map(|commit| commit.with_metadata(metadata.clone())))
     }
 
     /// Whether there are none.
@@ -134,19 +172,44 @@ impl Offsets {
 
     /// Each partition, and where reading would resume in it.
     pub fn iter(&self) -> impl Iterator<Item = (&TopicPartition, &Offset)> {
-        self.0.iter().map(|mark| (&mark.partition, &mark.offset))
+        self.0.iter().map(|commit| (&commit.partition, &commit.offset))
     }
 
-    /// Replaces what is there for the mark's partition.
-    pub(super) fn put(&mut self, mark: Mark) {
-        match self.0.iter_mut().rfind(|earlier| earlier.partition == mark.partition) {
-            Some(earlier) => *earlier = mark,
-            None => self.0.push(mark),
+    pub(super) fn from_commits(commits: impl IntoIterator<Item = CommitOffset>) -> Self {
+        Self(commits.into_iter().collect())
+    }
+
+    pub(super) fn commits(&self) -> &[CommitOffset] {
+        &self.0
+    }
+
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(&CommitOffset) -> bool) {
+        self.0.retain(|commit| keep(commit));
+    }
+
+    /// Checks the offsets that the application named, gives each its partition's present token, and sorts all by topic.
+    pub(super) fn bind(mut self, mut token_of: impl FnMut(&TopicPartition) -> Result<Token>) -> Result<Self> {
+        for commit in self.0.iter_mut().filter(|commit| commit.is_explicit) {
+            if commit.offset.next_offset() < 0 {
+                let message = format!("cannot commit the negative offset {}", commit.offset.next_offset());
+                return Err(Error::new(ErrorKind::InvalidInput, message).in_partition(&commit.partition));
+            }
+            commit.token = token_of(&commit.partition)?;
+        }
+        self.0.sort_by(|a, b| a.partition.cmp(&b.partition));
+        Ok(self)
+    }
+
+    /// Replaces what is there for the offset's partition.
+    fn put(&mut self, commit: CommitOffset) {
+        match self.0.iter_mut().rfind(|earlier| earlier.partition == commit.partition) {
+            Some(earlier) => *earlier = commit,
+            None => self.0.push(commit),
         }
     }
 
     pub(super) fn pass(&mut self, record: &RecordRef<'_>) {
-        self.put(Mark::reached(record.topic_partition(), Position::after(record), token_of(record)));
+        self.put(CommitOffset::reached(record.topic_partition(), Position::after(record), Token::of(record)));
     }
 }
 
@@ -190,7 +253,7 @@ pub enum Seek {
     End,
     /// This offset, or the first record after it if compaction has removed it.
     Offset(i64),
-    /// The same, with the leader epoch of the record before it, so that a truncation since then is noticed.
+    /// This offset, with the leader epoch of the record before it, so that a truncation since then is noticed.
     OffsetWithEpoch(i64, i32),
     /// The first record whose timestamp is at least this many milliseconds since the Unix epoch, or else the end.
     TimestampMs(i64),
@@ -231,11 +294,15 @@ impl From<Offset> for Seek {
 /// The ends of a partition's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Watermarks {
-    pub(super) low: i64,
-    pub(super) high: i64,
+    low: i64,
+    high: i64,
 }
 
 impl Watermarks {
+    pub(super) fn new(low: i64, high: i64) -> Self {
+        Self { low, high }
+    }
+
     /// The first offset that retention has left.
     pub fn low(&self) -> i64 {
         self.low

@@ -23,6 +23,8 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::{sync::Notify, time::Instant};
 
+use super::ids::CallId;
+
 /// In a record's or a poll's flags: it was acknowledged.
 const ACKED: u32 = 1 << 31;
 /// In a record's or a poll's flags: it was dropped by another task or by a panic.
@@ -43,12 +45,12 @@ const QUEUED: u32 = 1 << 3;
 
 /// A task, or a thread where tokio has no task id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Caller {
+pub(super) enum TaskOrThread {
     Task(tokio::task::Id),
     Thread(ThreadId),
 }
 
-impl Caller {
+impl TaskOrThread {
     pub(super) fn current() -> Self {
         thread_local!(static THREAD: ThreadId = std::thread::current().id());
         tokio::task::try_id().map_or_else(|| Self::Thread(THREAD.with(|id| *id)), Self::Task)
@@ -60,14 +62,14 @@ impl Caller {
 enum Droppers {
     Nobody,
     /// If this task polls next, the consumer has moved there with the records, and the drops are its own.
-    One(Caller),
+    One(TaskOrThread),
     /// Several tasks, or a panic.
     Others,
 }
 
 /// Why records must be given again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Return {
+pub(super) enum ReturnReason {
     /// The application retried their poll, or dropped it before an iterator reached them.
     Unprocessed,
     /// They were dropped by another task or by a panic, which the application must be told.
@@ -112,9 +114,9 @@ impl ChangedPolls {
 #[derive(Debug)]
 pub(super) struct PollTracker {
     /// The number of the call that gave the poll.
-    call: u64,
+    call: CallId,
     given_at: Instant,
-    poller: Caller,
+    poller: TaskOrThread,
     partitions: SmallVec<[TopicPartition; 2]>,
     len: usize,
     /// Without auto-commit, the application says what is done by committing, so no acknowledgement is missed.
@@ -137,7 +139,7 @@ impl RefUnwindSafe for PollTracker {}
 impl PollTracker {
     /// Follows a poll that the current task is taking.
     pub(super) fn new(
-        call: u64,
+        call: CallId,
         given_at: Instant,
         partitions: SmallVec<[TopicPartition; 2]>,
         len: usize,
@@ -147,7 +149,7 @@ impl PollTracker {
         Arc::new_cyclic(|this| Self {
             call,
             given_at,
-            poller: Caller::current(),
+            poller: TaskOrThread::current(),
             partitions,
             len,
             expects_acks,
@@ -161,7 +163,7 @@ impl PollTracker {
         })
     }
 
-    pub(super) fn call(&self) -> u64 {
+    pub(super) fn call(&self) -> CallId {
         self.call
     }
 
@@ -205,7 +207,7 @@ impl PollTracker {
 
     /// The poll is being looked at by the current task.
     pub(super) fn on_visited(&self) {
-        if self.flags.load(Relaxed) & AWAY == 0 && Caller::current() != self.poller {
+        if self.flags.load(Relaxed) & AWAY == 0 && TaskOrThread::current() != self.poller {
             self.flags.fetch_or(AWAY, SeqCst);
         }
     }
@@ -228,7 +230,7 @@ impl PollTracker {
 
     /// Gives whether the current drop is by another task than the one that took the poll, or by a panic.
     fn note_foreign_drop(&self) -> bool {
-        let dropper = Caller::current();
+        let dropper = TaskOrThread::current();
         let is_panicking = std::thread::panicking();
         if dropper == self.poller && !is_panicking {
             return false;
@@ -264,12 +266,12 @@ impl PollTracker {
     }
 
     /// The flag that marks a drop as one that `poller` cannot vouch for, or 0 if all drops were its own.
-    fn abandoned_flag(&self, poller: Caller) -> u32 {
+    fn abandoned_flag(&self, poller: TaskOrThread) -> u32 {
         if self.expects_acks && *self.droppers.lock() != Droppers::One(poller) { ABANDONED } else { 0 }
     }
 
     /// `poller` has begun another poll, which is its word that it has finished with what it saw and dropped.
-    pub(super) fn on_polled_again(&self, poller: Caller) {
+    pub(super) fn on_polled_again(&self, poller: TaskOrThread) {
         let flags = self.flags.load(SeqCst);
         let abandoned = self.abandoned_flag(poller);
         if flags & DROPPED == 0 || flags & (RETRIED | abandoned) != 0 {
@@ -303,11 +305,11 @@ impl PollTracker {
     }
 
     /// The first of `numbers` that will never be done unless it is given again, as `poller` sees it.
-    pub(super) fn first_returned(&self, numbers: Range<usize>, poller: Caller) -> Option<(usize, Return)> {
+    pub(super) fn first_returned(&self, numbers: Range<usize>, poller: TaskOrThread) -> Option<(usize, ReturnReason)> {
         let first_undone = self.first_undone(numbers.clone())?;
         let poll = self.flags.load(SeqCst);
         if poll & RETRIED != 0 {
-            return Some((first_undone, Return::Unprocessed));
+            return Some((first_undone, ReturnReason::Unprocessed));
         }
         let is_dropped = poll & DROPPED != 0;
         if !is_dropped && poll & AWAY != 0 {
@@ -317,8 +319,8 @@ impl PollTracker {
         let seen = self.seen();
         (first_undone..numbers.end).find_map(|number| match self.record_flags(number) {
             record if record & (DONE | COPIES) != 0 => None,
-            record if (record | poll) & abandoned != 0 => Some((number, Return::Unacknowledged)),
-            _ if is_dropped && number >= seen => Some((number, Return::Unprocessed)),
+            record if (record | poll) & abandoned != 0 => Some((number, ReturnReason::Unacknowledged)),
+            _ if is_dropped && number >= seen => Some((number, ReturnReason::Unprocessed)),
             _ => None,
         })
     }

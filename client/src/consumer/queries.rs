@@ -12,10 +12,9 @@ use tokio::time::Instant;
 
 use super::{
     Offset, Seek,
-    cursor::Source,
-    fetch::{Ask, look_up, looked_up},
-    group::starts::{self, Answers},
-    state::Shared,
+    fetch::requests::{self, PartitionRequest},
+    group::offset_fetch::{self, FetchedOffsets},
+    shared::SharedConsumer,
 };
 use crate::{
     Error, ErrorKind, Result,
@@ -26,10 +25,11 @@ use crate::{
 /// A commit does not wait longer than this for metadata, since its coordinator may be well.
 const LONGEST_WAIT_FOR_METADATA: Duration = Duration::from_secs(5);
 
-impl Shared {
+impl SharedConsumer {
     /// Makes attempts until one succeeds or fails for good, or `default.api.timeout.ms` has passed.
     async fn retry<T, F: Future<Output = Result<T>>>(&self, what: &str, attempt: impl Fn(u32) -> F) -> Result<T> {
-        let (mut backoff, mut last_error) = (self.network.retry_backoff(), None);
+        let mut backoff = self.network.retry_backoff();
+        let mut last_error = None;
         let attempts = async {
             loop {
                 match attempt(backoff.failures()).await {
@@ -54,9 +54,9 @@ impl Shared {
                 brokers.move_on();
             }
             let coordinator = brokers.coordinator_for_one_call(&Coordinated::Group(group.to_owned())).await?;
-            let (request, options) = starts::request(std::slice::from_ref(partition), group, true);
-            let response = coordinator.call(self.lookups.clone(), request, options).await?;
-            Answers::of(&response, group)?.committed(partition)
+            let (request, options) = offset_fetch::request(Some(std::slice::from_ref(partition)), group);
+            let response = coordinator.call(self.lookups.clone(), request, options).await;
+            FetchedOffsets::of(&response, group)?.committed(partition)
         };
         self.retry("the committed offset", attempt).await.map_err(|error| error.in_partition(partition))
     }
@@ -93,26 +93,22 @@ impl Shared {
         target: Seek,
         snapshot: &Snapshot,
     ) -> Result<BTreeMap<TopicPartition, i64>> {
-        let mut by_node: BTreeMap<i32, Vec<Ask>> = BTreeMap::new();
+        let mut by_node: BTreeMap<i32, Vec<PartitionRequest>> = BTreeMap::new();
         for partition in partitions {
-            let failure = |kind, what| Error::new(kind, format!("{partition} {what}")).in_partition(partition);
-            let topic = snapshot.topic(partition.topic());
-            let (topic, leader) = topic
-                .zip(topic.and_then(|topic| topic.leader(partition.partition())))
-                .ok_or_else(|| failure(ErrorKind::UnknownTopicOrPartition, "does not exist"))?;
-            let node = leader.node.ok_or_else(|| failure(ErrorKind::Connection, "has no leader"))?;
-            let (partition, topic_id, leader_epoch) = (partition.clone(), topic.id, leader.epoch);
-            let ask = Ask { partition, topic_id, leader_epoch, token: 0, source: Source::Lookup(target), target };
-            by_node.entry(node).or_default().push(ask);
+            let routed = PartitionRequest::for_leader(partition, target, snapshot);
+            let (node, request) = routed.map_err(|error| error.in_partition(partition))?;
+            by_node.entry(node).or_default().push(request);
         }
         let mut calls = Vec::new();
-        for (node, asks) in &by_node {
+        for (node, asked) in &by_node {
             calls.push(async move {
-                let (pool, request) = (&self.lookups, look_up(asks, &self.config));
-                looked_up(asks, pool.call_node(*node, &snapshot.brokers[node], &request, CallOptions::default()).await)
+                let request = requests::list_offsets(asked, &self.config);
+                let response = self.lookups.call_node(*node, &snapshot.brokers[node], &request, CallOptions::default());
+                requests::listed_offsets(asked, response.await)
             });
         }
         let found = join_all(calls).await.into_iter().flatten();
-        by_node.values().flatten().zip(found).map(|(ask, found)| Ok((ask.partition.clone(), found?.offset))).collect()
+        let asked = by_node.values().flatten();
+        asked.zip(found).map(|(request, found)| Ok((request.partition.clone(), found?.offset))).collect()
     }
 }

@@ -7,7 +7,7 @@ use ottla_protocol::{
     consumed::{self, RecordRef, Run, RunIter, Tracker},
 };
 
-use super::{offsets::Offsets, poll_tracker::PollTracker};
+use super::{ids::Token, offsets::Offsets, poll_tracker::PollTracker};
 
 /// The records of one poll. Each partition's are together and in order. Iterate over `&records`.
 ///
@@ -127,6 +127,10 @@ impl Records {
         offsets
     }
 
+    pub(super) fn tracker(&self) -> Option<&Arc<PollTracker>> {
+        self.tracking.as_ref().map(|tracking| &tracking.poll)
+    }
+
     /// The offsets after all of the records.
     pub(super) fn ends(&self) -> &Offsets {
         &self.ends
@@ -134,7 +138,7 @@ impl Records {
 
     /// The offsets after the records that the application has seen, or `None` if it gave the poll back.
     pub(crate) fn offsets_seen(&self) -> Option<Offsets> {
-        match self.tracking.as_ref().map(|tracking| &tracking.poll) {
+        match self.tracker() {
             Some(poll) if poll.is_retried() => None,
             Some(poll) if poll.is_partly_iterated() && !poll.is_acked() => Some(self.offsets_after(poll.seen())),
             _ => Some(self.ends.clone()),
@@ -142,8 +146,8 @@ impl Records {
     }
 
     /// Removes the partitions that fail `keep`, which is also given the token that they were read under.
-    pub(super) fn retain(&mut self, keep: impl Fn(&TopicPartition, u64) -> bool) {
-        self.ends.0.retain(|end| keep(&end.partition, end.token));
+    pub(super) fn retain(&mut self, keep: impl Fn(&TopicPartition, Token) -> bool) {
+        self.ends.retain(|end| keep(end.partition(), end.token()));
         let remains = |partition: &TopicPartition| self.ends.iter().any(|(kept, _)| kept == partition);
         self.runs.retain(|numbered| numbered.run.iter().next().is_some_and(|first| remains(first.topic_partition())));
         self.len = self.runs.iter().map(|numbered| numbered.run.len()).sum();

@@ -1,4 +1,10 @@
-//! What the application, the fetcher and the group member share under one lock.
+//! The consumer as a whole, between the application and its two tasks.
+//!
+//! It holds the [`Subscription`] and the [`Assignment`], and decides what the application's next call returns:
+//!
+//! - Errors, `Lost` and `Revoking` come first, in order, then `Assigned`, and only then records.
+//! - No record is returned once the coordinator may count this member dead.
+//! - Revoked partitions stay until the application has dropped the event and called again.
 
 use std::{
     collections::VecDeque,
@@ -6,10 +12,11 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    task::Waker,
+    time::Duration,
 };
 
-use ottla_protocol::TopicPartition;
-use parking_lot::Mutex;
+use ottla_protocol::{TopicPartition, consumed::OwnedRecord};
 use tokio::{
     sync::{Notify, oneshot},
     time::Instant,
@@ -17,47 +24,19 @@ use tokio::{
 
 use super::{
     Assigned, Event, Lost, Offsets, Revoking,
-    assignment::Assignment,
-    cursor::{Source, Waiter},
+    assignment::{Assignment, Partition, PartitionMut, Pause, TakenMessage},
+    ids::CallId,
     poll_size::PollSize,
+    poll_tracker::PollTracker,
+    subscription::Subscription,
+    wakeups::{Signals, StreamWaker, Wakeups},
 };
 use crate::{
     Error, ErrorKind, Result,
-    context::ClientContext,
-    net::Pool,
-    settings::{ConsumerConfig, NetworkConfig},
-    time::Alarm,
+    metadata::Snapshot,
+    settings::ConsumerConfig,
+    time::{Alarm, Backoff},
 };
-
-#[derive(Debug)]
-pub(super) struct Shared {
-    pub(super) state: Mutex<State>,
-    pub(super) context: Arc<ClientContext>,
-    pub(super) config: Arc<ConsumerConfig>,
-    pub(super) network: NetworkConfig,
-    /// For requests that never park. They are the client's connections, unless the consumer has its own `client.id`.
-    pub(super) lookups: Pool,
-    /// For every call that waits on the state.
-    pub(super) application: Arc<Notify>,
-    pub(super) fetcher: Arc<Notify>,
-    pub(super) member: Arc<Notify>,
-}
-
-impl Shared {
-    /// Makes a change that may concern anyone.
-    pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.state.lock());
-        self.wake_application();
-        self.fetcher.notify_one();
-        self.member.notify_one();
-        result
-    }
-
-    pub(super) fn wake_application(&self) {
-        self.state.lock().wake_streams();
-        self.application.notify_waiters();
-    }
-}
 
 /// How the application takes its records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,14 +48,33 @@ pub(super) enum Mode {
     Runner,
 }
 
-/// Something for the application that comes before any records.
-#[derive(Debug)]
-enum Notice {
-    Revoking,
-    Lost(Vec<TopicPartition>),
-    Failed(Error),
-    /// A broker refused something that the consumer tries again by itself.
-    Refused(Error),
+/// Where the member is in its group, as far as that concerns the application.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum GroupStatus {
+    Stable,
+    Joining,
+    /// It waits for the application to let go of revoked partitions.
+    HandingOver,
+    /// It is out of the group until the application calls again.
+    Resting,
+}
+
+/// How a message's life ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum MessageEnd {
+    Acknowledged,
+    Dropped,
+    /// It is left for the partition's next owner, which is nothing to report.
+    Released,
+}
+
+/// The membership that holds the assignment. A transaction's offsets carry it, so that the coordinator can fence them.
+#[derive(Debug, Clone)]
+pub(super) struct Generation {
+    /// Empty outside a group.
+    pub(super) member_id: String,
+    /// -1 outside a group.
+    pub(super) id: i32,
 }
 
 /// Offsets on their way to the coordinator.
@@ -88,305 +86,634 @@ pub(super) struct Commit {
     pub(super) reply: Option<oneshot::Sender<Result<()>>>,
 }
 
+/// Something for the application that comes before any records.
 #[derive(Debug)]
-pub(super) struct State {
-    pub(super) assignment: Assignment,
-    pub(super) mode: Mode,
-    poll_size: PollSize,
-    /// How far the application's loop over its last poll had got when that was last looked at.
-    records_seen: usize,
-    notices: VecDeque<Notice>,
-    /// A rebalance has ended since the application last heard of one.
-    pub(super) has_assignment_news: bool,
-    /// The assignment is about to change.
-    pub(super) is_rebalancing: bool,
-    pub(super) rebalances: u64,
-    /// The call that gave the revoking event, and whether that has been dropped.
-    revoking: Option<(u64, Arc<AtomicBool>)>,
-    /// Commits that the member has not taken yet.
-    pub(super) commits: Vec<Commit>,
-    /// An OffsetCommit is on its way, and could land after a transaction's later offsets.
-    pub(super) is_committing: bool,
-    /// The member id and generation that hold the assignment. They are empty and -1 outside a group.
-    pub(super) membership: (String, i32),
-    /// Since when the application has not been waiting for an event.
-    pub(super) idle_since: Option<Instant>,
-    /// The stream of all records, or the stream of streams.
-    pub(super) stream: Waiter,
-    /// The stream's last poll found nothing to return. Unlike its waker, this outlasts a wake-up that brings no record.
-    pub(super) is_stream_pending: bool,
-    /// How many messages are neither acknowledged nor dropped.
-    pub(super) messages_out: usize,
-    /// A partition's stream waits for the session to be renewed.
-    pub(super) has_stalled_stream: bool,
-    /// How many calls wait for records to be given or acknowledged.
-    pub(super) progress_watchers: usize,
-    /// The member is to be woken when the next call begins.
-    pub(super) member_awaits_call: bool,
-    /// The fetcher is to be woken when no more than this is buffered.
-    pub(super) fetcher_awaits_bytes: Option<usize>,
-    /// When the coordinator may count this member dead. No records are given after that.
-    pub(super) session_ends: Option<Instant>,
-    /// When closing is given up.
-    pub(super) close_by: Option<Instant>,
-    /// How closing went.
-    pub(super) closed: Option<Result<()>>,
-    /// Why the consumer is of no more use.
-    pub(super) broken: Option<Error>,
+enum Notice {
+    Revoking,
+    Lost(Vec<TopicPartition>),
+    Failed(Error),
 }
 
-impl State {
-    pub(super) fn new(assignment: Assignment, poll_size: PollSize, now: Instant) -> Self {
+/// An [`Event::Revoking`] in the application's hands.
+#[derive(Debug)]
+struct RevokingEvent {
+    call: CallId,
+    is_dropped: Arc<AtomicBool>,
+}
+
+/// The poll that the application is busy with.
+#[derive(Debug)]
+struct LastPoll {
+    tracker: Arc<PollTracker>,
+    /// How far the application's loop had got when the member last looked.
+    records_seen: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct ConsumerState {
+    config: Arc<ConsumerConfig>,
+    subscription: Subscription,
+    assignment: Assignment,
+    mode: Mode,
+    notices: VecDeque<Notice>,
+
+    poll_size: PollSize,
+    last_poll: Option<LastPoll>,
+    /// Since when the application has not been waiting for an event.
+    idle_since: Option<Instant>,
+    /// The stream of all records, or the stream of streams.
+    stream: StreamWaker,
+    /// How many messages are neither acknowledged nor dropped.
+    messages_out: usize,
+    /// How many calls wait for records to be taken or acknowledged. Without any, a record wakes nobody.
+    progress_watchers: usize,
+
+    group_status: GroupStatus,
+    generation: Generation,
+    /// When the coordinator may count this member dead.
+    session_ends: Option<Instant>,
+    rebalance_count: u64,
+    /// A rebalance has ended since the application last heard of one.
+    has_assignment_news: bool,
+    revoking_event: Option<RevokingEvent>,
+    /// What a revoking event notifies when it is dropped.
+    member_signal: Arc<Notify>,
+    /// Commits that the member has not taken yet.
+    commits: Vec<Commit>,
+    /// An OffsetCommit is on its way, and could land after a transaction's later offsets.
+    is_committing: bool,
+
+    /// When closing is given up.
+    close_by: Option<Instant>,
+    close_outcome: Option<Result<()>>,
+    /// Why the consumer is of no more use.
+    broken: Option<Error>,
+}
+
+/// The consumer's parts, its errors and its end.
+impl ConsumerState {
+    /// A processor passes its `transaction_timeout`, which limits a poll's time as the poll interval does.
+    pub(super) fn new(
+        config: Arc<ConsumerConfig>,
+        subscription: Subscription,
+        backoff: Backoff,
+        signals: &Signals,
+        transaction_timeout: Option<Duration>,
+        now: Instant,
+    ) -> Self {
+        let poll_interval = (!subscription.is_manual()).then_some(config.max_poll_interval);
         Self {
-            assignment,
+            poll_size: PollSize::new(&config, poll_interval.into_iter().chain(transaction_timeout).min()),
+            assignment: Assignment::new(config.clone(), backoff, signals.application.clone()),
+            config,
+            subscription,
             mode: Mode::Polls,
-            poll_size,
-            records_seen: 0,
             notices: VecDeque::new(),
+            last_poll: None,
+            idle_since: Some(now),
+            stream: StreamWaker::default(),
+            messages_out: 0,
+            progress_watchers: 0,
+            group_status: GroupStatus::Stable,
+            generation: Generation { member_id: String::new(), id: -1 },
+            session_ends: None,
+            rebalance_count: 0,
             has_assignment_news: false,
-            is_rebalancing: false,
-            rebalances: 0,
-            revoking: None,
+            revoking_event: None,
+            member_signal: signals.member.clone(),
             commits: Vec::new(),
             is_committing: false,
-            membership: (String::new(), -1),
-            idle_since: Some(now),
-            stream: Waiter::default(),
-            messages_out: 0,
-            has_stalled_stream: false,
-            progress_watchers: 0,
-            member_awaits_call: false,
-            fetcher_awaits_bytes: None,
-            is_stream_pending: false,
-            session_ends: None,
             close_by: None,
-            closed: None,
+            close_outcome: None,
             broken: None,
         }
     }
 
-    pub(super) fn check_usable(&self) -> Result<()> {
-        self.broken.clone().map_or(Ok(()), Err)
+    pub(super) fn subscription(&self) -> &Subscription {
+        &self.subscription
     }
 
-    /// A background task has ended.
-    pub(super) fn end(&mut self) {
-        let error = match self.close_by {
-            Some(_) => Error::new(ErrorKind::Closed, "the consumer is closed"),
-            None => Error::task_ended("consumer"),
-        };
-        self.broken.get_or_insert(error);
+    pub(super) fn assignment(&self) -> &Assignment {
+        &self.assignment
     }
 
-    /// The application asks for more, which is its word that it has finished with what it saw and dropped.
-    pub(super) fn poll_on(&mut self, shared: &Shared, now: Instant) {
-        if let Some(poll) = self.assignment.last_poll.take() {
-            self.poll_size.on_processed(poll.seen(), now - poll.given_at());
-            self.records_seen = 0;
-        }
-        if let Err(error) = self.assignment.on_polled_again() {
-            self.report(error);
-        }
-        if self.assignment.rewind_failed_transactions() {
-            shared.member.notify_one();
-            shared.fetcher.notify_one();
-        }
-        self.wake_tasks(shared);
+    pub(super) fn assignment_mut(&mut self) -> &mut Assignment {
+        &mut self.assignment
     }
 
-    pub(super) fn begin_with_small_polls(&mut self) {
-        self.poll_size.begin_small();
+    /// Visits each partition, with the subscription that it belongs to.
+    pub(super) fn for_each_partition(&mut self, mut visit: impl FnMut(&mut PartitionMut<'_>, &Subscription)) {
+        self.assignment.for_each_mut(|partition| visit(partition, &self.subscription));
     }
 
-    /// Counts the application as alive if its loop over the last poll has moved on.
-    pub(super) fn note_iteration(&mut self, now: Instant) {
-        if let Some(poll) = self.assignment.last_poll.as_ref().filter(|poll| poll.is_partly_iterated())
-            && poll.seen() > self.records_seen
-        {
-            self.records_seen = poll.seen();
-            self.idle_since = self.idle_since.and(Some(now));
-        }
+    pub(super) fn mode(&self) -> Mode {
+        self.mode
     }
 
-    /// Passes on what brokers have refused. It is tried again, so a runner, which would stop, only logs it.
-    pub(super) fn report_refusals(&mut self) {
-        while let Some(error) = self.assignment.topics.take_refusal() {
-            self.report_refusal(error);
-        }
+    pub(super) fn set_mode(&mut self, mode: Mode) {
+        self.mode = mode;
+        self.assignment.wakeups().everyone();
     }
 
-    pub(super) fn report_refusal(&mut self, error: Error) {
-        tracing::error!(%error, "the consumer was refused, and keeps trying");
-        self.notices.push_back(Notice::Refused(error));
-    }
-
-    pub(super) fn begin_call(&mut self, shared: &Shared) {
-        self.assignment.calls += 1;
-        self.idle_since = None;
-        if self.member_awaits_call {
-            shared.member.notify_one();
-        }
-    }
-
-    pub(super) fn wake_streams(&mut self) {
-        // Nobody tells a stream that its caller has given up. If it is not polled after this, that has happened.
-        if self.stream.wake() {
-            self.idle_since.get_or_insert_with(Instant::now);
-        }
-        if std::mem::take(&mut self.has_stalled_stream) || self.broken.is_some() {
-            for cursor in self.assignment.cursors.values_mut() {
-                cursor.tenure.waiter.wake();
-            }
-        }
-    }
-
-    pub(super) fn is_session_over(&self, now: Instant) -> bool {
-        self.session_ends.is_some_and(|end| end <= now)
-    }
-
-    /// The next event for the application, if there is one.
-    pub(super) fn take(&mut self, shared: &Shared, now: Instant) -> Option<Result<Event>> {
-        if let Err(error) = self.assignment.take_back_urgent() {
-            self.report(error);
-        }
-        self.wake_tasks(shared);
-        if let Some(notice) = self.take_notice(shared) {
-            return Some(notice);
-        }
-        if self.is_session_over(now) {
+    /// Whom the changes since the last call concern, if anyone.
+    #[inline]
+    pub(super) fn take_wakeups(&mut self) -> Option<Wakeups> {
+        let wakeups = self.assignment.wakeups();
+        if wakeups.is_empty() {
             return None;
         }
-        let event = self.assignment.take(self.poll_size.records(), now)?;
-        self.after_taking(shared);
-        Some(event)
-    }
-
-    /// The next event that is about the consumer as a whole.
-    pub(super) fn take_notice(&mut self, shared: &Shared) -> Option<Result<Event>> {
-        if let Err(error) = self.check_usable() {
-            return Some(Err(error));
+        if wakeups.includes_application() {
+            self.wake_stream();
         }
-        if self.mode == Mode::Runner {
-            self.notices.retain(|notice| !matches!(notice, Notice::Refused(_)));
-        }
-        Some(Ok(match self.notices.pop_front() {
-            Some(Notice::Lost(partitions)) => Event::Lost(Lost(partitions)),
-            Some(Notice::Failed(error) | Notice::Refused(error)) => return Some(Err(error)),
-            Some(Notice::Revoking) => Event::Revoking(Revoking {
-                partitions: self
-                    .assignment
-                    .partitions_where(|cursor| cursor.tenure.is_revoking && cursor.tenure.is_announced),
-                dropped: self.revoking.insert((self.assignment.calls, Arc::default())).1.clone(),
-                member: shared.member.clone(),
-            }),
-            None if self.has_assignment_news && !self.is_session_over(Instant::now()) => {
-                self.has_assignment_news = false;
-                Event::Assigned(Assigned(self.announce()))
-            }
-            None => return None,
-        }))
+        Some(std::mem::take(self.assignment.wakeups()))
     }
 
-    /// Gives the partitions that the application has not been told of, and counts it as told.
-    pub(super) fn announce(&mut self) -> Vec<TopicPartition> {
-        let new = self.assignment.cursors.iter_mut().filter(|(_, cursor)| cursor.tenure.is_news());
-        new.map(|(partition, cursor)| {
-            cursor.tenure.is_announced = true;
-            partition.clone()
-        })
-        .collect()
-    }
-
-    /// Wakes whoever waited for the application to take or acknowledge records.
-    pub(super) fn after_taking(&mut self, shared: &Shared) {
-        self.wake_tasks(shared);
-        if self.progress_watchers > 0 {
-            shared.application.notify_waiters();
+    fn wake_stream(&mut self) {
+        // Nobody tells a stream that its caller has given up. If it is not polled after this, that has happened.
+        if self.assignment.wakeups().stream(&mut self.stream) {
+            self.idle_since.get_or_insert_with(Instant::now);
         }
     }
 
-    /// An attempt to take records can concern the fetcher or the member even if it gave none.
-    pub(super) fn wake_tasks(&mut self, shared: &Shared) {
-        let has_room = self.fetcher_awaits_bytes.take_if(|bytes| self.assignment.buffered_bytes <= *bytes).is_some();
-        if has_room | std::mem::take(&mut self.assignment.has_hungry_stream) {
-            shared.fetcher.notify_one();
-        }
-        if self.assignment.has_new_start {
-            shared.member.notify_one();
+    /// Takes in the latest metadata. Both tasks call this before they decide anything, so they agree on the topics.
+    pub(super) fn follow_metadata(&mut self, snapshot: &Snapshot, now: Instant) {
+        // Once the consumer is closing, its topics are no longer watched, and a snapshot may leave them out.
+        if self.close_by.is_none() && self.subscription.follow(snapshot, self.assignment.topics_mut()) {
+            self.assignment.confirm_topics(Some(snapshot), now);
+            self.assignment.wakeups().everyone();
         }
     }
 
     /// Reports something that the application must act on. One such error at a time is enough for each partition.
     pub(super) fn report(&mut self, error: Error) {
         tracing::error!(%error, "the consumer needs attention");
-        if !self.failures().any(|earlier| earlier.partition() == error.partition()) {
+        if !self.reported_errors().any(|earlier| earlier.partition() == error.partition()) {
             self.notices.push_back(Notice::Failed(error));
+            self.assignment.wakeups().application();
         }
     }
 
-    /// The errors that were reported and have not been given yet.
-    pub(super) fn failures(&self) -> impl Iterator<Item = &Error> {
-        self.notices.iter().filter_map(|notice| match notice {
-            Notice::Failed(error) => Some(error),
-            Notice::Refused(error) if error.kind() == ErrorKind::Authorization && self.mode != Mode::Runner => {
-                Some(error)
+    /// Reports a refusal that the consumer tries again by itself. A runner, which would stop, only logs it.
+    pub(super) fn report_refusal(&mut self, error: Error) {
+        self.assignment.topics_mut().report_refusal(error);
+        self.assignment.wakeups().application();
+    }
+
+    /// An ACL has refused one of the named topics, and the broker has not said which.
+    pub(super) fn on_topics_hidden(&mut self) {
+        for topic in self.subscription.names() {
+            self.assignment.topics_mut().on_hidden(topic);
+        }
+    }
+
+    fn reported_errors(&self) -> impl Iterator<Item = &Error> {
+        self.notices.iter().filter_map(|notice| if let Notice::Failed(error) = notice { Some(error) } else { None })
+    }
+
+    /// An error that the application has not been given yet, and that will not pass by itself.
+    pub(super) fn pending_error(&self) -> Option<&Error> {
+        let refusals = self.assignment.topics().unreported_refusals();
+        let mut denials =
+            refusals.filter(|error| error.kind() == ErrorKind::Authorization && self.mode != Mode::Runner);
+        self.reported_errors().next().or_else(|| denials.next())
+    }
+
+    pub(super) fn check_usable(&self) -> Result<()> {
+        self.broken.clone().map_or(Ok(()), Err)
+    }
+
+    /// Makes every later call fail with `error`.
+    pub(super) fn break_down(&mut self, error: Error) {
+        self.broken = Some(error);
+        self.assignment.wake_streams();
+        self.assignment.wakeups().everyone();
+    }
+
+    /// A background task has ended.
+    pub(super) fn on_task_ended(&mut self) {
+        let error = match (self.broken.take(), self.close_by) {
+            (Some(earlier), _) => earlier,
+            (None, Some(_)) => Error::new(ErrorKind::Closed, "the consumer is closed"),
+            (None, None) => Error::task_ended("consumer"),
+        };
+        self.break_down(error);
+    }
+
+    /// The member's task has ended, so no commit will be answered.
+    pub(super) fn on_member_ended(&mut self) {
+        self.commits.clear();
+        self.is_committing = false;
+        self.close_outcome.get_or_insert(Err(Error::task_ended("consumer")));
+        self.on_task_ended();
+    }
+
+    pub(super) fn begin_closing(&mut self, deadline: Instant) {
+        self.close_by.get_or_insert(deadline);
+        self.assignment.wakeups().everyone();
+    }
+
+    pub(super) fn close_by(&self) -> Option<Instant> {
+        self.close_by
+    }
+
+    pub(super) fn finish_closing(&mut self, outcome: Result<()>) {
+        self.close_outcome = Some(outcome);
+        self.assignment.wakeups().application();
+    }
+
+    pub(super) fn close_outcome(&self) -> Option<&Result<()>> {
+        self.close_outcome.as_ref()
+    }
+
+    fn is_open(&self) -> bool {
+        self.broken.is_none() && self.close_by.is_none()
+    }
+}
+
+/// The application's calls.
+impl ConsumerState {
+    /// The application asks for more, which is its word that it has finished with what it saw and dropped.
+    #[inline]
+    pub(super) fn poll_on(&mut self, now: Instant) {
+        if let Some(LastPoll { tracker, .. }) = self.last_poll.take() {
+            self.poll_size.on_processed(tracker.seen(), now - tracker.given_at());
+        }
+        if let Err(error) = self.assignment.on_polled_again() {
+            self.report(error);
+        }
+    }
+
+    pub(super) fn begin_with_small_polls(&mut self) {
+        self.poll_size.begin_small();
+    }
+
+    /// A call begins to wait for an event. Until it ends, `max.poll.interval.ms` does not run.
+    pub(super) fn begin_call(&mut self) {
+        self.assignment.begin_call();
+        self.idle_since = None;
+        let ends_handover = self.group_status == GroupStatus::HandingOver && self.mode == Mode::Polls;
+        if ends_handover || self.group_status == GroupStatus::Resting {
+            self.assignment.wakeups().member();
+        }
+    }
+
+    pub(super) fn end_call(&mut self, now: Instant) {
+        self.idle_since = Some(now);
+        self.stream.on_item();
+    }
+
+    /// The last call that has ended. One that is waiting now counts as a later one.
+    pub(super) fn last_ended_call(&self) -> CallId {
+        let call = self.assignment.call();
+        if self.idle_since.is_none() { call.previous() } else { call }
+    }
+
+    /// Since when the application has shown no sign of life, unless it is waiting for an event.
+    pub(super) fn check_idleness(&mut self, now: Instant) -> Option<Instant> {
+        // With the interval unset, a loop that has moved on to another record of its poll is alive.
+        if let Some(poll) = &mut self.last_poll
+            && !self.config.is_max_poll_interval_set
+            && poll.tracker.is_partly_iterated()
+            && poll.tracker.seen() > poll.records_seen
+        {
+            poll.records_seen = poll.tracker.seen();
+            self.idle_since = self.idle_since.and(Some(now));
+        }
+        let idle_since = self.idle_since;
+        self.wake_stream();
+        idle_since
+    }
+
+    pub(super) fn add_progress_watcher(&mut self) {
+        self.progress_watchers += 1;
+    }
+
+    pub(super) fn remove_progress_watcher(&mut self) {
+        self.progress_watchers -= 1;
+    }
+
+    fn on_progress(&mut self) {
+        if self.progress_watchers > 0 {
+            self.assignment.wakeups().application();
+        }
+    }
+
+    fn is_session_over(&self, now: Instant) -> bool {
+        self.session_ends.is_some_and(|end| end <= now)
+    }
+
+    /// The next event for a poll, if there is one.
+    pub(super) fn take_event(&mut self, now: Instant) -> Option<Result<Event>> {
+        if let Err(error) = self.assignment.take_back_urgent() {
+            self.report(error);
+        }
+        if let Some(notice) = self.take_notice(now) {
+            return Some(notice);
+        }
+        if self.is_session_over(now) {
+            return None;
+        }
+        let event = self.assignment.take_poll(self.poll_size.records(), now)?;
+        if let Ok(Event::Records(records)) = &event {
+            self.last_poll = records.tracker().map(|tracker| LastPoll { tracker: tracker.clone(), records_seen: 0 });
+        }
+        self.on_progress();
+        Some(event)
+    }
+
+    /// The next event that is about the consumer as a whole.
+    #[inline]
+    fn take_notice(&mut self, now: Instant) -> Option<Result<Event>> {
+        if let Err(error) = self.check_usable() {
+            return Some(Err(error));
+        }
+        match self.notices.pop_front() {
+            Some(Notice::Lost(partitions)) => return Some(Ok(Event::Lost(Lost::new(partitions)))),
+            Some(Notice::Failed(error)) => return Some(Err(error)),
+            Some(Notice::Revoking) => return Some(Ok(Event::Revoking(self.revoking_event()))),
+            None => {}
+        }
+        while let Some(refusal) = self.assignment.topics_mut().take_refusal() {
+            if self.mode != Mode::Runner {
+                return Some(Err(refusal));
             }
-            _ => None,
-        })
+        }
+        if self.has_assignment_news && !self.is_session_over(now) {
+            self.has_assignment_news = false;
+            return Some(Ok(Event::Assigned(Assigned::new(self.announce()))));
+        }
+        None
+    }
+
+    fn revoking_event(&mut self) -> Revoking {
+        let is_dropped = Arc::<AtomicBool>::default();
+        self.revoking_event = Some(RevokingEvent { call: self.assignment.call(), is_dropped: is_dropped.clone() });
+        let partitions = self.assignment.ids_where(|it| it.ownership().is_revoking() && it.ownership().is_announced());
+        Revoking::new(partitions, is_dropped, self.member_signal.clone())
+    }
+
+    /// Returns the partitions that the application has not been told of, and counts it as told.
+    fn announce(&mut self) -> Vec<TopicPartition> {
+        let mut announced = Vec::new();
+        self.assignment.for_each_mut(|partition| {
+            if partition.ownership().awaits_announcement() {
+                partition.ownership_mut().announce();
+                announced.push(partition.id().clone());
+            }
+        });
+        announced
+    }
+
+    /// Adds partitions that the application has named, and so need not be told of.
+    pub(super) fn assign_by_hand(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
+        self.assignment.add(partitions);
+        self.announce();
+    }
+
+    /// Whether there are partitions, none is about to move, and all pass `test`. It fails with an error that stands in
+    /// the way of that.
+    pub(super) fn is_settled_and(&self, test: impl Fn(&Partition) -> Result<bool>) -> Result<bool> {
+        if self.group_status != GroupStatus::Stable || self.assignment.is_empty() {
+            return self.pending_error().map_or(Ok(false), |error| Err(error.clone()));
+        }
+        for partition in self.assignment.iter() {
+            if partition.ownership().is_revoking() || !test(partition)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Queues a commit that the application asks for.
+    pub(super) fn commit(&mut self, commit: Commit) -> Result<()> {
+        self.check_usable()?;
+        let offsets = self.assignment.adopt(commit.offsets)?;
+        self.commits.push(Commit { offsets, ..commit });
+        self.assignment.wakeups().member();
+        Ok(())
+    }
+}
+
+/// Streams and their messages.
+impl ConsumerState {
+    /// Whether the stream of all records has as many messages out as it may. A runner has its own bounds.
+    pub(super) fn stream_is_full(&self) -> bool {
+        self.mode != Mode::Runner && self.messages_out >= self.config.max_unacknowledged
+    }
+
+    pub(super) fn messages_out(&self) -> usize {
+        self.messages_out
+    }
+
+    /// One call by a stream that owns the consumer. Returns the error that it must give, if there is one.
+    #[inline]
+    pub(super) fn begin_stream_call(&mut self, now: Instant) -> Result<()> {
+        self.poll_on(now);
+        self.begin_call();
+        // A stream has no events. Each is dropped and followed by another call, as a poll loop would do.
+        while let Some(notice) = self.take_notice(now) {
+            notice?;
+            self.begin_call();
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_stream_waker(&mut self, waker: &Waker) {
+        self.stream.set(waker);
+    }
+
+    /// Whether a stream waits for a record of `partition`, and could return one.
+    pub(super) fn is_starved(&self, partition: &Partition) -> bool {
+        let is_wanted = match partition.ownership().stream() {
+            Some(_) => partition.ownership().stream_is_waiting(),
+            None => self.stream.is_waiting() && !self.stream_is_full(),
+        };
+        is_wanted && partition.has_nothing_buffered() && partition.pause().is_none()
+    }
+
+    /// The next message or error of any partition that `has_room`.
+    #[inline]
+    pub(super) fn take_message(
+        &mut self,
+        has_room: impl Fn(&TopicPartition) -> bool,
+        now: Instant,
+    ) -> Option<Result<TakenMessage>> {
+        if self.is_session_over(now) {
+            return None;
+        }
+        let taken = self.assignment.take_message(has_room, now)?;
+        self.messages_out += usize::from(taken.is_ok());
+        Some(taken)
+    }
+
+    /// Takes in the end of the message that `call` returned.
+    #[inline]
+    pub(super) fn on_message_ended(&mut self, record: &OwnedRecord, call: CallId, end: MessageEnd) {
+        if let Some(mut partition) = self.assignment.get_mut(record.topic_partition()) {
+            let is_acked = end == MessageEnd::Acknowledged;
+            if is_acked && self.mode == Mode::Runner {
+                partition.on_finished(record.offset(), call);
+            }
+            partition.resolve_message(call, is_acked);
+            if end == MessageEnd::Dropped && self.close_by.is_none() {
+                partition.fail_for_dropped(record.offset(), call);
+            }
+        }
+        if self.stream_is_full() && self.assignment.wakeups().stream(&mut self.stream) {
+            // A stream that was full could not ask for records, so its idle time begins anew.
+            self.idle_since = Some(Instant::now());
+        }
+        self.messages_out -= 1;
+        self.on_progress();
+    }
+
+    /// Gives a stream to a partition that needs one, and returns the partition.
+    pub(super) fn open_partition_stream(&mut self) -> Option<TopicPartition> {
+        let needs_stream = |it: &&Partition| {
+            it.ownership().stream().is_none() && !it.ownership().is_revoking() && it.pause() != Some(Pause::Failed)
+        };
+        let id = self.assignment.iter().find(needs_stream)?.id().clone();
+        let call = self.assignment.call();
+        self.assignment.get_mut(&id)?.ownership_mut().set_stream(Some(call));
+        Some(id)
+    }
+
+    /// Whether the stream that `call` returned still reads `id`.
+    pub(super) fn partition_stream_is_open(&self, id: &TopicPartition, call: CallId) -> bool {
+        let ownership = self.assignment.get(id).map(Partition::ownership);
+        self.is_open() && ownership.is_some_and(|it| it.stream() == Some(call) && !it.is_revoking())
+    }
+
+    /// The next message or error of one partition. If there is none, `waker` is woken when that may have changed.
+    pub(super) fn take_message_from(
+        &mut self,
+        id: &TopicPartition,
+        waker: &Waker,
+        now: Instant,
+    ) -> Option<Result<TakenMessage>> {
+        let taken = if self.is_session_over(now) { None } else { self.assignment.take_message_from(id, now) };
+        match &taken {
+            Some(taken) => self.messages_out += usize::from(taken.is_ok()),
+            None => self.assignment.get_mut(id)?.ownership_mut().set_stream_waker(waker),
+        }
+        taken
+    }
+
+    pub(super) fn on_partition_stream_dropped(&mut self, id: &TopicPartition, call: CallId) {
+        let ends_early = self.partition_stream_is_open(id, call);
+        let Some(mut partition) = self.assignment.get_mut(id).filter(|it| it.ownership().stream() == Some(call)) else {
+            return;
+        };
+        partition.ownership_mut().set_stream(None);
+        if ends_early {
+            let error = partition.fail_for_dropped_stream();
+            self.report(error);
+        }
+        self.assignment.wakeups().everyone();
+    }
+}
+
+/// The member's side.
+impl ConsumerState {
+    pub(super) fn set_group_status(&mut self, status: GroupStatus) {
+        if std::mem::replace(&mut self.group_status, status) != status {
+            self.assignment.wakeups().application();
+        }
+    }
+
+    pub(super) fn generation(&self) -> &Generation {
+        &self.generation
+    }
+
+    pub(super) fn session_ends(&self) -> Option<Instant> {
+        self.session_ends
+    }
+
+    /// The coordinator counts `generation` as alive until `session_ends`.
+    pub(super) fn renew_session(&mut self, generation: Generation, session_ends: Instant, now: Instant) {
+        if self.is_session_over(now) {
+            self.assignment.wake_streams();
+            self.assignment.wakeups().application();
+        }
+        self.generation = generation;
+        self.session_ends = Some(session_ends);
+    }
+
+    pub(super) fn rebalance_count(&self) -> u64 {
+        self.rebalance_count
+    }
+
+    pub(super) fn take_commits(&mut self) -> Vec<Commit> {
+        std::mem::take(&mut self.commits)
+    }
+
+    pub(super) fn is_committing(&self) -> bool {
+        self.is_committing
+    }
+
+    pub(super) fn set_committing(&mut self, is_committing: bool) {
+        if std::mem::replace(&mut self.is_committing, is_committing) && !is_committing {
+            self.assignment.wakeups().application();
+        }
     }
 
     /// Ends a rebalance, adding those of `partitions` that are new.
     pub(super) fn assign(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
-        self.assignment.add(partitions, Source::Committed);
+        self.assignment.add(partitions);
         self.has_assignment_news = true;
-        self.rebalances += 1;
+        self.rebalance_count += 1;
+        self.assignment.wakeups().everyone();
     }
 
-    /// Begins to hand back all but the partitions to keep. Gives whether there are any.
-    pub(super) fn begin_revoking(&mut self, keep: impl Fn(&TopicPartition) -> bool) -> bool {
-        self.assignment.begin_revoking(keep);
-        // One that the application never heard of goes too, but only after its start has been committed.
-        let revoking = self.assignment.cursors.values().filter(|cursor| cursor.tenure.is_revoking);
-        let known = revoking.map(|cursor| cursor.tenure.is_announced).max();
-        if known == Some(true) && self.mode == Mode::Polls {
+    /// Begins to hand back all but the partitions to keep. Returns whether there are any.
+    pub(super) fn begin_revoking(&mut self, keep: impl Fn(&TopicPartition) -> bool, now: Instant) -> bool {
+        self.assignment.begin_revoking(keep, now);
+        let owned = self.assignment.iter().map(Partition::ownership);
+        let mut revoking = owned.clone().filter(|ownership| ownership.is_revoking()).peekable();
+        if revoking.peek().is_none() {
+            return false;
+        }
+        // A partition that the application never heard of goes without an event.
+        if self.mode == Mode::Polls && revoking.any(|ownership| ownership.is_announced()) {
             self.notices.push_back(Notice::Revoking);
         }
-        if known.is_some() {
-            self.has_assignment_news &= self.assignment.cursors.values().any(|cursor| cursor.tenure.is_news());
-        }
-        known.is_some()
+        self.has_assignment_news &= owned.into_iter().any(|ownership| ownership.awaits_announcement());
+        true
     }
 
-    /// Whether the application is done with the partitions that are being revoked.
-    pub(super) fn has_let_go(&self) -> bool {
+    /// Whether the partitions that are being revoked are ready for their last commit.
+    pub(super) fn has_let_go(&self, now: Instant, alarm: &mut Alarm) -> bool {
         let is_done =
-            |(call, dropped): &(u64, Arc<AtomicBool>)| *call < self.assignment.calls && dropped.load(Ordering::SeqCst);
-        let mut revoking = self.assignment.cursors.values().filter(|cursor| cursor.tenure.is_revoking);
+            |event: &RevokingEvent| event.call < self.assignment.call() && event.is_dropped.load(Ordering::SeqCst);
         !self.notices.iter().any(|notice| matches!(notice, Notice::Revoking))
-            && self.revoking.as_ref().is_none_or(is_done)
-            && revoking.all(|cursor| cursor.tenure.stream.is_none() && !cursor.progress.awaits_acks())
-    }
-
-    /// Whether the hand-over must still wait for the start of a revoked partition to be found.
-    pub(super) fn awaits_starts(&self, now: Instant, alarm: &mut Alarm) -> bool {
-        let waiting = self.assignment.cursors.values().filter(|cursor| cursor.awaits_start() && cursor.is_active());
-        waiting.filter_map(|cursor| cursor.tenure.awaits_start_until).any(|until| !alarm.reached(until, now))
+            && self.revoking_event.as_ref().is_none_or(is_done)
+            && !self.assignment.iter().any(|partition| partition.delays_handover(now, alarm))
     }
 
     pub(super) fn finish_revoking(&mut self) {
         self.notices.retain(|notice| !matches!(notice, Notice::Revoking));
-        self.revoking = None;
-        self.assignment.remove_where(|cursor| cursor.tenure.is_revoking);
+        self.revoking_event = None;
+        self.assignment.remove_where(|partition| partition.ownership().is_revoking());
     }
 
     /// Gives up every partition at once.
     pub(super) fn lose(&mut self) {
-        let known = self.assignment.partitions_where(|cursor| cursor.tenure.is_announced);
+        let known = self.assignment.ids_where(|partition| partition.ownership().is_announced());
         if !known.is_empty() && self.mode == Mode::Polls {
             self.notices.push_back(Notice::Lost(known));
         }
         self.assignment.remove_where(|_| true);
         self.finish_revoking();
-        (self.has_assignment_news, self.session_ends) = (false, None);
+        self.has_assignment_news = false;
+        self.session_ends = None;
+    }
+}
+
+#[cfg(test)]
+impl ConsumerState {
+    /// A consumer with no tasks, whose state machines a test steps by hand.
+    pub(super) fn for_test(config: &Arc<ConsumerConfig>, subscription: Subscription, now: Instant) -> Self {
+        let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
+        Self::new(config.clone(), subscription, backoff, &Signals::default(), None, now)
     }
 }

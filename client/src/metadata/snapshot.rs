@@ -92,6 +92,14 @@ pub(super) fn brokers_of(response: &MetadataResponse) -> impl Iterator<Item = (i
 }
 
 impl Snapshot {
+    /// The first round of a cluster whose node 1 leads every partition of its one topic.
+    #[cfg(test)]
+    pub(crate) fn for_test(topic: &str, partitions: usize) -> Self {
+        let leaders = vec![Leader { node: Some(1), epoch: 0 }; partitions];
+        let topics = BTreeMap::from([(topic.into(), Ok(Arc::new(Topic { leaders, ..Topic::default() })))]);
+        Self { round: 1, revision: 1, brokers: ByNode::from([(1, Address::new("h", 1))]), topics }
+    }
+
     pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(name)?.as_ref().ok()
     }

@@ -34,7 +34,6 @@ use ottla_transport::WallClock;
 use parking_lot::Mutex;
 pub use partitioning::{Partitioner, Placement};
 use tokio::{sync::Notify, task::coop, time::Instant};
-pub(crate) use transaction::GroupOffsets;
 pub use transaction::{Transaction, TransactionalProducer};
 
 use self::{accumulator::Accumulator, admission::LookupReason, completion::Completion, failures::RecordCount};

@@ -399,6 +399,17 @@ impl ConsumerConfig {
         self.heartbeat_interval.unwrap_or(Duration::from_secs(3).min(self.session_timeout / 3))
     }
 
+    /// Offers `assignors` ahead of those that the settings name.
+    pub(crate) fn prefer_assignors(&mut self, assignors: Vec<Arc<dyn AnyAssignor>>) {
+        self.assignors.splice(..0, assignors);
+    }
+
+    /// The defaults, in a group.
+    #[cfg(test)]
+    pub(crate) fn for_test_group(group: &str) -> Self {
+        Self { group: Some(group.to_owned()), ..Self::default() }
+    }
+
     pub(crate) fn offered_assignors(&self) -> Vec<Arc<dyn AnyAssignor>> {
         if self.assignors.is_empty() {
             return vec![Arc::new(CooperativeSticky::new()), Arc::new(Range::new())];

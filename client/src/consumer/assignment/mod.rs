@@ -1,371 +1,463 @@
-//! The partitions that a consumer reads, and where each of them is.
+//! The partitions that a consumer reads, and what concerns several of them at once.
 //!
-//! What was fetched for them is handed out by [`polls`] or as [`messages`].
+//! Partitions take turns at handing out records, in polls or as messages. Each one's own state is in [`partition`].
 
-mod messages;
-mod polls;
-mod topics;
+mod cursor;
+mod epochs;
+mod fetch_buffer;
+mod finished;
+mod group_offset;
+mod ownership;
+mod partition;
+mod polled_records;
+mod progress;
+mod topic_history;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
-pub(super) use messages::{Given, PartitionStatus};
-use ottla_protocol::TopicPartition;
+pub(super) use cursor::{FetchState, Follower, LostOffset};
+pub(super) use fetch_buffer::Prefetched;
+use ottla_protocol::{TopicPartition, Uuid};
+pub(super) use partition::{Partition, PartitionMut, Pause, TakenMessage};
+use smallvec::SmallVec;
 use tokio::{sync::Notify, time::Instant};
+pub(super) use topic_history::TopicHistory;
 
-use self::topics::TopicHistory;
-use super::{
-    Offsets, Seek, SkipReason, Skipped,
-    cursor::{Cursor, Item, Pause, Prefetched, Source},
-    epochs::Epochs,
-    offsets::{Mark, Position},
-    poll_tracker::{ChangedPolls, PollTracker},
-    progress::Wait,
+use self::{
+    fetch_buffer::{FetchBuffer, TakenRuns},
+    partition::PartitionContext,
+    polled_records::PolledRecords,
 };
-use crate::{Error, ErrorKind, OffsetReset, Result, settings::ConsumerConfig, time::Backoff};
+use super::{
+    Event, Offsets, Records,
+    ids::{CallId, Token},
+    offsets::CommitOffset,
+    poll_tracker::{ChangedPolls, PollTracker, TaskOrThread},
+    wakeups::Wakeups,
+};
+use crate::{
+    Error, ErrorKind, Result, metadata::Snapshot, settings::ConsumerConfig, time::Backoff,
+    transaction_offsets::TransactionOutcome,
+};
 
-/// How long a hand-over waits for the start of a partition whose leader or coordinator does not answer.
-const LONGEST_WAIT_FOR_START: Duration = Duration::from_secs(10);
+/// For this long after a fetch or a look at the metadata, a topic is taken to be the same one.
+const TOPIC_IS_CONFIRMED_FOR: Duration = Duration::from_secs(1);
+
+/// One partition's part of a poll that is being put together.
+struct PollPart {
+    end: CommitOffset,
+    taken: TakenRuns,
+}
 
 #[derive(Debug)]
 pub(super) struct Assignment {
-    pub(super) cursors: BTreeMap<TopicPartition, Cursor>,
-    /// The partitions that may have items, in the order of their turns.
-    line: VecDeque<TopicPartition>,
-    pub(super) buffered_bytes: usize,
-    pub(super) given_records: u64,
-    last_token: u64,
-    backoff: Backoff,
-    config: Arc<ConsumerConfig>,
+    partitions: BTreeMap<TopicPartition, Partition>,
+    context: PartitionContext,
     changed_polls: Arc<ChangedPolls>,
-    /// The poll that the application is busy with.
-    pub(super) last_poll: Option<Arc<PollTracker>>,
-    pub(super) topics: TopicHistory,
-    /// How many calls for events have begun.
-    pub(super) calls: u64,
-    /// A partition has a new start that the group should know before anything else happens to this member.
-    pub(super) has_new_start: bool,
+    /// How many records have been handed out.
+    record_count: u64,
+    /// The revision of the latest metadata that the partitions have followed.
+    metadata_revision: u64,
+    topics_confirmed_at: Option<Instant>,
     /// The partitions whose offsets are in open transactions, even if they have been lost and given back since. No
     /// automatic commit may overwrite those.
-    pub(super) in_open_transactions: BTreeSet<TopicPartition>,
-    /// A transaction with offsets of this consumer's did not commit.
-    pub(super) has_failed_transaction: bool,
-    /// A partition must ask for the group's offset again.
-    pub(super) needs_offsets: bool,
-    /// A partition that was lagging wants records again.
-    pub(super) has_hungry_stream: bool,
+    in_open_transactions: BTreeSet<TopicPartition>,
+    /// The partitions whose offsets were in a transaction that did not commit, until the next poll.
+    in_failed_transactions: BTreeSet<TopicPartition>,
 }
 
+/// The set of partitions.
 impl Assignment {
-    pub(super) fn new(backoff: Backoff, config: Arc<ConsumerConfig>, application: Arc<Notify>) -> Self {
+    /// `application` is notified when another task gives a poll back.
+    pub(super) fn new(config: Arc<ConsumerConfig>, backoff: Backoff, application: Arc<Notify>) -> Self {
         Self {
-            cursors: BTreeMap::new(),
-            line: VecDeque::new(),
-            buffered_bytes: 0,
-            given_records: 0,
-            // A random start keeps one consumer's tokens from being valid for another.
-            last_token: fastrand::u64(..1 << 62),
-            backoff,
-            config,
+            partitions: BTreeMap::new(),
+            context: PartitionContext::new(config, backoff),
             changed_polls: ChangedPolls::new(application),
-            last_poll: None,
-            topics: TopicHistory::default(),
-            calls: 0,
-            has_new_start: false,
+            record_count: 0,
+            metadata_revision: 0,
+            topics_confirmed_at: None,
             in_open_transactions: BTreeSet::new(),
-            has_failed_transaction: false,
-            needs_offsets: false,
-            has_hungry_stream: false,
+            in_failed_transactions: BTreeSet::new(),
         }
     }
 
-    pub(super) fn partitions(&self) -> Vec<TopicPartition> {
-        self.cursors.keys().cloned().collect()
+    pub(super) fn buffer(&self) -> &FetchBuffer {
+        self.context.buffer()
     }
 
-    pub(super) fn partitions_where(&self, test: impl Fn(&Cursor) -> bool) -> Vec<TopicPartition> {
-        self.cursors.iter().filter(|(_, cursor)| test(cursor)).map(|(partition, _)| partition.clone()).collect()
+    pub(super) fn topics(&self) -> &TopicHistory {
+        self.context.topics()
     }
 
-    /// Adds those of `partitions` that are new.
-    pub(super) fn add(&mut self, partitions: impl IntoIterator<Item = TopicPartition>, source: Source) {
-        for partition in partitions {
-            self.last_token += 1;
-            self.cursors.entry(partition).or_insert_with_key(|partition| {
-                let mut cursor = Cursor::new(self.last_token, source, self.backoff.clone());
-                cursor.tenure.topic_was_read = self.topics.was_read(partition.topic());
-                cursor
-            });
+    pub(super) fn topics_mut(&mut self) -> &mut TopicHistory {
+        self.context.topics_mut()
+    }
+
+    #[inline]
+    pub(super) fn wakeups(&mut self) -> &mut Wakeups {
+        self.context.wakeups()
+    }
+
+    /// The application's latest call.
+    pub(super) fn call(&self) -> CallId {
+        self.context.call()
+    }
+
+    pub(super) fn begin_call(&mut self) {
+        self.context.begin_call();
+    }
+
+    pub(super) fn record_count(&self) -> u64 {
+        self.record_count
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.partitions.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.partitions.is_empty()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Partition> + Clone {
+        self.partitions.values()
+    }
+
+    pub(super) fn for_each_mut(&mut self, mut visit: impl FnMut(&mut PartitionMut<'_>)) {
+        for partition in self.partitions.values_mut() {
+            visit(&mut PartitionMut::new(partition, &mut self.context));
         }
     }
 
-    pub(super) fn remove_where(&mut self, test: impl Fn(&Cursor) -> bool) {
-        for (partition, cursor) in self.cursors.iter().filter(|(_, cursor)| test(cursor)) {
-            self.topics.remember_position(partition, cursor);
-        }
-        self.cursors.retain(|_, cursor| !test(cursor));
-        self.line.retain(|partition| self.cursors.contains_key(partition));
-        self.buffered_bytes = self.cursors.values().map(Cursor::buffered_bytes).sum();
+    pub(super) fn ids(&self) -> Vec<TopicPartition> {
+        self.partitions.keys().cloned().collect()
     }
 
-    /// Stops giving and fetching all but the partitions to keep. What a commit needs stays.
-    pub(super) fn begin_revoking(&mut self, keep: impl Fn(&TopicPartition) -> bool) {
-        let starts_at_the_end = match self.config.offset_reset {
-            None => true,
-            Some(reset) => reset == OffsetReset::Latest && self.config.auto_commits(),
-        };
-        for (_, cursor) in self.cursors.iter_mut().filter(|(partition, _)| !keep(partition)) {
-            let is_ours = !cursor.tenure.is_revoking && !cursor.tenure.is_for_another_topic();
-            if starts_at_the_end && is_ours && cursor.is_active() {
-                cursor.tenure.awaits_start_until = Some(Instant::now() + LONGEST_WAIT_FOR_START);
-            }
-            self.buffered_bytes -= cursor.buffered_bytes();
-            cursor.items.clear();
-            cursor.tenure.is_revoking = true;
-            cursor.tenure.waiter.wake();
-        }
+    pub(super) fn ids_where(&self, test: impl Fn(&Partition) -> bool) -> Vec<TopicPartition> {
+        self.iter().filter(|partition| test(partition)).map(|partition| partition.id().clone()).collect()
     }
 
-    pub(super) fn cursor(&mut self, partition: &TopicPartition) -> Result<&mut Cursor> {
-        self.cursors.get_mut(partition).ok_or_else(|| {
-            Error::new(ErrorKind::InvalidInput, format!("{partition} is not assigned to this consumer"))
-                .in_partition(partition)
+    pub(super) fn get(&self, id: &TopicPartition) -> Option<&Partition> {
+        self.partitions.get(id)
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, id: &TopicPartition) -> Option<PartitionMut<'_>> {
+        Some(PartitionMut::new(self.partitions.get_mut(id)?, &mut self.context))
+    }
+
+    /// A partition that the application names, or the error that it is not assigned.
+    pub(super) fn named(&mut self, id: &TopicPartition) -> Result<PartitionMut<'_>> {
+        self.get_mut(id).ok_or_else(|| {
+            Error::new(ErrorKind::InvalidInput, format!("{id} is not assigned to this consumer")).in_partition(id)
         })
     }
 
-    /// The partition's cursor, unless it has been reassigned or sought since `token` was taken.
-    pub(super) fn current(&mut self, partition: &TopicPartition, token: u64) -> Option<&mut Cursor> {
-        self.cursors.get_mut(partition).filter(|cursor| cursor.token == token)
+    /// The partition, unless it has been reassigned or sought since `token` was taken.
+    pub(super) fn current(&mut self, id: &TopicPartition, token: Token) -> Option<PartitionMut<'_>> {
+        self.get_mut(id).filter(|partition| partition.token() == token)
     }
 
-    /// Takes offsets that the application is committing. The polled records before them now count as done, and those
+    /// The partition that `offset` was reached in, unless it has been reassigned or sought since.
+    pub(super) fn owner_of(&mut self, offset: &CommitOffset) -> Option<PartitionMut<'_>> {
+        self.current(offset.partition(), offset.token())
+    }
+
+    /// Adds those of `ids` that are new.
+    pub(super) fn add(&mut self, ids: impl IntoIterator<Item = TopicPartition>) {
+        for id in ids {
+            self.partitions.entry(id).or_insert_with_key(|id| Partition::new(id.clone(), &mut self.context));
+        }
+    }
+
+    pub(super) fn begin_revoking(&mut self, keep: impl Fn(&TopicPartition) -> bool, now: Instant) {
+        self.for_each_mut(|partition| {
+            if !keep(partition.id()) {
+                partition.begin_revoking(now);
+            }
+        });
+    }
+
+    pub(super) fn remove_where(&mut self, test: impl Fn(&Partition) -> bool) {
+        self.partitions.retain(|_, partition| {
+            let is_removed = test(partition);
+            if is_removed {
+                PartitionMut::new(partition, &mut self.context).on_removed();
+            }
+            !is_removed
+        });
+        self.context.retain_ready(|id| self.partitions.contains_key(id));
+    }
+
+    pub(super) fn wake_streams(&mut self) {
+        self.for_each_mut(|partition| partition.wake_stream());
+    }
+
+    pub(super) fn lags(&self, now: Instant) -> BTreeMap<TopicPartition, i64> {
+        let auto_commits = self.context.config().auto_commits();
+        self.iter().filter_map(|partition| Some((partition.id().clone(), partition.lag(auto_commits, now)?))).collect()
+    }
+}
+
+/// Topics.
+impl Assignment {
+    /// Takes in the topics that the group had offsets for before this consumer began to read.
+    pub(super) fn on_group_topics(&mut self, topics: BTreeSet<Arc<str>>, has_match: bool) {
+        let read = self.topics_mut().on_group_topics(topics, has_match);
+        self.for_each_mut(|partition| {
+            if read.contains(partition.id().topic()) {
+                partition.ownership_mut().on_topic_read();
+            }
+        });
+    }
+
+    /// Notes by which id the coordinator has assigned each topic.
+    pub(super) fn set_assigned_topics(&mut self, ids: &BTreeMap<Arc<str>, Uuid>) {
+        self.for_each_mut(|partition| partition.set_assigned_topic_id(ids.get(partition.id().topic()).copied()));
+    }
+
+    /// The topics of `offsets` that may have been made again unnoticed, since they have not been fetched lately.
+    ///
+    /// Older brokers, and all transactions, take offsets by the topic's name. One that was reached in a deleted topic
+    /// would then make the group skip the new topic's first records.
+    pub(super) fn unconfirmed_topics(&self, offsets: &Offsets, now: Instant) -> BTreeSet<Arc<str>> {
+        let is_recent = |at: Option<Instant>| at.is_some_and(|at| now < at + TOPIC_IS_CONFIRMED_FOR);
+        if is_recent(self.topics_confirmed_at) {
+            return BTreeSet::new();
+        }
+        let partitions = offsets.iter().filter_map(|(id, _)| self.get(id));
+        partitions
+            .filter(|partition| !is_recent(partition.cursor().fetched_at()) || partition.cursor().outage().is_some())
+            .map(|partition| partition.id().topic().into())
+            .collect()
+    }
+
+    /// Takes in fresh metadata, and restarts the partitions whose topic was made again. If none came, commits go ahead
+    /// unconfirmed, since their coordinator may be well.
+    pub(super) fn confirm_topics(&mut self, snapshot: Option<&Snapshot>, now: Instant) {
+        self.topics_confirmed_at = Some(now);
+        let Some(snapshot) = snapshot.filter(|snapshot| snapshot.revision >= self.metadata_revision) else { return };
+        self.metadata_revision = snapshot.revision;
+        self.for_each_mut(|partition| {
+            if let Some(topic) = snapshot.topic(partition.id().topic()) {
+                partition.follow_topic(topic);
+            }
+        });
+    }
+}
+
+/// Handing records out.
+impl Assignment {
+    /// The next thing to return from a poll: up to `max_records` records, or one partition's jump or error.
+    pub(super) fn take_poll(&mut self, max_records: usize, now: Instant) -> Option<Result<Event>> {
+        let mut parts = SmallVec::<[PollPart; 2]>::new();
+        let mut len = 0;
+        for _ in 0..self.context.ready_count() {
+            let id = self.context.begin_turn()?;
+            let Some(mut partition) = self.get_mut(&id) else { continue };
+            if partition.pause().is_some() {
+                partition.end_turn(id, false);
+                continue;
+            }
+            let notice = if parts.is_empty() { partition.take_notice() } else { None };
+            if let Some(notice) = notice {
+                partition.end_turn(id, true);
+                return Some(notice.map(Event::Skipped));
+            }
+            if let Some(taken) = partition.take_runs(max_records - len) {
+                len += taken.len;
+                parts.push(PollPart { end: partition.offset_at(taken.end), taken });
+            }
+            let has_more = !partition.has_nothing_buffered();
+            partition.end_turn(id, has_more);
+            if len == max_records {
+                break;
+            }
+        }
+        (len > 0).then(|| Ok(Event::Records(self.make_poll(parts, len, now))))
+    }
+
+    /// Makes a poll of `parts`, and has each partition's progress wait for it.
+    fn make_poll(&mut self, parts: SmallVec<[PollPart; 2]>, len: usize, now: Instant) -> Records {
+        self.record_count += len as u64;
+        let ids = parts.iter().map(|part| part.end.partition().clone()).collect();
+        let expects_acks = self.context.config().auto_commits();
+        let tracker = PollTracker::new(self.call(), now, ids, len, expects_acks, &self.changed_polls);
+        let runs = parts.iter().flat_map(|part| part.taken.runs.iter().cloned());
+        let ends = Offsets::from_commits(parts.iter().map(|part| part.end.clone()));
+        let records = Records::new(runs, ends, tracker.clone());
+        let mut first = 0;
+        for PollPart { end, taken } in parts {
+            let polled = PolledRecords::new(tracker.clone(), first..first + taken.len, taken.runs, taken.start);
+            first += taken.len;
+            if let Some(mut partition) = self.get_mut(end.partition()) {
+                partition.on_polled(polled, taken.end);
+            }
+        }
+        records
+    }
+
+    /// The application polls on. What it has dropped since the last poll is now done, or comes again. This fails if
+    /// another task has abandoned a record.
+    #[inline]
+    pub(super) fn on_polled_again(&mut self) -> Result<()> {
+        while let Some(id) = self.in_failed_transactions.pop_first() {
+            if let Some(mut partition) = self.get_mut(&id) {
+                partition.rewind_failed_transaction();
+            }
+        }
+        let polls = self.changed_polls.take_all();
+        if polls.is_empty() {
+            return Ok(());
+        }
+        for poll in &polls {
+            poll.on_polled_again(TaskOrThread::current());
+        }
+        self.take_back(polls)
+    }
+
+    /// Takes back what other tasks have retried or abandoned while a poll waits.
+    pub(super) fn take_back_urgent(&mut self) -> Result<()> {
+        self.take_back(self.changed_polls.urgent())
+    }
+
+    fn take_back(&mut self, mut polls: Vec<Arc<PollTracker>>) -> Result<()> {
+        // Going back in an earlier poll voids the later ones, which then have nothing to report.
+        polls.sort_unstable_by_key(|poll| poll.call());
+        let mut outcome = Ok(());
+        for poll in polls {
+            for id in poll.partitions() {
+                if let Some(mut partition) = self.get_mut(id) {
+                    outcome = outcome.and(partition.take_back(poll.call()));
+                }
+            }
+        }
+        outcome
+    }
+
+    /// The next message or error of whichever partition's turn it is, among those that `has_room`.
+    #[inline]
+    pub(super) fn take_message(
+        &mut self,
+        has_room: impl Fn(&TopicPartition) -> bool,
+        now: Instant,
+    ) -> Option<Result<TakenMessage>> {
+        for _ in 0..self.context.ready_count() {
+            let id = self.context.begin_turn()?;
+            let Some(mut partition) = self.get_mut(&id) else { continue };
+            if !has_room(&id) {
+                partition.end_turn(id, true);
+                continue;
+            }
+            let taken = partition.take_message(now);
+            partition.end_turn(id, taken.is_some());
+            if let Some(taken) = taken {
+                self.record_count += u64::from(taken.is_ok());
+                return Some(taken);
+            }
+        }
+        None
+    }
+
+    /// The next message or error of one partition.
+    pub(super) fn take_message_from(&mut self, id: &TopicPartition, now: Instant) -> Option<Result<TakenMessage>> {
+        let taken = self.get_mut(id)?.take_message(now)?;
+        self.record_count += u64::from(taken.is_ok());
+        Some(taken)
+    }
+}
+
+/// Commits and transactions.
+impl Assignment {
+    /// Takes offsets that the application is committing. The polled records before them now count as done, and the
     /// offsets that it named are tied to the assignment as it is now.
-    pub(super) fn adopt(&mut self, offsets: &mut Offsets) -> Result<()> {
-        for mark in offsets.0.iter_mut().filter(|mark| mark.is_explicit) {
-            if mark.offset.next_offset() < 0 {
-                let message = format!("cannot commit the negative offset {}", mark.offset.next_offset());
-                return Err(Error::new(ErrorKind::InvalidInput, message).in_partition(&mark.partition));
-            }
-            mark.token = self.cursor(&mark.partition)?.token;
-        }
-        offsets.0.sort_by(|a, b| a.partition.cmp(&b.partition));
-        for mark in &offsets.0 {
-            if let Some(cursor) = self.current(&mark.partition, mark.token) {
-                cursor.progress.cover(mark.offset.next_offset());
+    pub(super) fn adopt(&mut self, offsets: Offsets) -> Result<Offsets> {
+        let offsets = offsets.bind(|id| Ok(self.named(id)?.token()))?;
+        for offset in offsets.commits() {
+            if let Some(mut partition) = self.owner_of(offset) {
+                partition.progress_mut().cover(offset.position().offset);
             }
         }
-        Ok(())
+        Ok(offsets)
     }
 
-    /// Like [`restart`](Self::restart), for when the log has changed and the application has asked for nothing.
-    pub(super) fn follow_log(&mut self, partition: &TopicPartition, source: Source) -> Result<&mut Cursor> {
-        let chosen_token = self.cursor(partition)?.chosen_token;
-        let cursor = self.restart(partition, source)?;
-        cursor.chosen_token = chosen_token;
-        Ok(cursor)
-    }
-
-    /// Forgets everything about where a partition was, under a new token.
-    pub(super) fn restart(&mut self, partition: &TopicPartition, source: Source) -> Result<&mut Cursor> {
-        self.last_token += 1;
-        let fresh = Cursor::new(self.last_token, source, self.backoff.clone());
-        self.buffered_bytes -= self.cursor(partition)?.buffered_bytes();
-        let cursor = self.cursor(partition)?;
-        let pause = cursor.pause.filter(|pause| *pause == Pause::Asked);
-        *cursor = Cursor { tenure: std::mem::take(&mut cursor.tenure), pause, ..fresh };
-        Ok(cursor)
-    }
-
-    pub(super) fn seek(&mut self, partition: &TopicPartition, to: Seek) -> Result<()> {
-        if let Seek::Offset(..0) | Seek::OffsetWithEpoch(..0, _) | Seek::TimestampMs(..0) = to {
-            return Err(Error::new(ErrorKind::InvalidInput, format!("cannot seek {partition} to the negative {to:?}")));
-        }
-        self.restart(partition, Source::Lookup(to))?.was_sought = true;
-        to.position().into_iter().for_each(|position| self.start_at(partition, position));
-        Ok(())
-    }
-
-    /// Sends partitions back to the group's offsets, with nothing prefetched. One that was just sought stays put.
-    pub(super) fn rewind(&mut self) {
-        for partition in self.partitions_where(|cursor| cursor.position.is_some() && cursor.unsaved_start.is_none()) {
-            let _ = self.restart(&partition, Source::Committed);
-        }
-    }
-
-    pub(super) fn resume(&mut self, partition: &TopicPartition) -> Result<()> {
-        self.cursor(partition)?.pause = None;
-        self.join_line(partition);
-        Ok(())
-    }
-
-    /// Turns a source that had to be looked up into an offset.
-    pub(super) fn start_at(&mut self, partition: &TopicPartition, start: Position) {
-        let Some(cursor) = self.cursors.get_mut(partition) else { return };
-        let source = std::mem::replace(&mut cursor.source, Source::Offset(start.offset));
-        cursor.tenure.topic_was_read = true;
-        self.topics.on_read(partition.topic());
-        if self.config.commits_starts() && matches!(source, Source::Reset(None | Some((_, SkipReason::TopicRecreated))))
-        {
-            cursor.start_to_commit = Some(start);
-            cursor.awaits_start_commit = true;
-            self.has_new_start = true;
-        }
-        if let Source::Reset(Some((from, reason))) = source {
-            return self.skip(Skipped { partition: partition.clone(), from, to: start.offset, reason });
-        }
-        cursor.epochs = Epochs::starting_at(start);
-        cursor.start = Some(start);
-        if source == Source::Committed {
-            cursor.position = Some(start);
-            cursor.progress.set_committed(start);
-        } else {
-            // Were a start at `latest` not committed, the next owner would start later and miss records.
-            cursor.unsaved_start = Some(start);
-            self.has_new_start |= source == Source::Reset(None);
-            self.pass(partition, start);
-        }
-    }
-
-    /// Queues the news of a jump, after which the cursor already fetches.
-    fn skip(&mut self, skipped: Skipped) {
-        let Skipped { partition, from, to, reason } = skipped.clone();
-        let Some(cursor) = self.cursors.get_mut(&partition) else { return };
-        if to == from && reason == SkipReason::OutOfRange {
-            return;
-        }
-        if to < from && reason != SkipReason::TopicRecreated {
-            // The log has shrunk. What is prefetched may be partly gone and partly not, so it is fetched again, and
-            // only if the reader's own position is gone too is there a jump.
-            if let freed @ 1.. = cursor.evict(0) {
-                self.buffered_bytes -= freed;
-                return;
-            }
-            // Offsets above the new position must not be committed, and records still in use must not be passed.
-            let progress = std::mem::take(&mut cursor.progress).limited_to(to);
-            self.follow_log(&partition, Source::Offset(to)).into_iter().zip([progress]).for_each(
-                |(cursor, progress)| {
-                    cursor.progress = progress;
-                },
-            );
-        } else {
-            cursor.epochs = Epochs::default();
-        }
-        tracing::warn!(%partition, from, to, ?reason, "the position no longer exists, and was moved");
-        self.push(&partition, Item::Skipped(skipped));
-    }
-
-    /// Moves a partition to `end` once all that it holds has been given, with no records on the way.
-    pub(super) fn pass(&mut self, partition: &TopicPartition, end: Position) {
-        let Some(cursor) = self.cursors.get_mut(partition) else { return };
-        match cursor.items.back_mut() {
-            Some(Item::Records(records)) => records.end = end,
-            Some(_) => {}
-            None => {
-                cursor.position = Some(end);
-                cursor.progress.reach(end, Wait::Nothing, self.calls);
-            }
-        }
-    }
-
-    pub(super) fn push(&mut self, partition: &TopicPartition, item: Item) {
-        let Some(cursor) = self.cursors.get_mut(partition) else { return };
-        if let Item::Records(Prefetched { bytes, .. }) = &item {
-            self.buffered_bytes += bytes;
-        }
-        cursor.items.push_back(item);
-        self.join_line(partition);
-    }
-
-    /// Stops a partition. The error is given after its good records.
-    pub(super) fn fail(&mut self, partition: &TopicPartition, error: Error) {
-        let error =
-            error.in_partition(partition).context(format_args!("{partition} is paused until it is sought or resumed"));
-        self.push(partition, Item::Failed(error));
-    }
-
-    pub(super) fn join_line(&mut self, partition: &TopicPartition) {
-        let Some(cursor) = self.cursors.get_mut(partition) else { return };
-        cursor.tenure.waiter.wake();
-        if !std::mem::replace(&mut cursor.tenure.is_in_line, true) {
-            self.line.push_back(partition.clone());
-        }
-    }
-
-    /// Takes the skip or the error at the front of a partition's items.
-    fn take_notice(&mut self, partition: &TopicPartition) -> Option<Result<Skipped>> {
-        self.join_line(partition);
-        let cursor = self.cursors.get_mut(partition)?;
-        match cursor.items.pop_front()? {
-            Item::Failed(error) => {
-                cursor.pause = Some(Pause::Failed);
-                Some(Err(error))
-            }
-            Item::Skipped(skipped) => {
-                let position = Position::at(skipped.to);
-                (cursor.position, cursor.unsaved_start) = (Some(position), Some(position));
-                cursor.start = Some(position);
-                cursor.progress.reach(position, Wait::Nothing, self.calls);
-                self.has_new_start = true;
-                Some(Ok(skipped))
-            }
-            Item::Records(_) => None,
-        }
-    }
-
-    pub(super) fn on_committed(&mut self, mark: &Mark) {
-        let Some(cursor) = self.current(&mark.partition, mark.token) else { return };
-        cursor.start_to_commit = None;
-        if std::mem::take(&mut cursor.awaits_start_commit) {
-            cursor.backoff.reset();
-        }
-        cursor.was_committed_lately = true;
-        if mark.is_explicit {
-            cursor.progress.set_committed(mark.offset.position);
-        } else {
-            cursor.progress.on_committed(mark.offset.position);
-        }
-        // A commit past unacknowledged messages opens a stream's window.
-        self.join_line(&mark.partition);
-    }
-
-    /// The starts that the default reset policy chose, and that the group does not have yet.
-    pub(super) fn starts_to_commit(&self) -> Offsets {
-        let starts = self
-            .cursors
-            .iter()
-            .filter_map(|(partition, cursor)| Some(Mark::reached(partition, cursor.start_to_commit?, cursor.token)));
-        Offsets(starts.collect())
-    }
-
-    /// A commit has failed for good. If its partition waits for its start to be committed, this decides what follows.
-    pub(super) fn on_commit_refused(&mut self, mark: &Mark, error: &Error) {
-        let Some(cursor) = self.current(&mark.partition, mark.token).filter(|cursor| cursor.awaits_start_commit) else {
-            return;
-        };
-        match error.kind() {
-            // An ACL can come back, and the start is committed again until it does.
-            ErrorKind::Authorization => self.on_refused(&mark.partition, error.clone(), Instant::now()),
-            // No commit may ever succeed, as with `assign` beside a group's members, so reading must not wait for one.
-            _ => cursor.awaits_start_commit = false,
-        }
-    }
-
-    /// A broker has refused a request for a partition. That is reported once for its topic, and tried again.
-    pub(super) fn on_refused(&mut self, partition: &TopicPartition, error: Error, now: Instant) {
-        if let Some(cursor) = self.cursors.get_mut(partition) {
-            cursor.note_outage(partition, &error, now);
-            self.topics.on_refused(partition.topic(), error);
-        }
+    /// The offsets that `of` returns for each partition.
+    pub(super) fn offsets(&self, of: impl Fn(&Partition) -> Option<CommitOffset>) -> Offsets {
+        Offsets::from_commits(self.iter().filter_map(of))
     }
 
     /// What has been processed and not committed.
     pub(super) fn uncommitted(&mut self) -> Offsets {
-        let marks = self.cursors.iter_mut().filter_map(|(partition, cursor)| {
-            Some(Mark::reached(partition, cursor.progress.uncommitted()?, cursor.token))
+        let mut offsets = Vec::new();
+        self.for_each_mut(|partition| {
+            let processed = partition.progress_mut().uncommitted();
+            offsets.extend(processed.map(|position| partition.offset_at(position)));
         });
-        Offsets(marks.collect())
+        Offsets::from_commits(offsets)
+    }
+
+    /// Whether a partition has found a new start since the last call, which should be committed at once.
+    pub(super) fn take_new_start(&mut self) -> bool {
+        self.context.take_new_start()
+    }
+
+    pub(super) fn is_in_open_transaction(&self, id: &TopicPartition) -> bool {
+        self.in_open_transactions.contains(id)
+    }
+
+    /// Notes that `offsets` go into a transaction, and returns the id of each one's topic. It fails if any is stale.
+    pub(super) fn add_to_transaction(&mut self, offsets: &Offsets) -> Result<Vec<Uuid>> {
+        let call = self.call();
+        let mut topic_ids = Vec::new();
+        for offset in offsets.commits() {
+            // Records that were polled after an aborted transaction's would commit past those, which are to come again.
+            let partition = self.owner_of(offset).filter(|it| !it.group_offset().has_polled_past_failure(call));
+            topic_ids.push(partition.ok_or_else(|| Error::stale_offsets(offset.partition()))?.ownership().topic_id());
+        }
+        for offset in offsets.commits() {
+            self.named(offset.partition())?.group_offset_mut().on_added_to_transaction(call);
+            self.in_open_transactions.insert(offset.partition().clone());
+        }
+        Ok(topic_ids)
+    }
+
+    /// The coordinator has a transaction's `offsets` now, so it tells nobody where to start until that ends.
+    ///
+    /// While they were on their way, the consumer may have counted a partition as lost, and been given it back by a
+    /// coordinator that noticed nothing. It then started from the offset before these, and must ask again.
+    pub(super) fn on_stored_in_transaction(&mut self, offsets: &Offsets) {
+        for offset in offsets.commits() {
+            let partition = self.get_mut(offset.partition());
+            if let Some(mut partition) = partition.filter(|partition| partition.was_reassigned_since(offset.token())) {
+                partition.restart(FetchState::AwaitsGroupOffset);
+            }
+        }
+    }
+
+    pub(super) fn on_transaction_ended(&mut self, offsets: &Offsets, outcome: TransactionOutcome) {
+        for offset in offsets.commits() {
+            self.in_open_transactions.remove(offset.partition());
+            let Some(mut partition) = self.owner_of(offset) else { continue };
+            partition.group_offset_mut().on_transaction_ended(outcome);
+            if outcome == TransactionOutcome::Committed {
+                partition.on_committed(offset);
+            } else {
+                self.in_failed_transactions.insert(offset.partition().clone());
+            }
+        }
+    }
+
+    /// Sends partitions back to the group's offsets, with nothing prefetched. One that was just sought stays put.
+    pub(super) fn rewind_to_group(&mut self) {
+        self.for_each_mut(|partition| {
+            if partition.has_position() && partition.group_offset().unsaved_start().is_none() {
+                partition.restart(FetchState::AwaitsGroupOffset);
+            }
+        });
     }
 }

@@ -16,21 +16,18 @@ use ottla_protocol::{
 
 use crate::{
     Error, ErrorKind,
-    consumer::{
-        cursor::{BATCH_OVERHEAD_BYTES, Prefetched},
-        offsets::Position,
-    },
+    consumer::{assignment::Prefetched, ids::Token, offsets::Position},
 };
 
 /// What is left to decode of one partition's answer.
 #[derive(Debug)]
-pub(super) struct Fetched {
-    pub(super) partition: TopicPartition,
-    pub(super) token: u64,
+pub(super) struct Undecoded {
+    partition: TopicPartition,
+    token: Token,
     /// Everything before this has been decoded.
-    pub(super) offset: i64,
+    offset: i64,
     /// A broker always sends the first batch of a response whole. If that gives nothing, no retry will.
-    pub(super) must_advance: bool,
+    must_advance: bool,
     bytes: Bytes,
     /// Those that have not begun by `offset`, latest first.
     aborted: Vec<AbortedTransaction>,
@@ -38,28 +35,52 @@ pub(super) struct Fetched {
     aborting: BTreeSet<i64>,
 }
 
+#[derive(Debug)]
+pub(super) struct DecodedBatch {
+    /// `None` if it has nothing for the application.
+    pub(super) records: Option<Prefetched>,
+    pub(super) end: Position,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Decoded {
     /// The offset at which decoding began.
     pub(super) from_offset: i64,
-    /// Each batch's records, if it had any to give, and the position after it.
-    pub(super) batches: Vec<(Option<Prefetched>, Position)>,
+    pub(super) batches: Vec<DecodedBatch>,
     pub(super) error: Option<Error>,
 }
 
-impl Fetched {
-    pub(super) fn new(partition: TopicPartition, token: u64, offset: i64, data: PartitionData) -> Self {
+impl Undecoded {
+    pub(super) fn new(
+        partition: TopicPartition,
+        token: Token,
+        offset: i64,
+        data: PartitionData,
+        must_advance: bool,
+    ) -> Self {
         let mut aborted = data.aborted_transactions.unwrap_or_default();
         aborted.sort_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
         Self {
             partition,
             token,
             offset,
-            must_advance: false,
+            must_advance,
             bytes: data.records.unwrap_or_default(),
             aborted,
             aborting: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    pub(super) fn token(&self) -> Token {
+        self.token
+    }
+
+    pub(super) fn offset(&self) -> i64 {
+        self.offset
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -76,10 +97,12 @@ impl Fetched {
         let mut decoded = Decoded { from_offset: self.offset, ..Decoded::default() };
         while !self.is_finished() && (room_bytes > 0 || decoded.batches.is_empty()) {
             match self.next_batch(check_crcs, decompressor) {
-                Ok((records, end)) => {
-                    room_bytes = room_bytes.saturating_sub(records.as_ref().map_or(0, |records| records.bytes));
-                    decoded.batches.extend((end.offset > self.offset).then_some((records, end)));
-                    self.offset = self.offset.max(end.offset);
+                Ok(batch) => {
+                    room_bytes = room_bytes.saturating_sub(batch.records.as_ref().map_or(0, Prefetched::bytes));
+                    if batch.end.offset > self.offset {
+                        self.offset = batch.end.offset;
+                        decoded.batches.push(batch);
+                    }
                 }
                 Err(cause) => {
                     // The broker cuts its answer at a byte count, and the rest of that batch comes with the next fetch.
@@ -105,11 +128,7 @@ impl Fetched {
         Error::new(ErrorKind::CorruptBatch, message).caused_by(cause)
     }
 
-    fn next_batch(
-        &mut self,
-        check_crcs: bool,
-        decompressor: &mut Decompressor,
-    ) -> Result<(Option<Prefetched>, Position), BatchError> {
+    fn next_batch(&mut self, check_crcs: bool, decompressor: &mut Decompressor) -> Result<DecodedBatch, BatchError> {
         let legacy =
             is_legacy(&self.bytes).then(|| convert_legacy(&self.bytes, check_crcs, decompressor)).transpose()?;
         let legacy_bytes = legacy.as_ref().map(|converted| converted.read_bytes);
@@ -138,15 +157,14 @@ impl Fetched {
                 Compression::None => source.slice(HEADER_BYTES..header.size()),
                 _ => Bytes::copy_from_slice(batch.records(decompressor)?.remainder()),
             };
-            let bytes = payload.len() + BATCH_OVERHEAD_BYTES;
-            let run = Run::new(self.partition.clone(), header, payload, self.offset, self.token)?;
-            records = (!run.is_empty()).then_some(Prefetched { run, from_offset: self.offset, end, bytes });
+            let payload_bytes = payload.len();
+            let run = Run::new(self.partition.clone(), header, payload, self.offset, self.token.number())?;
+            records = (!run.is_empty()).then(|| Prefetched::new(run, self.offset, end, payload_bytes));
         }
         self.bytes.advance(legacy_bytes.unwrap_or(header.size()));
-        Ok((records, end))
+        Ok(DecodedBatch { records, end })
     }
 }
 
 #[cfg(test)]
-#[path = "decode_tests.rs"]
 mod tests;

@@ -4,11 +4,22 @@ use std::collections::BTreeMap;
 
 use ottla_protocol::{ErrorCode, TopicPartition, Uuid, messages::fetch::FetchResponse};
 
-use super::calls::Ask;
+use super::requests::PartitionRequest;
 use crate::Result;
 
-/// What the broker remembers of a partition: its topic's id, the offset and the leader epoch.
-type Entry = (Uuid, i64, i32);
+/// What the broker remembers of a partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct SessionEntry {
+    topic_id: Uuid,
+    offset: i64,
+    leader_epoch: i32,
+}
+
+impl SessionEntry {
+    fn of(request: &PartitionRequest) -> Self {
+        Self { topic_id: request.topic_id, offset: request.target.number(), leader_epoch: request.leader_epoch }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Session {
@@ -16,17 +27,17 @@ pub(super) struct Session {
     id: i32,
     /// Of the next request. Zero starts a new session, and closes the one with `id`.
     epoch: i32,
-    entries: BTreeMap<TopicPartition, Entry>,
+    entries: BTreeMap<TopicPartition, SessionEntry>,
     by_name: bool,
     is_in_flight: bool,
 }
 
 /// What a request says about its session.
 #[derive(Debug)]
-pub(super) struct Delta<'a> {
+pub(super) struct SessionDelta<'a> {
     pub(super) id: i32,
     pub(super) epoch: i32,
-    pub(super) changed: Vec<&'a Ask>,
+    pub(super) changed: Vec<&'a PartitionRequest>,
     pub(super) forgotten: Vec<(TopicPartition, Uuid)>,
 }
 
@@ -41,13 +52,13 @@ pub(super) fn is_lost(code: ErrorCode) -> bool {
 }
 
 impl Session {
-    /// Begins a request for exactly `asks`.
-    pub(super) fn begin<'a>(&mut self, asks: &'a [Ask], by_name: bool) -> Delta<'a> {
-        let entry = |ask: &Ask| (ask.topic_id, ask.target.number(), ask.leader_epoch);
-        let entries = asks.iter().map(|ask| (ask.partition.clone(), entry(ask))).collect();
+    /// Begins a fetch of exactly these partitions.
+    pub(super) fn begin<'a>(&mut self, requests: &'a [PartitionRequest], by_name: bool) -> SessionDelta<'a> {
+        let entries = requests.iter().map(|request| (request.partition.clone(), SessionEntry::of(request))).collect();
         let mut earlier = std::mem::replace(&mut self.entries, entries);
-        let is_replaced =
-            |(partition, (id, ..)): (_, &Entry)| self.entries.get(partition).is_some_and(|new| new.0 != *id);
+        let is_replaced = |(partition, old): (_, &SessionEntry)| {
+            self.entries.get(partition).is_some_and(|new| new.topic_id != old.topic_id)
+        };
         // A request that was abandoned may or may not have changed the session.
         if self.is_in_flight || self.by_name != by_name || earlier.iter().any(is_replaced) {
             self.epoch = 0;
@@ -55,32 +66,33 @@ impl Session {
         if self.epoch == 0 {
             earlier.clear();
         }
-        (self.is_in_flight, self.by_name) = (true, by_name);
-        let (mut changed, mut forgotten) = (Vec::new(), Vec::new());
-        for ask in asks.iter().filter(|ask| earlier.get(&ask.partition) != Some(&entry(ask))) {
-            changed.push(ask);
-        }
-        for (partition, (topic_id, ..)) in
-            earlier.iter().filter(|(partition, _)| !self.entries.contains_key(*partition))
-        {
-            forgotten.push((partition.clone(), *topic_id));
-        }
-        Delta { id: self.id, epoch: self.epoch, changed, forgotten }
+        self.is_in_flight = true;
+        self.by_name = by_name;
+        let changed = requests
+            .iter()
+            .filter(|request| earlier.get(&request.partition) != Some(&SessionEntry::of(request)))
+            .collect();
+        earlier.retain(|partition, _| !self.entries.contains_key(partition));
+        let forgotten = earlier.into_iter().map(|(partition, entry)| (partition, entry.topic_id)).collect();
+        SessionDelta { id: self.id, epoch: self.epoch, changed, forgotten }
     }
 
     /// Ends the request. Gives whether it was incremental, so that its answer leaves out what has no news.
     pub(super) fn finish(&mut self, response: &Result<FetchResponse>) -> bool {
         let was_incremental = self.epoch != 0;
         self.is_in_flight = false;
-        (self.id, self.epoch) = match response {
-            Ok(response) if response.error_code == ErrorCode::FETCH_SESSION_ID_NOT_FOUND => (0, 0),
+        let next_epoch = self.epoch.checked_add(1).unwrap_or(1);
+        self.epoch = 0;
+        match response {
+            Ok(response) if response.error_code == ErrorCode::FETCH_SESSION_ID_NOT_FOUND => self.id = 0,
             Ok(response) if response.error_code.is_ok() && response.session_id != 0 => {
-                (response.session_id, self.epoch.checked_add(1).unwrap_or(1))
+                self.id = response.session_id;
+                self.epoch = next_epoch;
             }
             // A broker that throttles a fetch answers it with nothing, and keeps the session as it was.
-            Ok(response) if response.error_code.is_ok() && response.throttle_time_ms == 0 => (0, 0),
-            _ => (self.id, 0),
-        };
+            Ok(response) if response.error_code.is_ok() && response.throttle_time_ms == 0 => self.id = 0,
+            _ => {}
+        }
         was_incremental
     }
 

@@ -26,12 +26,13 @@ use ottla_protocol::{
 };
 
 use super::{
-    leader::{Assigned, Election, encode, partition_count},
+    leader::{GroupAssignment, PendingAssignment, encode, partition_count},
     membership::Membership,
 };
 use crate::{
     BoxError, Error, ErrorKind, Result,
     assignor::{self, AnyAssignor, LastAssignment},
+    consumer::subscription::{Subscription, SubscriptionVersion},
     metadata::Snapshot,
     settings::ConsumerConfig,
     time::wire_ms,
@@ -41,43 +42,58 @@ const PROTOCOL_TYPE: &str = "consumer";
 
 /// The request that a join needs next.
 #[derive(Debug)]
-pub(super) enum Stage {
+pub(super) enum JoinStage {
     Join,
-    Assign(Election),
+    Assign(PendingAssignment),
     Sync(Vec<SyncGroupRequestAssignment>),
 }
 
+/// What the member's last JoinGroup listed.
+#[derive(Debug, Default)]
+struct LastJoin {
+    version: SubscriptionVersion,
+    topics: BTreeSet<Arc<str>>,
+    claimed: Vec<TopicPartition>,
+}
+
 #[derive(Debug)]
-pub(super) struct Classic {
+pub(super) struct ClassicProtocol {
     offered: Vec<Arc<dyn AnyAssignor>>,
     chosen: Option<Arc<dyn AnyAssignor>>,
-    pub(super) stage: Stage,
+    stage: JoinStage,
     /// The group, or this member's view of it, has changed since it last joined.
-    pub(super) must_rejoin: bool,
-    /// The topics and the partitions that the last join listed.
-    joined_with: (BTreeSet<Arc<str>>, Vec<TopicPartition>),
+    must_rejoin: bool,
+    last_join: LastJoin,
     last: LastAssignment,
     /// When this member leads, the partition counts that it assigned by.
-    assigned_by: Vec<(Arc<str>, i32)>,
+    assigned_by: BTreeMap<Arc<str>, i32>,
     /// The member may have taken its place in a generation that was assigned without knowing of it.
     must_check_owners: bool,
     /// How many partitions of each topic had an owner at that check.
     owned_counts: BTreeMap<Arc<str>, i32>,
 }
 
-impl Classic {
+impl ClassicProtocol {
     pub(super) fn new(config: &ConsumerConfig) -> Self {
         Self {
             offered: config.offered_assignors(),
             chosen: None,
-            stage: Stage::Join,
+            stage: JoinStage::Join,
             must_rejoin: false,
-            joined_with: Default::default(),
+            last_join: LastJoin::default(),
             last: LastAssignment::default(),
-            assigned_by: Vec::new(),
+            assigned_by: BTreeMap::new(),
             must_check_owners: false,
             owned_counts: BTreeMap::new(),
         }
+    }
+
+    pub(super) fn stage(&self) -> &JoinStage {
+        &self.stage
+    }
+
+    pub(super) fn on_rebalance_begun(&mut self) {
+        self.must_rejoin = true;
     }
 
     pub(super) fn is_cooperative(&self) -> bool {
@@ -87,35 +103,37 @@ impl Classic {
     pub(super) fn join(
         &mut self,
         membership: &Membership,
-        topics: &BTreeSet<Arc<str>>,
+        subscription: &Subscription,
         owned: Vec<TopicPartition>,
         config: &ConsumerConfig,
     ) -> Result<JoinGroupRequest> {
-        let mut subscription = ConsumerProtocolSubscription {
-            topics: topics.iter().map(|topic| String::from(&**topic)).collect(),
+        let mut offer = ConsumerProtocolSubscription {
+            topics: subscription.topics().iter().map(|topic| String::from(&**topic)).collect(),
             user_data: None,
             owned_partitions: assignor::to_wire(&owned),
-            generation_id: membership.generation,
+            generation_id: membership.generation(),
             rack_id: config.rack.clone(),
         };
         let mut protocols = Vec::new();
         for assignor in &self.offered {
-            subscription.user_data = assignor.subscription_data(&self.last);
-            let (name, metadata) = (assignor.protocol().to_owned(), encode(&subscription)?);
-            protocols.push(JoinGroupRequestProtocol { name, metadata });
+            offer.user_data = assignor.subscription_data(&self.last);
+            protocols
+                .push(JoinGroupRequestProtocol { name: assignor.protocol().to_owned(), metadata: encode(&offer)? });
         }
         let request = JoinGroupRequest {
-            group_id: membership.group.clone(),
+            group_id: membership.group().to_owned(),
             session_timeout_ms: wire_ms(config.session_timeout),
             rebalance_timeout_ms: wire_ms(config.max_poll_interval),
-            member_id: membership.member_id.clone(),
-            group_instance_id: membership.instance_id.clone(),
+            member_id: membership.member_id().to_owned(),
+            group_instance_id: membership.instance_id(),
             protocol_type: PROTOCOL_TYPE.to_owned(),
             protocols,
             reason: None,
         };
-        (self.joined_with, self.must_rejoin) = ((topics.clone(), owned), false);
-        self.must_check_owners = membership.instance_id.is_some() && membership.member_id.is_empty();
+        self.last_join =
+            LastJoin { version: subscription.version(), topics: subscription.topics().clone(), claimed: owned };
+        self.must_rejoin = false;
+        self.must_check_owners = membership.is_static() && membership.member_id().is_empty();
         self.owned_counts.clear();
         Ok(request)
     }
@@ -128,27 +146,28 @@ impl Classic {
     ) -> Result<Option<&'static str>> {
         self.assigned_by.clear();
         if let ErrorCode::NONE | ErrorCode::MEMBER_ID_REQUIRED = response.error_code {
-            membership.member_id = response.member_id;
+            membership.set_member_id(response.member_id);
         }
         membership.check("to join", response.error_code)?;
         let name = response.protocol_name.unwrap_or_default();
         let assignor = self.offered.iter().find(|offered| offered.protocol() == name).ok_or_else(|| {
-            let message = format!("group {:?} chose the assignor {name:?}, which was not offered", membership.group);
+            let message = format!("group {:?} chose the assignor {name:?}, which was not offered", membership.group());
             Error::new(ErrorKind::Protocol, message)
         })?;
         self.chosen = Some(assignor.clone());
         // Kafka has migrated the group to KIP-848, in which no member leads.
         let coordinator_assigns = response.leader.is_empty();
-        let is_leader = response.leader == membership.member_id;
+        let is_leader = response.leader == membership.member_id();
         if coordinator_assigns || (is_leader && !response.skip_assignment) {
             self.must_check_owners = false;
         }
         self.stage = if is_leader {
-            Stage::Assign(Election::new(assignor.clone(), response.members, response.skip_assignment))
+            JoinStage::Assign(PendingAssignment::new(assignor.clone(), response.members, response.skip_assignment))
         } else {
-            Stage::Sync(Vec::new())
+            JoinStage::Sync(Vec::new())
         };
-        let earlier = std::mem::replace(&mut membership.generation, response.generation_id);
+        let earlier = membership.generation();
+        membership.set_generation(response.generation_id);
         Ok(if coordinator_assigns {
             // The generation is now this member's epoch, which skips numbers. The coordinator gives a partition to
             // another only after a join that no longer claims it.
@@ -156,18 +175,24 @@ impl Classic {
         } else if !self.is_cooperative() {
             Some("the group has turned to an assignor that revokes every partition")
         } else {
-            (membership.generation > earlier.saturating_add(1)).then_some("the member missed a generation")
+            (membership.generation() > earlier.saturating_add(1)).then_some("the member missed a generation")
         })
     }
 
-    pub(super) fn on_assigned(&mut self, Assigned { assignments, counts }: Assigned) {
-        (self.stage, self.assigned_by) = (Stage::Sync(assignments), counts);
+    /// After a failure, the member must join again.
+    pub(super) fn on_assigned(&mut self, assignment: Result<GroupAssignment>) -> Result<()> {
+        self.stage = JoinStage::Join;
+        let GroupAssignment { assignments, partition_counts } = assignment?;
+        self.stage = JoinStage::Sync(assignments);
+        self.assigned_by = partition_counts;
+        Ok(())
     }
 
-    /// Whether the member's topics have changed since it joined, or, if it leads, any topic of the group. It is also
-    /// true if a topic has more partitions than had owners when the member checked.
-    pub(super) fn is_outdated(&self, topics: &BTreeSet<Arc<str>>, snapshot: &Snapshot) -> bool {
-        self.joined_with.0 != *topics
+    /// Whether a rebalance has begun, or the member's topics have changed since it joined, or, if it leads, any topic of
+    /// the group. It is also true if a topic has more partitions than had owners when the member checked.
+    pub(super) fn must_rejoin(&self, subscription: &Subscription, snapshot: &Snapshot) -> bool {
+        self.must_rejoin
+            || self.last_join.version != subscription.version()
             || self.assigned_by.iter().any(|(topic, count)| partition_count(snapshot, topic) != *count)
             || self.owned_counts.iter().any(|(topic, owned)| partition_count(snapshot, topic) > *owned)
     }
@@ -184,8 +209,8 @@ impl Classic {
             self.must_rejoin = true;
             return;
         };
-        let led_topics = self.assigned_by.iter().map(|(topic, _)| topic);
-        self.owned_counts = self.joined_with.0.iter().chain(led_topics).map(|topic| (topic.clone(), 0)).collect();
+        let led_topics = self.assigned_by.keys();
+        self.owned_counts = self.last_join.topics.iter().chain(led_topics).map(|topic| (topic.clone(), 0)).collect();
         for partition in owned {
             if let Some(count) = self.owned_counts.get_mut(partition.topic()) {
                 *count += 1;
@@ -195,15 +220,15 @@ impl Classic {
 
     /// Whether this member leads, and some topic of the group did not exist when it assigned them.
     pub(super) fn awaits_topics(&self) -> bool {
-        self.assigned_by.iter().any(|(_, count)| *count == 0)
+        self.assigned_by.values().any(|count| *count == 0)
     }
 
     pub(super) fn sync(&self, membership: &Membership, assignments: &[SyncGroupRequestAssignment]) -> SyncGroupRequest {
         SyncGroupRequest {
-            group_id: membership.group.clone(),
-            generation_id: membership.generation,
-            member_id: membership.member_id.clone(),
-            group_instance_id: membership.instance_id.clone(),
+            group_id: membership.group().to_owned(),
+            generation_id: membership.generation(),
+            member_id: membership.member_id().to_owned(),
+            group_instance_id: membership.instance_id(),
             protocol_type: Some(PROTOCOL_TYPE.to_owned()),
             protocol_name: self.chosen.as_ref().map(|assignor| assignor.protocol().to_owned()),
             assignments: assignments.to_vec(),
@@ -213,19 +238,19 @@ impl Classic {
     /// Gives all the partitions that the member is to have.
     pub(super) fn on_sync(
         &mut self,
-        response: SyncGroupResponse,
+        response: Result<SyncGroupResponse>,
         membership: &Membership,
     ) -> Result<BTreeSet<TopicPartition>> {
+        self.stage = JoinStage::Join;
+        let response = response?;
         membership.check("to sync with", response.error_code)?;
         let assignment = read_assignment(response.assignment).map_err(|cause| {
-            let message = format!("the leader of group {:?} sent an unreadable assignment", membership.group);
+            let message = format!("the leader of group {:?} sent an unreadable assignment", membership.group());
             Error::new(ErrorKind::Protocol, message).caused_by_boxed(cause)
         })?;
-        let (topics, claimed) = &self.joined_with;
-        let (mut partitions, mut foreign) = (BTreeSet::new(), Vec::new());
-        for given in assignor::from_wire(assignment.assigned_partitions) {
-            if topics.contains(given.topic()) { _ = partitions.insert(given) } else { foreign.push(given) }
-        }
+        let LastJoin { topics, claimed, .. } = &self.last_join;
+        let given = assignor::from_wire(assignment.assigned_partitions);
+        let (partitions, foreign): (BTreeSet<_>, _) = given.partition(|partition| topics.contains(partition.topic()));
         if !foreign.is_empty() {
             tracing::warn!(?foreign, "the group assigned partitions of topics that this member does not subscribe to");
         }
@@ -235,14 +260,14 @@ impl Classic {
         self.must_rejoin |= !foreign.is_empty() && self.last.generation.is_none();
         self.last = LastAssignment {
             partitions: partitions.iter().cloned().collect(),
-            generation: Some(membership.generation),
+            generation: Some(membership.generation()),
             user_data: assignment.user_data,
         };
         Ok(partitions)
     }
 
     pub(super) fn reset(&mut self) {
-        self.stage = Stage::Join;
+        self.stage = JoinStage::Join;
         self.assigned_by.clear();
         self.owned_counts.clear();
     }
@@ -268,21 +293,22 @@ fn owned_partitions(mut response: DescribeGroupsResponse) -> Option<BTreeSet<Top
 }
 
 pub(super) fn describe(membership: &Membership) -> DescribeGroupsRequest {
-    DescribeGroupsRequest { groups: vec![membership.group.clone()], ..Default::default() }
+    DescribeGroupsRequest { groups: vec![membership.group().to_owned()], ..Default::default() }
 }
 
 pub(super) fn heartbeat(membership: &Membership) -> HeartbeatRequest {
     HeartbeatRequest {
-        group_id: membership.group.clone(),
-        generation_id: membership.generation,
-        member_id: membership.member_id.clone(),
-        group_instance_id: membership.instance_id.clone(),
+        group_id: membership.group().to_owned(),
+        generation_id: membership.generation(),
+        member_id: membership.member_id().to_owned(),
+        group_instance_id: membership.instance_id(),
     }
 }
 
-pub(super) fn leave(Membership { group, member_id, .. }: &Membership) -> LeaveGroupRequest {
+pub(super) fn leave(membership: &Membership) -> LeaveGroupRequest {
+    let member_id = membership.member_id().to_owned();
     let members = vec![MemberIdentity { member_id: member_id.clone(), ..Default::default() }];
-    LeaveGroupRequest { group_id: group.clone(), member_id: member_id.clone(), members }
+    LeaveGroupRequest { group_id: membership.group().to_owned(), member_id, members }
 }
 
 #[cfg(test)]
@@ -292,8 +318,9 @@ mod tests {
     #[test]
     fn a_skipped_generation_costs_the_partitions_only_if_a_member_leads() {
         for (leader, loses) in [("another", true), ("", false)] {
-            let mut classic = Classic::new(&ConsumerConfig::default());
-            let mut membership = Membership { generation: 3, ..Membership::new("group".to_owned(), None) };
+            let mut classic = ClassicProtocol::new(&ConsumerConfig::default());
+            let mut membership = Membership::new("group".to_owned(), None);
+            membership.set_generation(3);
             let response = JoinGroupResponse {
                 generation_id: 7,
                 protocol_name: Some("cooperative-sticky".to_owned()),

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::membership::Membership;
 use crate::{
     Error, ErrorKind, Result,
-    consumer::{Offsets, assignment::Assignment, offsets::Mark, state::Commit},
+    consumer::{Offsets, assignment::Assignment, offsets::CommitOffset, state::Commit},
     net::{self, CallOptions},
     telemetry::{Count, Meter, messaging_span, record_failure},
     time::Alarm,
@@ -26,9 +26,23 @@ use crate::{
 /// The last version that names topics instead of giving their ids.
 const LAST_VERSION_WITH_NAMES: i16 = 9;
 
+/// A place in the queue. It has been passed once all the commits before it are answered.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct CommitNumber(u64);
+
+/// One partition in an OffsetCommit.
 #[derive(Debug)]
-struct Queued {
-    commit: Commit,
+pub(super) struct SentOffset {
+    offset: CommitOffset,
+    topic_id: Uuid,
+}
+
+#[derive(Debug)]
+struct QueuedCommit {
+    offsets: Offsets,
+    deadline: Instant,
+    /// `None` for an automatic commit.
+    reply: Option<tokio::sync::oneshot::Sender<Result<()>>>,
     /// What to report even if the rest succeeds.
     failure: Option<Error>,
     /// An attempt had no answer.
@@ -37,18 +51,17 @@ struct Queued {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Commits {
-    queue: VecDeque<Queued>,
-    /// What the request in flight carries, each with its topic's id. It is from the first commit unless that expired.
-    in_flight: Vec<(Mark, Uuid)>,
+pub(super) struct CommitQueue {
+    queue: VecDeque<QueuedCommit>,
+    /// The request in flight is for the first commit. That stops being so if the commit expires meanwhile.
     first_is_in_flight: bool,
     answered: u64,
     meter: Arc<Meter>,
     /// How the latest automatic commit ended.
-    pub(super) automatic_failure: Option<Error>,
+    automatic_failure: Option<Error>,
 }
 
-impl Commits {
+impl CommitQueue {
     pub(super) fn new(meter: Arc<Meter>) -> Self {
         Self { meter, ..Self::default() }
     }
@@ -57,22 +70,25 @@ impl Commits {
         self.queue.is_empty()
     }
 
-    /// Commits are numbered from 1.
-    pub(super) fn last_number(&self) -> u64 {
-        self.answered + self.queue.len() as u64
+    pub(super) fn last_number(&self) -> CommitNumber {
+        CommitNumber(self.answered + self.queue.len() as u64)
     }
 
-    pub(super) fn has_answered(&self, number: u64) -> bool {
-        self.answered >= number
+    pub(super) fn has_answered(&self, number: CommitNumber) -> bool {
+        self.answered >= number.0
     }
 
     pub(super) fn has_automatic(&self) -> bool {
-        self.queue.iter().any(|queued| queued.commit.reply.is_none())
+        self.queue.iter().any(|queued| queued.reply.is_none())
     }
 
-    pub(super) fn push(&mut self, commit: Commit) {
+    pub(super) fn take_automatic_failure(&mut self) -> Option<Error> {
+        self.automatic_failure.take()
+    }
+
+    pub(super) fn push(&mut self, Commit { offsets, deadline, reply }: Commit) {
         let span = messaging_span!("commit", "settle", "client", self.meter,);
-        self.queue.push_back(Queued { commit, failure: None, may_be_stored: false, span });
+        self.queue.push_back(QueuedCommit { offsets, deadline, reply, failure: None, may_be_stored: false, span });
     }
 
     /// The request in flight was dropped, so its commit must be sent again.
@@ -88,7 +104,7 @@ impl Commits {
     pub(super) fn settle(
         &mut self,
         assignment: &mut Assignment,
-        cause: &Option<Error>,
+        cause: Option<&Error>,
         now: Instant,
         alarm: &mut Alarm,
     ) {
@@ -96,13 +112,12 @@ impl Commits {
             if !self.first_is_in_flight {
                 first.drop_settled(assignment);
             }
-            if !first.commit.offsets.0.is_empty() {
-                if !alarm.reached(first.commit.deadline, now) {
+            if !first.offsets.is_empty() {
+                if !alarm.reached(first.deadline, now) {
                     return;
                 }
-                first.failure = Some(
-                    Error::new(ErrorKind::Timeout, "cannot commit within default.api.timeout.ms").after(cause.clone()),
-                );
+                let timeout = Error::new(ErrorKind::Timeout, "cannot commit within default.api.timeout.ms");
+                first.failure = Some(timeout.after(cause.cloned()));
             }
             self.answer_first();
         }
@@ -117,12 +132,14 @@ impl Commits {
 
     fn answer_first(&mut self) {
         self.interrupt();
-        let Some(Queued { commit, failure, may_be_stored, span }) = self.queue.pop_front() else { return };
+        let Some(QueuedCommit { reply, failure, may_be_stored, span, .. }) = self.queue.pop_front() else { return };
         self.answered += 1;
         self.meter.add(if failure.is_none() { Count::Commits } else { Count::CommitFailures }, 1);
-        failure.iter().for_each(|error| record_failure(&span, error));
+        if let Some(error) = &failure {
+            record_failure(&span, error);
+        }
         let failure = failure.map(|error| error.possibly_written(may_be_stored));
-        let unheard = match commit.reply {
+        let unheard = match reply {
             Some(reply) => reply.send(failure.map_or(Ok(()), Err)).err().and_then(Result::err),
             None => {
                 // A deleted topic has nothing left to resume.
@@ -137,136 +154,135 @@ impl Commits {
 
     /// The offsets that the next request will carry.
     pub(super) fn next_offsets(&self) -> Option<&Offsets> {
-        self.queue.front().map(|first| &first.commit.offsets)
+        self.queue.front().map(|first| &first.offsets)
     }
 
-    pub(super) fn request(
-        &mut self,
-        membership: &Membership,
-        assignment: &Assignment,
-    ) -> Option<(OffsetCommitRequest, CallOptions)> {
-        self.in_flight = with_topic_ids(self.next_offsets()?, assignment);
+    /// The [`next_offsets`](Self::next_offsets) have been sent.
+    pub(super) fn on_sent(&mut self) {
         self.first_is_in_flight = true;
-        Some(request(&self.in_flight, membership))
     }
 
-    /// Takes in an answer. Offsets that may still succeed stay queued. Gives the error that the member should act on.
+    /// Takes in a response. Offsets that may still succeed stay queued. Returns the error that the member should act on.
     pub(super) fn on_response(
         &mut self,
+        sent: Vec<SentOffset>,
         response: Result<OffsetCommitResponse>,
         membership: &Membership,
         is_member: bool,
         assignment: &mut Assignment,
+        now: Instant,
     ) -> Result<()> {
         let mut first = self.queue.front_mut().filter(|_| std::mem::take(&mut self.first_is_in_flight));
-        let (mut outcome, mut unsettled) = (Ok(()), Vec::new());
-        for (mark, topic_id) in self.in_flight.drain(..) {
-            let code = response.as_ref().map(|response| code_for(response, &mark, topic_id)).map_err(Error::clone);
-            let Err(error) = code.and_then(|code| match code {
-                ErrorCode::NONE => Ok(()),
-                code => Err(membership.refusal(&format!("to commit {} for", mark.partition), code, None)),
-            }) else {
-                assignment.on_committed(&mark);
+        let mut outcome = Ok(());
+        let mut unsettled = Vec::new();
+        for sent in sent {
+            let partition = assignment.owner_of(&sent.offset);
+            let Err(error) = sent.outcome(&response, membership) else {
+                if let Some(mut partition) = partition {
+                    partition.on_committed(&sent.offset);
+                }
                 continue;
             };
             let is_deleted = error.kind() == ErrorKind::UnknownTopicOrPartition;
             if let Some(first) = &mut first {
                 first.may_be_stored |= error.may_have_been_written();
                 if (error.is_retriable() && !is_deleted) || (is_member && is_superseded(&error)) {
-                    unsettled.push(mark);
+                    unsettled.push(sent.offset);
                 } else {
-                    if !is_deleted {
-                        assignment.on_commit_refused(&mark, &error);
+                    if let Some(mut partition) = partition.filter(|_| !is_deleted) {
+                        partition.on_commit_refused(&error, now);
                     }
-                    first
-                        .failure
-                        .get_or_insert_with(|| error.clone().stale_if_superseded().in_partition(&mark.partition));
+                    let failure = || error.clone().stale_if_superseded().in_partition(sent.offset.partition());
+                    first.failure.get_or_insert_with(failure);
                 }
             }
-            outcome = if is_deleted { outcome } else { Err(error) };
+            if !is_deleted {
+                outcome = Err(error);
+            }
         }
         if let Some(first) = first {
-            first.commit.offsets.0 = unsettled.into();
+            first.offsets = Offsets::from_commits(unsettled);
         }
         outcome
     }
 }
 
-pub(super) fn with_topic_ids(offsets: &Offsets, assignment: &Assignment) -> Vec<(Mark, Uuid)> {
-    let topic_id =
-        |mark: &Mark| assignment.cursors.get(&mark.partition).map_or(Uuid::ZERO, |cursor| cursor.tenure.topic_id);
-    offsets.0.iter().map(|mark| (mark.clone(), topic_id(mark))).collect()
+impl QueuedCommit {
+    /// Leaves out the offsets that are stale, and those that the group already has or has passed.
+    fn drop_settled(&mut self, assignment: &mut Assignment) {
+        let is_automatic = self.reply.is_none();
+        self.offsets.retain(|offset| {
+            if is_automatic && assignment.is_in_open_transaction(offset.partition()) {
+                return false;
+            }
+            let Some(partition) = assignment.owner_of(offset) else {
+                if !is_automatic {
+                    self.failure.get_or_insert_with(|| Error::stale_offsets(offset.partition()));
+                }
+                return false;
+            };
+            // New metadata is worth storing with the same offset.
+            let reach = offset.position().offset.saturating_add((!offset.metadata().is_empty()).into());
+            offset.is_explicit() || partition.progress().advances_to(reach)
+        });
+    }
 }
 
-pub(super) fn request(marks: &[(Mark, Uuid)], membership: &Membership) -> (OffsetCommitRequest, CallOptions) {
-    let partition = |(mark, _): &(Mark, Uuid)| OffsetCommitRequestPartition {
-        partition_index: mark.partition.partition(),
-        committed_offset: mark.offset.position.offset,
-        committed_leader_epoch: mark.offset.position.leader_epoch,
-        committed_metadata: Some(mark.offset.metadata().to_owned()),
+impl SentOffset {
+    pub(super) fn all_of(offsets: &Offsets, assignment: &Assignment) -> Vec<Self> {
+        let sent = offsets.commits().iter().map(|offset| {
+            let topic_id = assignment.get(offset.partition()).map_or(Uuid::ZERO, |it| it.ownership().topic_id());
+            Self { offset: offset.clone(), topic_id }
+        });
+        sent.collect()
+    }
+
+    fn topic(&self) -> &str {
+        self.offset.partition().topic()
+    }
+
+    /// What `response` says of this offset.
+    pub(super) fn outcome(&self, response: &Result<OffsetCommitResponse>, membership: &Membership) -> Result<()> {
+        let partition = self.offset.partition();
+        let topics = response.as_ref().map_err(Error::clone)?.topics.iter();
+        let answer = topics
+            .filter(|topic| net::is_same_topic((self.topic(), self.topic_id), (&topic.name, topic.topic_id)))
+            .flat_map(|topic| &topic.partitions)
+            .find(|answer| answer.partition_index == partition.partition());
+        match answer.map_or(ErrorCode::NETWORK_EXCEPTION, |answer| answer.error_code) {
+            ErrorCode::NONE => Ok(()),
+            code => Err(membership.refusal(&format!("to commit {partition} for"), code, None)),
+        }
+    }
+}
+
+pub(super) fn request(offsets: &[SentOffset], membership: &Membership) -> (OffsetCommitRequest, CallOptions) {
+    let partition = |SentOffset { offset, .. }: &SentOffset| OffsetCommitRequestPartition {
+        partition_index: offset.partition().partition(),
+        committed_offset: offset.position().offset,
+        committed_leader_epoch: offset.position().leader_epoch,
+        committed_metadata: Some(offset.metadata().to_owned()),
     };
-    let topic = |(mark, topic_id): &(Mark, Uuid), partitions| OffsetCommitRequestTopic {
-        name: mark.partition.topic().to_owned(),
-        topic_id: *topic_id,
+    let topic = |first: &SentOffset, partitions| OffsetCommitRequestTopic {
+        name: first.topic().to_owned(),
+        topic_id: first.topic_id,
         partitions,
     };
     let request = OffsetCommitRequest {
-        group_id: membership.group.clone(),
-        generation_id_or_member_epoch: membership.generation,
-        member_id: membership.member_id.clone(),
-        group_instance_id: membership.instance_id.clone(),
-        topics: net::by_topic(marks, |(mark, _)| mark.partition.topic(), partition, topic),
+        group_id: membership.group().to_owned(),
+        generation_id_or_member_epoch: membership.generation(),
+        member_id: membership.member_id().to_owned(),
+        group_instance_id: membership.instance_id(),
+        topics: net::by_topic(offsets, SentOffset::topic, partition, topic),
         ..Default::default()
     };
     // By id, offsets of a deleted topic cannot land on the one that took its name.
-    let has_ids = marks.iter().all(|(_, topic_id)| !topic_id.is_zero());
+    let has_ids = offsets.iter().all(|sent| !sent.topic_id.is_zero());
     (request, if has_ids { CallOptions::default() } else { CallOptions::up_to(LAST_VERSION_WITH_NAMES) })
-}
-
-/// Gives the first error in the answer to a commit that is not in the queue.
-pub(super) fn check(response: Result<OffsetCommitResponse>, membership: &Membership) -> Result<()> {
-    let response = response?;
-    let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
-    answers.try_for_each(|answer| membership.check("to renew the offsets of", answer.error_code))
 }
 
 /// Whether a commit was refused for the generation or the member id that it carried.
 pub(super) fn is_superseded(error: &Error) -> bool {
     error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND)
         || error.clone().stale_if_superseded().kind() == ErrorKind::StaleOffsets
-}
-
-fn code_for(response: &OffsetCommitResponse, mark: &Mark, topic_id: Uuid) -> ErrorCode {
-    let topics = response
-        .topics
-        .iter()
-        .filter(|topic| net::is_same_topic((mark.partition.topic(), topic_id), (&topic.name, topic.topic_id)));
-    let answer =
-        topics.flat_map(|topic| &topic.partitions).find(|answer| answer.partition_index == mark.partition.partition());
-    answer.map_or(ErrorCode::NETWORK_EXCEPTION, |answer| answer.error_code)
-}
-
-impl Queued {
-    /// Leaves out the offsets that are stale, and those that the group already has or has passed.
-    fn drop_settled(&mut self, assignment: &mut Assignment) {
-        let is_automatic = self.commit.reply.is_none();
-        self.commit.offsets.0.retain(|Mark { partition, offset, token, is_explicit }| {
-            if is_automatic && assignment.in_open_transactions.contains(partition) {
-                return false;
-            }
-            match assignment.current(partition, *token) {
-                Some(cursor) => {
-                    // New metadata is worth storing with the same offset.
-                    let reach = offset.position.offset.saturating_add(offset.metadata.is_some().into());
-                    *is_explicit || cursor.progress.advances_to(reach)
-                }
-                None => {
-                    if !is_automatic {
-                        self.failure.get_or_insert_with(|| Error::stale_offsets(partition));
-                    }
-                    false
-                }
-            }
-        });
-    }
 }

@@ -1,6 +1,9 @@
 //! What the leader of a classic group does between joining and syncing: it reads the subscriptions and assigns.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use ottla_protocol::{
@@ -31,49 +34,53 @@ pub(super) fn partition_count(snapshot: &Snapshot, topic: &str) -> i32 {
     snapshot.topic(topic).map_or(0, |topic| topic.leaders.len() as i32)
 }
 
-/// A join that made this member the leader.
+/// The members to assign to, from a join that made this one their leader.
 #[derive(Debug, Clone)]
-pub(super) struct Election {
+pub(super) struct PendingAssignment {
     assignor: Arc<dyn AnyAssignor>,
     members: Vec<Member>,
     /// Every topic that some member wants.
-    pub(super) topics: BTreeSet<Arc<str>>,
+    topics: BTreeSet<Arc<str>>,
     /// A static leader has restarted: the assignment stands, and only its topics need watching again (KIP-814).
     keeps_assignment: bool,
 }
 
 #[derive(Debug)]
-pub(super) struct Assigned {
+pub(super) struct GroupAssignment {
     pub(super) assignments: Vec<SyncGroupRequestAssignment>,
     /// How many partitions each topic had.
-    pub(super) counts: Vec<(Arc<str>, i32)>,
+    pub(super) partition_counts: BTreeMap<Arc<str>, i32>,
 }
 
-impl Election {
+impl PendingAssignment {
     pub(super) fn new(
         assignor: Arc<dyn AnyAssignor>,
         members: Vec<JoinGroupResponseMember>,
         keeps_assignment: bool,
     ) -> Self {
-        let mut election = Self { assignor, members: Vec::new(), topics: BTreeSet::new(), keeps_assignment };
+        let mut pending = Self { assignor, members: Vec::new(), topics: BTreeSet::new(), keeps_assignment };
         for member in members.into_iter().map(read_member) {
             for name in member.topics() {
-                if !election.topics.contains(name) {
-                    election.topics.insert(name.into());
+                if !pending.topics.contains(name) {
+                    pending.topics.insert(name.into());
                 }
             }
-            election.members.push(member);
+            pending.members.push(member);
         }
-        election
+        pending
     }
 
-    pub(super) async fn assign(self, snapshot: &Snapshot) -> Result<Assigned> {
-        let counts: Vec<_> =
+    pub(super) fn topics(&self) -> &BTreeSet<Arc<str>> {
+        &self.topics
+    }
+
+    pub(super) async fn assign(self, snapshot: &Snapshot) -> Result<GroupAssignment> {
+        let partition_counts: BTreeMap<_, _> =
             self.topics.iter().map(|topic| (topic.clone(), partition_count(snapshot, topic))).collect();
         if self.keeps_assignment {
-            return Ok(Assigned { assignments: Vec::new(), counts });
+            return Ok(GroupAssignment { assignments: Vec::new(), partition_counts });
         }
-        let group = Group::new(counts.clone(), self.members);
+        let group = Group::new(partition_counts.clone(), self.members);
         let plan = self.assignor.plan(&group).await.and_then(|plan| Ok(plan.check(&group).map(|()| plan)?));
         let mut plan = plan.map_err(|cause| {
             let message = format!("the assignor {:?} failed", self.assignor.protocol());
@@ -90,7 +97,7 @@ impl Election {
             })?;
             assignments.push(SyncGroupRequestAssignment { member_id: member.id().to_owned(), assignment });
         }
-        Ok(Assigned { assignments, counts })
+        Ok(GroupAssignment { assignments, partition_counts })
     }
 }
 

@@ -6,18 +6,50 @@ use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(super) struct Membership {
-    pub(super) group: String,
-    pub(super) instance_id: Option<String>,
+    group: String,
+    instance_id: Option<String>,
     /// Empty outside the group.
-    pub(super) member_id: String,
-    /// The classic generation or the member's epoch. It is -1 outside a group, as a consumer that assigns by hand
-    /// commits.
-    pub(super) generation: i32,
+    member_id: String,
+    /// The classic generation or the member's epoch. It is -1 outside a group, which is also what a consumer that
+    /// assigns by hand commits with.
+    generation: i32,
 }
 
 impl Membership {
     pub(super) fn new(group: String, instance_id: Option<String>) -> Self {
         Self { group, instance_id, member_id: String::new(), generation: -1 }
+    }
+
+    pub(super) fn group(&self) -> &str {
+        &self.group
+    }
+
+    pub(super) fn instance_id(&self) -> Option<String> {
+        self.instance_id.clone()
+    }
+
+    pub(super) fn is_static(&self) -> bool {
+        self.instance_id.is_some()
+    }
+
+    pub(super) fn member_id(&self) -> &str {
+        &self.member_id
+    }
+
+    pub(super) fn set_member_id(&mut self, member_id: String) {
+        self.member_id = member_id;
+    }
+
+    pub(super) fn forget_member_id(&mut self) {
+        self.member_id.clear();
+    }
+
+    pub(super) fn generation(&self) -> i32 {
+        self.generation
+    }
+
+    pub(super) fn set_generation(&mut self, generation: i32) {
+        self.generation = generation;
     }
 
     pub(super) fn check(&self, action: &str, code: ErrorCode) -> Result<()> {

@@ -1,145 +1,147 @@
-//! A consumer's dealings with its group's coordinator.
+//! The task that deals with a consumer's group coordinator.
 //!
-//! [`classic`] and [`incremental`] are the two protocols of membership, [`commits`] stores offsets and [`starts`] reads
-//! them. The [`member`] puts them in order, with one request about membership and one about offsets in flight, and the
-//! task here does the IO.
+//! The [`member`] decides what to ask. [`classic`] and [`consumer_protocol`] are the two protocols of membership, and
+//! [`offset_requests`] commits and fetches offsets. The task here does the IO.
 
 mod classic;
 mod commits;
-mod incremental;
+mod consumer_protocol;
 mod keep_alive;
 mod leader;
 mod member;
 mod membership;
-pub(super) mod starts;
+pub(super) mod offset_fetch;
+mod offset_requests;
 
 use std::sync::Arc;
 
-use futures::{FutureExt, future::BoxFuture};
-use ottla_protocol::frame;
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use ottla_protocol::frame::Request;
 use tokio::time::Instant;
 
-pub(super) use self::member::Member;
-use self::member::{Reply, Request};
-use super::state::Shared;
+use self::{
+    member::{GroupMember, GroupRequest, GroupResponse},
+    offset_requests::{OffsetRequest, OffsetResponse},
+};
+use super::{shared::SharedConsumer, wakeups::Task};
 use crate::{
-    Error, Result,
-    metadata::{AnyBroker, Coordinator, Watch},
+    Result,
+    metadata::{Coordinator, Watch},
     net::{CallOptions, Pool},
-    time::Alarm,
 };
 
 pub(super) struct GroupTask {
-    pub(super) shared: Arc<Shared>,
-    pub(super) member: Member,
-    /// Of the topics that this member subscribes to, or assigns when it leads.
-    pub(super) metadata: Watch,
-    pub(super) brokers: AnyBroker,
-    pub(super) pool: Pool,
-}
-
-/// A request in flight, and the coordinator that it went to.
-type InFlight = Option<(Option<Coordinator>, BoxFuture<'static, Reply>)>;
-
-async fn reply_to(in_flight: &mut InFlight) -> Reply {
-    let Some((_, reply)) = in_flight else { return std::future::pending().await };
-    let reply = reply.await;
-    *in_flight = None;
-    reply
+    shared: Arc<SharedConsumer>,
+    member: GroupMember,
+    /// It wakes the task after each refresh, and watches the group's topics while this member leads.
+    metadata: Watch,
+    /// Joins park at the coordinator, so the member has connections of its own.
+    pool: Pool,
+    in_flight: FuturesUnordered<BoxFuture<'static, GroupResponse>>,
 }
 
 impl GroupTask {
-    /// Runs until the consumer is closed or dropped, and its last commit and its leaving are done or given up.
-    pub(super) async fn run(&mut self) {
-        let (mut membership, mut offsets): (InFlight, InFlight) = (None, None);
-        loop {
-            let (snapshot, mut alarm) = (self.metadata.snapshot(), Alarm::default());
-            {
-                let (mut state, now) = (self.shared.state.lock(), Instant::now());
-                if self.member.tick(&mut state, &snapshot, now, &mut alarm) {
-                    let dropped = [membership.take(), offsets.take()].into_iter().filter_map(|request| request?.0);
-                    dropped.for_each(|coordinator| self.pool.discard(&coordinator.address));
-                }
-                if state.closed.is_some() {
-                    return;
-                }
-                if membership.is_none() {
-                    membership = self.member.next(&mut state, now, &mut alarm).map(|request| self.start(request));
-                }
-                if offsets.is_none() {
-                    let request = self.member.next_for_offsets(&mut state, now, &mut alarm);
-                    state.is_committing = matches!(request, Some(Request::Commit(..) | Request::KeepAliveCommit(..)));
-                    offsets = request.map(|request| self.start(request));
-                }
-                state.report_refusals();
-            }
-            if self.member.awaits_topics() {
-                self.metadata.refresh();
-            }
-            self.shared.wake_application();
-            self.shared.fetcher.notify_one();
-            let reply = tokio::select! {
-                biased;
-                reply = reply_to(&mut membership) => reply,
-                reply = reply_to(&mut offsets) => reply,
-                () = self.shared.member.notified() => continue,
-                () = alarm.ring() => continue,
-            };
-            self.member.on_reply(reply, &mut self.shared.state.lock(), Instant::now());
+    pub(super) fn new(shared: Arc<SharedConsumer>, group: String, metadata: Watch) -> Self {
+        let member = GroupMember::new(
+            group,
+            shared.lock().subscription(),
+            shared.config.clone(),
+            &shared.network,
+            Instant::now(),
+        );
+        Self {
+            member,
+            metadata,
+            pool: shared.context.new_pool(&shared.network),
+            in_flight: FuturesUnordered::new(),
+            shared,
         }
     }
 
-    fn start(&self, request: Request) -> (Option<Coordinator>, BoxFuture<'static, Reply>) {
+    /// Runs until the consumer is closed or dropped, and its last commit and its leaving are done or given up.
+    pub(super) async fn run(&mut self) {
+        loop {
+            let snapshot = self.metadata.snapshot();
+            let commands = self.member.step(&mut self.shared.lock_for(Task::Member), &snapshot, Instant::now());
+            if let Some(coordinators) = commands.abandoned {
+                self.in_flight.clear();
+                for coordinator in coordinators {
+                    self.pool.discard(&coordinator.address);
+                }
+            }
+            if commands.is_done {
+                return;
+            }
+            for request in commands.requests {
+                self.in_flight.push(self.send(request));
+            }
+            if commands.needs_metadata {
+                self.metadata.refresh();
+            }
+            tokio::select! {
+                biased;
+                Some(response) = self.in_flight.next() => {
+                    self.member.on_response(response, &mut self.shared.lock_for(Task::Member), Instant::now());
+                }
+                () = self.shared.signals.member.notified() => {}
+                () = commands.alarm.ring() => {}
+            }
+        }
+    }
+
+    fn send(&self, request: GroupRequest) -> BoxFuture<'static, GroupResponse> {
         // The coordinator holds a join until every member has rejoined, and a sync until the leader has assigned.
         let parked = CallOptions { parks_for: self.shared.config.max_poll_interval, ..CallOptions::default() };
-        let (plain, own) = (CallOptions::default(), &self.pool);
-        let free = if self.member.is_parked() { &self.shared.lookups } else { own };
+        let plain = CallOptions::default();
+        let own = &self.pool;
+        let unblocked = if self.member.is_parked() { &self.shared.lookups } else { own };
         match request {
-            Request::FindCoordinator(of) => {
-                (None, self.brokers.clone().coordinator(of).map(Reply::FindCoordinator).boxed())
+            GroupRequest::FindCoordinator(of) => {
+                self.shared.context.brokers.clone().coordinator(of).map(GroupResponse::FindCoordinator).boxed()
             }
-            Request::Assign(election) => {
-                let snapshot = self.metadata.reach(self.metadata.describe(election.topics.clone()));
-                (None, async move { election.assign(&*snapshot.await?).await }.map(Reply::Assign).boxed())
+            GroupRequest::Assign(pending) => {
+                let snapshot = self.metadata.reach(self.metadata.describe(pending.topics().clone()));
+                async move { pending.assign(&*snapshot.await?).await }.map(GroupResponse::Assign).boxed()
             }
-            Request::Join(to, request) => call(to, own, request, parked, Reply::Join),
-            Request::Sync(to, request) => call(to, own, request, parked, Reply::Sync),
-            Request::Describe(to, request) => call(to, own, request, plain, Reply::Describe),
-            Request::Heartbeat(to, request) => call(to, own, request, plain, Reply::Heartbeat),
-            Request::Leave(to, request) => call(to, own, request, plain, |_| Reply::Leave),
-            Request::ConsumerHeartbeat(to, request) => call(to, own, request, plain, Reply::ConsumerHeartbeat),
-            Request::Commit(to, request, options) => call(to, free, request, options, Reply::Commit),
-            Request::Starts(to, request, options) => call(to, free, request, options, Reply::Starts),
-            Request::GroupTopics(to, request, options) => call(to, free, request, options, Reply::GroupTopics),
-            Request::KeepAliveFetch(to, request, options) => call(to, free, request, options, Reply::KeepAliveFetch),
-            Request::KeepAliveCommit(to, request, options) => call(to, free, request, options, Reply::KeepAliveCommit),
-            Request::ConfirmTopics(topics) => {
+            GroupRequest::Join(to, request) => call(to, own, request, parked, GroupResponse::Join),
+            GroupRequest::Sync(to, request) => call(to, own, request, parked, GroupResponse::Sync),
+            GroupRequest::Describe(to, request) => call(to, own, request, plain, GroupResponse::Describe),
+            GroupRequest::Heartbeat(to, request) => call(to, own, request, plain, GroupResponse::Heartbeat),
+            GroupRequest::Leave(to, request) => call(to, own, request, plain, |_| GroupResponse::Leave),
+            GroupRequest::ConsumerHeartbeat(to, request) => {
+                call(to, own, request, plain, GroupResponse::ConsumerHeartbeat)
+            }
+            GroupRequest::Offsets(to, OffsetRequest::Commit(request, options)) => {
+                call(to, unblocked, request, options, |response| {
+                    GroupResponse::Offsets(OffsetResponse::Commit(response))
+                })
+            }
+            GroupRequest::Offsets(to, OffsetRequest::Fetch(request, options)) => {
+                call(to, unblocked, request, options, |response| {
+                    GroupResponse::Offsets(OffsetResponse::Fetch(response))
+                })
+            }
+            GroupRequest::Offsets(_, OffsetRequest::DescribeTopics(topics)) => {
                 let shared = self.shared.clone();
-                (None, async move { Reply::ConfirmTopics(shared.describe(topics).await) }.boxed())
+                async move { GroupResponse::Offsets(OffsetResponse::Topics(shared.describe(topics).await)) }.boxed()
             }
         }
     }
 }
 
-fn call<R: frame::Request>(
+fn call<R: Request>(
     to: Coordinator,
     pool: &Pool,
     request: R,
     options: CallOptions,
-    reply: fn(Result<R::Response>) -> Reply,
-) -> (Option<Coordinator>, BoxFuture<'static, Reply>) {
-    let (pool, Coordinator { node, address }) = (pool.clone(), to.clone());
-    (Some(to), Box::pin(async move { reply(pool.call_node(node, &address, &request, options).await) }))
+    wrap: fn(Result<R::Response>) -> GroupResponse,
+) -> BoxFuture<'static, GroupResponse> {
+    to.call(pool.clone(), request, options).map(wrap).boxed()
 }
 
 /// However the task ends, nobody is left waiting for it.
 impl Drop for GroupTask {
     fn drop(&mut self) {
-        self.shared.change(|state| {
-            state.commits.clear();
-            state.is_committing = false;
-            state.closed.get_or_insert(Err(Error::task_ended("consumer")));
-            state.end();
-        });
+        self.shared.lock_for(Task::Member).on_member_ended();
     }
 }

@@ -2,20 +2,17 @@
 
 use std::{fmt, ops::Deref, sync::Arc};
 
-use ottla_protocol::{
-    TopicPartition,
-    consumed::{OwnedRecord, RecordRef},
-};
-use tokio::time::Instant;
+use ottla_protocol::consumed::{OwnedRecord, RecordRef};
 
 use crate::{
-    Result,
     consumer::{
-        assignment::Given,
-        cursor::Pause,
-        progress::Wait,
-        state::{Mode, Shared, State},
+        assignment::{Pause, TakenMessage},
+        ids::CallId,
+        shared::SharedConsumer,
+        state::{ConsumerState, MessageEnd, Mode},
     },
+    settings::ConsumerConfig,
+    telemetry::Meter,
 };
 
 /// A record from a stream. It dereferences to [`OwnedRecord`], and can go to any task.
@@ -26,63 +23,45 @@ use crate::{
 #[must_use = "a message that is dropped without ack() pauses its partition"]
 pub struct Message {
     record: OwnedRecord,
-    /// The number of the call that gave it.
-    pub(super) call: u64,
-    pub(super) shared: Arc<Shared>,
-    /// An earlier runner has processed the record, and could not commit past it.
-    pub(super) was_finished_before: bool,
-    fate: Fate,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Dropped,
-    Acknowledged,
-    /// Left for the partition's next owner, which is nothing to report.
-    Released,
+    /// The call that returned it.
+    call: CallId,
+    shared: Arc<SharedConsumer>,
+    was_finished_before: bool,
+    /// What dropping it now would mean.
+    end: MessageEnd,
 }
 
 /// What a message's partition is to the consumer by now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(crate) enum MessageStatus {
     Owned,
     /// The application has paused it.
     Paused,
     Revoking,
     /// It has moved or been sought, so an acknowledgement would count for nothing.
-    Void,
-}
-
-impl State {
-    /// The next message or error of any partition that `has_room`.
-    pub(super) fn next_message(
-        &mut self,
-        shared: &Arc<Shared>,
-        has_room: impl Fn(&TopicPartition) -> bool,
-        now: Instant,
-    ) -> Option<Result<Message>> {
-        if self.is_session_over(now) {
-            return None;
-        }
-        let given = self.assignment.take_any(shared.config.max_unacknowledged, has_room, now)?;
-        Some(self.lend(given, shared))
-    }
-
-    pub(super) fn lend(&mut self, given: Result<Given>, shared: &Arc<Shared>) -> Result<Message> {
-        let (record, call) = given?;
-        self.messages_out += 1;
-        let is_for_runner = self.mode == Mode::Runner;
-        let was_finished_before = is_for_runner && self.assignment.was_finished_before(&record);
-        // A runner drops messages on purpose, when it drains or is cancelled.
-        let fate = if is_for_runner { Fate::Released } else { Fate::Dropped };
-        Ok(Message { record, call, shared: shared.clone(), was_finished_before, fate })
-    }
+    Superseded,
 }
 
 impl Message {
+    pub(super) fn new(
+        TakenMessage { record, call }: TakenMessage,
+        state: &mut ConsumerState,
+        shared: &Arc<SharedConsumer>,
+    ) -> Self {
+        let is_for_runner = state.mode() == Mode::Runner;
+        let was_finished_before = is_for_runner
+            && state
+                .assignment_mut()
+                .get_mut(record.topic_partition())
+                .is_some_and(|mut it| it.was_finished_before(&record));
+        // A runner drops messages on purpose, when it drains or is cancelled.
+        let end = if is_for_runner { MessageEnd::Released } else { MessageEnd::Dropped };
+        Self { record, call, shared: shared.clone(), was_finished_before, end }
+    }
+
     /// Marks the record as processed. If its partition has moved or been sought since, this does nothing.
     pub fn ack(mut self) {
-        self.fate = Fate::Acknowledged;
+        self.end = MessageEnd::Acknowledged;
     }
 
     /// The record. A clone of it can be kept after the acknowledgement.
@@ -93,51 +72,50 @@ impl Message {
     /// Gives the message back, unless its partition is moving, has moved or was sought. It is then left for whoever
     /// reads it next, which is no error. This is for a message that has waited long and is not yet processed.
     pub fn unless_superseded(mut self) -> Option<Self> {
-        if matches!(self.standing(), Standing::Owned | Standing::Paused) {
+        if matches!(self.status(), MessageStatus::Owned | MessageStatus::Paused) {
             return Some(self);
         }
-        self.fate = Fate::Released;
+        self.end = MessageEnd::Released;
         None
     }
 
+    /// Orders a consumer's messages by when they were returned.
+    pub(crate) fn number(&self) -> u64 {
+        self.call.number()
+    }
+
+    /// Whether an earlier runner has processed the record, and could not commit past it.
+    pub(crate) fn was_finished_before(&self) -> bool {
+        self.was_finished_before
+    }
+
+    pub(crate) fn config(&self) -> &ConsumerConfig {
+        &self.shared.config
+    }
+
+    pub(crate) fn meter(&self) -> &Meter {
+        &self.shared.network.meter
+    }
+
     /// Replaces the record with a copy, so that it no longer keeps its batch and its fetch response in memory.
-    pub(super) fn detach_record(&mut self) {
+    pub(crate) fn detach_record(&mut self) {
         self.record = self.record.detach();
     }
 
-    pub(super) fn standing(&self) -> Standing {
-        match self.shared.state.lock().assignment.cursors.get(self.topic_partition()) {
-            Some(cursor) if !cursor.progress.awaits(self.call) => Standing::Void,
-            Some(cursor) if cursor.tenure.is_revoking => Standing::Revoking,
-            Some(cursor) if cursor.pause == Some(Pause::Asked) => Standing::Paused,
-            Some(_) => Standing::Owned,
-            None => Standing::Void,
+    pub(crate) fn status(&self) -> MessageStatus {
+        match self.shared.lock().assignment().get(self.topic_partition()) {
+            Some(partition) if !partition.progress().awaits(self.call) => MessageStatus::Superseded,
+            Some(partition) if partition.ownership().is_revoking() => MessageStatus::Revoking,
+            Some(partition) if partition.pause() == Some(Pause::Asked) => MessageStatus::Paused,
+            Some(_) => MessageStatus::Owned,
+            None => MessageStatus::Superseded,
         }
     }
 }
 
 impl Drop for Message {
     fn drop(&mut self) {
-        let (shared, window) = (&self.shared, self.shared.config.max_unacknowledged);
-        let mut state = shared.state.lock();
-        let outcome = if self.fate == Fate::Acknowledged { Wait::Nothing } else { Wait::Never };
-        if self.fate == Fate::Acknowledged && state.mode == Mode::Runner {
-            state.assignment.note_finished(&self.record, self.call);
-        }
-        let resolved = state.assignment.resolve(self.record.topic_partition(), self.call, outcome, window);
-        if resolved.is_revoking {
-            shared.member.notify_one();
-        }
-        let is_reported = self.fate == Fate::Dropped && state.close_by.is_none();
-        if is_reported {
-            state.assignment.fail_for_dropped(&self.record, self.call);
-            shared.fetcher.notify_one();
-        }
-        if (is_reported || resolved.was_full || state.messages_out >= window) && state.stream.wake() {
-            state.idle_since = Some(Instant::now());
-        }
-        state.messages_out -= 1;
-        state.after_taking(shared);
+        self.shared.lock().on_message_ended(&self.record, self.call, self.end);
     }
 }
 

@@ -1,11 +1,8 @@
-//! A consumer as streams of messages that are acknowledged in any order, and a runner on top of them.
+//! A consumer as streams of messages that are acknowledged in any order.
 
-mod dead_letters;
-mod job;
+mod for_runner;
 mod message;
 mod partitions;
-mod runner;
-mod scheduler;
 
 use std::{
     pin::Pin,
@@ -13,17 +10,18 @@ use std::{
     time::Duration,
 };
 
-pub use dead_letters::DeadLetters;
+pub(crate) use for_runner::PartitionStatus;
 use futures::Stream;
 pub use message::Message;
+pub(crate) use message::MessageStatus;
 use ottla_protocol::TopicPartition;
 pub use partitions::{PartitionStream, PartitionStreams};
-pub use runner::Runner;
 use tokio::time::Instant;
 
 use super::{
     Consumer, ConsumerHandle, Offsets,
-    state::{Mode, Shared, State},
+    shared::SharedConsumer,
+    state::{ConsumerState, Mode},
 };
 use crate::{ErrorKind, Result};
 
@@ -67,18 +65,13 @@ impl Consumer {
     }
 
     fn into_stream_for(self, mode: Mode) -> RecordStream {
-        self.handle.shared.change(|state| state.mode = mode);
+        self.shared().lock().set_mode(mode);
         RecordStream { consumer: self, has_ended: false }
     }
 
     /// Gives a stream for each partition that is assigned, now and later.
     pub fn into_partition_streams(self) -> PartitionStreams {
-        PartitionStreams(self.into_stream())
-    }
-
-    /// Prepares to run a handler on the records, several at a time and each key in order.
-    pub fn into_runner(self) -> Runner {
-        Runner::new(self)
+        PartitionStreams::new(self.into_stream())
     }
 }
 
@@ -92,7 +85,7 @@ macro_rules! stream_methods {
 
         /// What has been acknowledged and not committed, for use with `enable.auto.commit=false`.
         pub fn acknowledged(&$this) -> Offsets {
-            $consumer.handle.shared.state.lock().assignment.uncommitted()
+            $consumer.shared().lock().assignment_mut().uncommitted()
         }
 
         /// Waits until every message that was given has been acknowledged or dropped.
@@ -102,7 +95,7 @@ macro_rules! stream_methods {
 
         /// Waits until at most `remaining` of the messages that were given are neither acknowledged nor dropped.
         pub async fn drain_to(&$this, remaining: usize) -> Result<()> {
-            $consumer.handle.wait_for(|state| Ok((state.messages_out <= remaining).then_some(()))).await
+            $consumer.handle.wait_for(|state| Ok((state.messages_out() <= remaining).then_some(()))).await
         }
 
         /// Auto-commits what is acknowledged and leaves the group, as [`Consumer::close`](crate::Consumer::close) does.
@@ -122,26 +115,21 @@ use stream_methods;
 impl RecordStream {
     /// The next message. It is cancel-safe.
     pub async fn recv(&mut self) -> Result<Message> {
-        std::future::poll_fn(|cx| self.poll_recv(cx)).await
+        std::future::poll_fn(|cx| self.poll_recv(cx, |_| true)).await
     }
 
     stream_methods!(|self| self.consumer);
 
-    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Message>> {
-        let shared = &self.consumer.handle.shared;
-        let window = shared.config.max_unacknowledged;
-        let is_full = |state: &State| state.messages_out >= window;
-        poll_consumer(shared, cx, is_full, |state, now| state.next_message(shared, |_| true, now))
-    }
-
-    /// A runner bounds its messages for each partition. With a limit on all of them, one stuck key would stop the rest.
-    fn poll_for_runner(
+    /// The next message of any partition that `has_room`.
+    pub(crate) fn poll_recv(
         &mut self,
         cx: &mut Context<'_>,
         has_room: impl Fn(&TopicPartition) -> bool,
     ) -> Poll<Result<Message>> {
-        let shared = &self.consumer.handle.shared;
-        poll_consumer(shared, cx, |_| false, |state, now| state.next_message(shared, has_room, now))
+        let shared = self.consumer.shared();
+        poll_consumer(shared, cx, ConsumerState::stream_is_full, |state, now| {
+            Some(state.take_message(has_room, now)?.map(|taken| Message::new(taken, state, shared)))
+        })
     }
 
     /// Ends the stream after an error that will never pass.
@@ -158,36 +146,26 @@ impl RecordStream {
 
 /// One call by a stream that owns a consumer. While it is full, the application does not count as waiting for records.
 fn poll_consumer<T>(
-    shared: &Shared,
+    shared: &SharedConsumer,
     cx: &mut Context<'_>,
-    is_full: impl FnOnce(&State) -> bool,
-    take: impl FnOnce(&mut State, Instant) -> Option<Result<T>>,
+    is_full: impl FnOnce(&ConsumerState) -> bool,
+    take: impl FnOnce(&mut ConsumerState, Instant) -> Option<Result<T>>,
 ) -> Poll<Result<T>> {
     // A loop over prefetched records must still let the fetcher and the heartbeat run, even on one thread.
     let budget = ready!(tokio::task::coop::poll_proceed(cx));
-    let (mut state, now) = (shared.state.lock(), Instant::now());
-    let item = state.check_usable().err().map(Err).or_else(|| {
-        if is_full(&state) {
-            return None;
-        }
-        state.poll_on(shared, now);
-        state.begin_call(shared);
-        while let Some(notice) = state.take_notice(shared) {
-            if let Err(error) = notice {
-                return Some(Err(error));
-            }
-            state.begin_call(shared);
-        }
-        take(&mut state, now)
-    });
-    state.wake_tasks(shared);
-    state.is_stream_pending = item.is_none();
+    let mut state = shared.lock();
+    let now = Instant::now();
+    let item = match state.check_usable() {
+        Err(error) => Some(Err(error)),
+        Ok(()) if is_full(&state) => None,
+        Ok(()) => state.begin_stream_call(now).map_or_else(|error| Some(Err(error)), |()| take(&mut state, now)),
+    };
     let Some(item) = item else {
-        state.stream.set(cx.waker());
+        state.set_stream_waker(cx.waker());
         return Poll::Pending;
     };
     budget.made_progress();
-    state.idle_since = Some(now);
+    state.end_call(now);
     Poll::Ready(item)
 }
 
@@ -195,6 +173,6 @@ impl Stream for RecordStream {
     type Item = Result<Message>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.unless_ended(|stream| stream.poll_recv(cx))
+        self.unless_ended(|stream| stream.poll_recv(cx, |_| true))
     }
 }

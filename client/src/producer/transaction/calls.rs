@@ -12,12 +12,12 @@ use ottla_protocol::{
     },
 };
 
-use super::GroupOffsets;
 use crate::{
     Error, ErrorKind, Result,
     metadata::{AnyBroker, Coordinated, Coordinator},
     net::{self, CallOptions, Pool},
     producer::producer_id::{ProducerIdAndEpoch, ProducerProtocol},
+    transaction_offsets::GroupOffsets,
 };
 
 /// Later versions are for brokers alone.
@@ -93,10 +93,10 @@ impl CoordinatorCall {
             TransactionStep::AddPartitions(partitions) => self.add_partitions(&partitions, pool).await.map(|()| None),
             TransactionStep::AddGroup(group) => self.add_group(group, pool).await.map(|()| None),
             TransactionStep::StoreOffsets(offsets) => {
-                let origin = offsets.origin.clone();
-                origin.confirm().await?;
+                let source = offsets.source.clone();
+                source.confirm().await?;
                 self.store_offsets(offsets, pool).await?;
-                origin.on_stored();
+                source.on_stored();
                 Ok(None)
             }
             TransactionStep::End { commit } => self.end(commit, pool).await,

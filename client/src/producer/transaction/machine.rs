@@ -12,6 +12,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -19,13 +20,11 @@ use ottla_protocol::{ErrorCode, TopicPartition};
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
-    GroupOffsets,
     calls::{CoordinatorCall, CoordinatorReply, CoordinatorRequest, TransactionStep},
     pacing::Pacing,
 };
 use crate::{
     Error, ErrorKind, Result,
-    consumer::{Origin, TransactionOutcome},
     metadata::{Coordinated, Coordinator},
     producer::{
         incomplete::IncompleteBatches,
@@ -33,6 +32,7 @@ use crate::{
     },
     telemetry::Stall,
     time::{Alarm, Backoff},
+    transaction_offsets::{GroupOffsets, OffsetSource, TransactionOutcome},
 };
 
 /// The coordinator is busy with the last transaction's markers for only a moment, and that happens all the time.
@@ -67,7 +67,7 @@ struct TransactionScope {
     /// Not yet stored.
     offsets: VecDeque<GroupOffsets>,
     /// The consumers that must hear how the transaction ends.
-    origins: Vec<Origin>,
+    sources: Vec<Arc<dyn OffsetSource>>,
     /// Some request may have opened the transaction at the coordinator.
     has_begun: bool,
     /// Some attempt to commit ended without a definite refusal.
@@ -77,8 +77,8 @@ struct TransactionScope {
 impl TransactionScope {
     /// Tells the consumers whose offsets are in the transaction how it ends, unless they have been told.
     fn tell_consumers(&mut self, outcome: TransactionOutcome) {
-        for origin in self.origins.drain(..) {
-            origin.on_ended(outcome);
+        for source in self.sources.drain(..) {
+            source.on_ended(outcome);
         }
     }
 }
@@ -170,7 +170,7 @@ impl TransactionMachine {
     }
 
     pub(super) fn add_offsets(&mut self, offsets: GroupOffsets) {
-        self.scope.origins.push(offsets.origin.clone());
+        self.scope.sources.push(offsets.source.clone());
         if !offsets.topics.is_empty() {
             self.scope.offsets.push_back(offsets);
         }

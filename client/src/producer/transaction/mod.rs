@@ -4,19 +4,17 @@
 //! has begun is finished even if the handle, or a future of it, is dropped.
 
 mod calls;
-mod group_offsets;
 mod machine;
 mod pacing;
 
 use std::fmt;
 
 pub(super) use calls::{CoordinatorReply, start};
-pub(crate) use group_offsets::GroupOffsets;
 pub(super) use machine::TransactionMachine;
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{Delivery, Producer, ProducerState, Stored, incomplete::IncompleteBatches};
-use crate::{BoxError, Consumer, Error, ErrorKind, Offsets, Record, Result, task::until};
+use crate::{BoxError, Error, ErrorKind, Record, Result, task::until, transaction_offsets::GroupOffsets};
 
 /// Sends records in transactions, one at a time. [`ProducerBuilder::build_transactional`] makes one.
 ///
@@ -135,17 +133,8 @@ impl Transaction<'_> {
         self.0.enqueue(record).await.map_err(|error| self.doom(error))
     }
 
-    /// Commits a consumer's offsets with this transaction: past a poll's `&records`, or past one `&record`.
-    ///
-    /// The consumer needs a group and `enable.auto.commit=false`. If it loses the partitions before the offsets are
-    /// stored, the transaction aborts. After an abort, its next poll goes back to what was last committed, unless a new
-    /// transaction has taken the offsets by then.
-    pub async fn add_offsets(&self, consumer: &Consumer, offsets: impl Into<Offsets>) -> Result<()> {
-        self.add_offsets_now(consumer, offsets.into())
-    }
-
-    pub(crate) fn add_offsets_now(&self, consumer: &Consumer, offsets: Offsets) -> Result<()> {
-        let offsets = consumer.offsets_for_transaction(offsets).map_err(|error| self.doom(error))?;
+    /// Commits `offsets` with this transaction. It fails if the transaction can no longer commit.
+    pub(crate) fn add_group_offsets(&self, offsets: GroupOffsets) -> Result<()> {
         self.0.shared().with_machine(|machine, incomplete| {
             machine.add_offsets(offsets);
             incomplete.abort_reason().cloned().map_or(Ok(()), Err)

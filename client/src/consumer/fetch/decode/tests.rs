@@ -28,19 +28,19 @@ fn marker(offset: i64, producer_id: i64, commit: bool) -> Vec<u8> {
     bytes
 }
 
-fn fetched(from: i64, batches: &[Vec<u8>], aborted: &[(i64, i64)]) -> Fetched {
+fn fetched(from: i64, batches: &[Vec<u8>], aborted: &[(i64, i64)]) -> Undecoded {
     let aborted = aborted.iter().map(|&(producer_id, first_offset)| AbortedTransaction { producer_id, first_offset });
     let data = PartitionData {
         records: Some(batches.concat().into()),
         aborted_transactions: Some(aborted.collect()),
         ..Default::default()
     };
-    Fetched::new(TopicPartition::new("t", 0), 0, from, data)
+    Undecoded::new(TopicPartition::new("t", 0), Token::NONE, from, data, false)
 }
 
 fn offsets(decoded: &Decoded) -> Vec<i64> {
-    let runs = decoded.batches.iter().flat_map(|(records, _)| records);
-    runs.flat_map(|records| records.run.iter()).map(|record| record.offset()).collect()
+    let runs = decoded.batches.iter().flat_map(|batch| &batch.records);
+    runs.flat_map(|records| records.run().iter()).map(|record| record.offset()).collect()
 }
 
 /// The offsets given, and where the next fetch starts.

@@ -1,19 +1,22 @@
 //! Running a handler on a consumer's records, several at a time and each key in order.
 
+mod dead_letters;
+mod job;
+mod scheduler;
+
 use std::{fmt, future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
+pub use dead_letters::DeadLetters;
 use futures::{FutureExt, future::BoxFuture};
 use ottla_protocol::consumed::OwnedRecord;
 use tokio::{task::JoinSet, time::Instant};
 
-use super::{
-    DeadLetters, Message,
+use self::{
     job::{FailurePolicy, Outcome},
     scheduler::{Scheduler, Start},
 };
 use crate::{
-    BoxError, Consumer, ConsumerHandle, Error, ErrorKind, Result,
-    consumer::state::Mode,
+    BoxError, Consumer, ConsumerHandle, Error, ErrorKind, Message, Result,
     time::{Backoff, FOREVER},
 };
 
@@ -61,8 +64,15 @@ enum Input {
     Stop(Result<()>),
 }
 
+impl Consumer {
+    /// Prepares to run a handler on the records, several at a time and each key in order.
+    pub fn into_runner(self) -> Runner {
+        Runner::new(self)
+    }
+}
+
 impl Runner {
-    pub(super) fn new(consumer: Consumer) -> Self {
+    fn new(consumer: Consumer) -> Self {
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
         Self {
             consumer,
@@ -130,11 +140,11 @@ impl Runner {
         let Self { consumer, concurrency, policy, mut shutdown, drain_timeout } = self;
         let policy = Arc::new(policy);
         let handler = Arc::new(handler);
-        let shared = consumer.handle.shared.clone();
-        let mut stream = consumer.into_stream_for(Mode::Runner);
-        let mut scheduler = Scheduler::new(&shared.config, drain_timeout);
+        let handle = consumer.handle();
+        let mut stream = consumer.into_stream_for_runner();
+        let mut scheduler = Scheduler::new(handle.config(), drain_timeout);
         let mut running = JoinSet::new();
-        let mut consumer_changed = pin!(shared.application.notified());
+        let mut consumer_changed = pin!(handle.changed());
         let mut result = Ok(());
         loop {
             let now = Instant::now();
@@ -142,7 +152,8 @@ impl Runner {
             while running.len() < concurrency
                 && let Some(Start { job, cancel_at }) = scheduler.start(now)
             {
-                let (policy, handler) = (policy.clone(), handler.clone());
+                let policy = policy.clone();
+                let handler = handler.clone();
                 running.spawn(async move { job.attempt(&*handler, &policy, cancel_at).await });
             }
             if scheduler.stop_by().is_some_and(|deadline| running.is_empty() || deadline <= now) {
@@ -150,7 +161,7 @@ impl Runner {
             }
             let has_free_slot = running.len() < concurrency;
             let wants_message = scheduler.wants_message(has_free_slot, now);
-            let next_message = poll_fn(|cx| stream.poll_for_runner(cx, |partition| scheduler.has_room_for(partition)));
+            let next_message = poll_fn(|cx| stream.poll_recv(cx, |partition| scheduler.has_room_for(partition)));
             let input = tokio::select! {
                 biased;
                 () = &mut shutdown, if scheduler.stop_by().is_none() => Input::Stop(Ok(())),
@@ -164,11 +175,11 @@ impl Runner {
                     Ok(outcome) => Input::Attempted(outcome),
                     Err(_) => Input::Stop(Err(Error::task_ended("runner"))),
                 },
-                () = scheduler.alarm(has_free_slot).ring() => continue,
+                () = scheduler.alarm(has_free_slot, now).ring() => continue,
             };
             let now = Instant::now();
             match input {
-                Input::Message(message) if message.was_finished_before => message.ack(),
+                Input::Message(message) if message.was_finished_before() => message.ack(),
                 Input::Message(message) => scheduler.on_message(message, now),
                 Input::Attempted(Outcome::Done { record, took }) => scheduler.on_done(&record, took, now),
                 Input::Attempted(Outcome::Retry(job)) => scheduler.on_retry(job, now),
@@ -179,8 +190,8 @@ impl Runner {
                     scheduler.on_unfinished(job, now);
                 }
                 Input::ConsumerChanged => {
-                    consumer_changed.set(shared.application.notified());
-                    let has_changed = scheduler.observe(&shared.state.lock().assignment, now);
+                    consumer_changed.set(handle.changed());
+                    let has_changed = handle.with_statuses(|status_of| scheduler.observe(status_of, now));
                     if has_changed {
                         scheduler.reconsider(now);
                     }
@@ -200,7 +211,8 @@ impl Runner {
     }
 
     fn check(&self) -> Result<()> {
-        let config = &self.consumer.handle.shared.config;
+        let handle = self.consumer.handle();
+        let config = handle.config();
         let problem = if self.concurrency == 0 {
             "a runner's concurrency must be at least 1"
         } else if config.group.is_some() && !config.auto_commits() {

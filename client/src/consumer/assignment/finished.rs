@@ -8,7 +8,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Offset;
+use crate::consumer::Offset;
 
 /// The metadata is this word, the committed offset, a leader epoch, and a bitmap in hexadecimal. Each digit stands for
 /// four offsets, from the committed one on, with the lowest bit first.

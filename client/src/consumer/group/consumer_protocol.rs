@@ -19,23 +19,36 @@ use ottla_protocol::{
 use tokio::time::Instant;
 
 use super::membership::Membership;
-use crate::{Result, metadata::Snapshot, settings::ConsumerConfig, time::wire_ms};
+use crate::{
+    Result,
+    consumer::subscription::{Subscription, SubscriptionVersion},
+    metadata::Snapshot,
+    settings::ConsumerConfig,
+    time::wire_ms,
+};
 
 /// Partitions by their topic's id.
-type ById = BTreeMap<Uuid, Vec<i32>>;
+type PartitionsById = BTreeMap<Uuid, Vec<i32>>;
+
+/// What the coordinator has been told of the member.
+#[derive(Debug)]
+struct Reported {
+    version: SubscriptionVersion,
+    held: PartitionsById,
+}
 
 #[derive(Debug, Default)]
-pub(super) struct Incremental {
-    /// What the coordinator asks for.
-    pub(super) interval: Duration,
-    target: ById,
+pub(super) struct ConsumerProtocol {
+    /// The time between heartbeats that the coordinator asks for.
+    interval: Duration,
+    target: PartitionsById,
     /// Of the target's topics, as far as they are known.
     names: BTreeMap<Uuid, Arc<str>>,
     /// The target, or the names of its topics, have changed since the member took it up.
     is_behind: bool,
-    held: ById,
-    /// The topics and partitions that the coordinator has been told of. After a failure, it is told everything.
-    reported: Option<(BTreeSet<Arc<str>>, ById)>,
+    held: PartitionsById,
+    /// After a failure this is `None`, and the coordinator is told everything again.
+    reported: Option<Reported>,
     /// Since when the coordinator has said that another member holds this instance id.
     refused_since: Option<Instant>,
 }
@@ -45,30 +58,36 @@ fn new_member_id() -> String {
     Uuid(fastrand::u128(1 << 64..1 << 127)).to_string()
 }
 
-impl Incremental {
-    pub(super) fn has_news(&self, topics: &BTreeSet<Arc<str>>) -> bool {
-        self.reported.as_ref().is_none_or(|(told, held)| told != topics || *held != self.held)
+impl ConsumerProtocol {
+    pub(super) fn interval(&self) -> Duration {
+        self.interval
+    }
+
+    pub(super) fn has_news(&self, subscription: &Subscription) -> bool {
+        self.reported
+            .as_ref()
+            .is_none_or(|reported| reported.version != subscription.version() || reported.held != self.held)
     }
 
     pub(super) fn heartbeat(
         &mut self,
         membership: &mut Membership,
-        topics: &BTreeSet<Arc<str>>,
+        subscription: &Subscription,
         config: &ConsumerConfig,
     ) -> ConsumerGroupHeartbeatRequest {
-        if membership.member_id.is_empty() {
-            membership.member_id = new_member_id();
+        if membership.member_id().is_empty() {
+            membership.set_member_id(new_member_id());
         }
-        let request = identified(membership, membership.generation.max(JOIN_EPOCH));
-        if !self.has_news(topics) {
+        let request = identified(membership, membership.generation().max(JOIN_EPOCH));
+        if !self.has_news(subscription) {
             return request;
         }
-        self.reported = Some((topics.clone(), self.held.clone()));
+        self.reported = Some(Reported { version: subscription.version(), held: self.held.clone() });
         let held = self.held.iter().map(|(id, held)| TopicPartitions { topic_id: *id, partitions: held.clone() });
         ConsumerGroupHeartbeatRequest {
             rack_id: config.rack.clone(),
             rebalance_timeout_ms: wire_ms(config.max_poll_interval),
-            subscribed_topic_names: Some(topics.iter().map(ToString::to_string).collect()),
+            subscribed_topic_names: Some(subscription.topics().iter().map(ToString::to_string).collect()),
             server_assignor: config.remote_assignor.clone(),
             topic_partitions: Some(held.collect()),
             ..request
@@ -87,15 +106,19 @@ impl Incremental {
         let response = response.inspect_err(|_| self.reported = None)?;
         self.refused_since = None;
         self.interval = Duration::from_millis(response.heartbeat_interval_ms.max(1) as u64);
-        response.member_id.into_iter().filter(|id| !id.is_empty()).for_each(|id| membership.member_id = id);
-        self.is_behind |= membership.generation <= JOIN_EPOCH;
-        membership.generation = response.member_epoch;
+        if let Some(id) = response.member_id.filter(|id| !id.is_empty()) {
+            membership.set_member_id(id);
+        }
+        self.is_behind |= membership.generation() <= JOIN_EPOCH;
+        membership.set_generation(response.member_epoch);
         if let Some(assignment) = response.assignment {
-            let mut target = ById::new();
+            let mut target = PartitionsById::new();
             for TopicPartitions { topic_id, partitions } in assignment.topic_partitions {
                 target.entry(topic_id).or_default().extend(partitions);
             }
-            target.values_mut().for_each(|partitions| partitions.sort_unstable());
+            for partitions in target.values_mut() {
+                partitions.sort_unstable();
+            }
             self.is_behind |= self.target != target;
             self.names.retain(|id, _| target.contains_key(id));
             self.target = target;
@@ -141,15 +164,15 @@ impl Incremental {
 
 /// A static member's partitions wait for it until its session ends.
 pub(super) fn leave(membership: &Membership) -> ConsumerGroupHeartbeatRequest {
-    identified(membership, if membership.instance_id.is_some() { STATIC_LEAVE_EPOCH } else { LEAVE_EPOCH })
+    identified(membership, if membership.is_static() { STATIC_LEAVE_EPOCH } else { LEAVE_EPOCH })
 }
 
 fn identified(membership: &Membership, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
     ConsumerGroupHeartbeatRequest {
-        group_id: membership.group.clone(),
-        member_id: membership.member_id.clone(),
+        group_id: membership.group().to_owned(),
+        member_id: membership.member_id().to_owned(),
         member_epoch,
-        instance_id: membership.instance_id.clone(),
+        instance_id: membership.instance_id(),
         ..Default::default()
     }
 }

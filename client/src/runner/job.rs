@@ -7,9 +7,10 @@ use ottla_protocol::consumed::OwnedRecord;
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
-use super::{DeadLetters, Message, message::Standing};
+use super::DeadLetters;
 use crate::{
     BoxError, Error, ErrorKind,
+    consumer::{Message, MessageStatus},
     handler_error::{FailureKind, HandlerError},
     telemetry::{TraceContext, messaging_span, record_failure},
     time::{Alarm, Backoff},
@@ -76,11 +77,11 @@ impl Job {
 
     /// Jobs are numbered in the order in which their records were read.
     pub(super) fn number(&self) -> u64 {
-        self.message.call
+        self.message.number()
     }
 
-    pub(super) fn standing(&self) -> Standing {
-        self.message.standing()
+    pub(super) fn status(&self) -> MessageStatus {
+        self.message.status()
     }
 
     /// When its backoff ends, or `None` before its first attempt.
@@ -127,7 +128,7 @@ impl Job {
         let span = retry.span.clone();
         let handling = async {
             let call = async { handler(self.record().clone()).await.map_err(Into::into) };
-            match guarded(call, self.message.shared.config.max_poll_interval).await {
+            match guarded(call, self.message.config().max_poll_interval).await {
                 Ok(()) => Verdict::Acknowledge,
                 Err(cause) => self.on_failure(cause, &mut retry, policy).await,
             }
@@ -188,7 +189,7 @@ impl Job {
     fn span(&self) -> Span {
         let record = self.record();
         messaging_span!(
-            "process", "process", "consumer", self.message.shared.network.meter,
+            "process", "process", "consumer", self.message.meter(),
             otel.name = %format_args!("process {}", record.topic()),
             messaging.destination.name = record.topic(),
             messaging.destination.partition.id = %record.partition(),

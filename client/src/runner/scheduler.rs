@@ -17,12 +17,9 @@ use std::{
 use ottla_protocol::{TopicPartition, consumed::OwnedRecord};
 use tokio::time::Instant;
 
-use super::{
-    job::Job,
-    message::{Message, Standing},
-};
+use super::job::Job;
 use crate::{
-    consumer::assignment::{Assignment, PartitionStatus},
+    consumer::{Message, MessageStatus, PartitionStatus},
     settings::ConsumerConfig,
     time::Alarm,
 };
@@ -117,8 +114,9 @@ impl Scheduler {
     }
 
     /// When there will next be something to do without any input.
-    pub(super) fn alarm(&self, has_free_slot: bool) -> Alarm {
-        let next_retry = self.next_retry().filter(|_| has_free_slot);
+    pub(super) fn alarm(&self, has_free_slot: bool, now: Instant) -> Alarm {
+        // Without a free slot, a retry that falls due still makes the runner read a new job to take turns with it.
+        let next_retry = self.next_retry().filter(|at| has_free_slot || *at > now);
         let next_revocation = self.revocation_deadlines.first().copied();
         let mut alarm = Alarm::default();
         for at in [next_retry, next_revocation, self.stop_by].into_iter().flatten() {
@@ -201,13 +199,17 @@ impl Scheduler {
 
     /// Notes which partitions were paused, resumed, sought, revoked or lost. If it gives true, call
     /// [`reconsider`](Self::reconsider) once the consumer's lock is released, since releasing a message takes it.
-    pub(super) fn observe(&mut self, assignment: &Assignment, now: Instant) -> bool {
+    pub(super) fn observe(
+        &mut self,
+        status_of: impl Fn(&TopicPartition) -> Option<PartitionStatus>,
+        now: Instant,
+    ) -> bool {
         let mut has_changed = false;
         self.partitions.retain(|partition, jobs| {
-            let status = assignment.status(partition);
+            let status = status_of(partition);
             if mem::replace(&mut jobs.status, status) != status {
                 has_changed = true;
-                if status.is_some_and(|status| status.is_revoking) {
+                if status.is_some_and(PartitionStatus::is_revoking) {
                     self.revocation_deadlines.insert(*jobs.revoke_by.get_or_insert(now + self.revocation_timeout));
                 }
             }
@@ -241,12 +243,12 @@ impl Scheduler {
     }
 
     fn decide(&mut self, job: &Job, now: Instant) -> Decision {
-        let deadline = match (job.standing(), self.stop_by) {
-            (Standing::Owned, None) => return Decision::Run,
-            (Standing::Paused, None) => return Decision::WaitForResume,
-            (Standing::Void, _) | (Standing::Paused, Some(_)) => return Decision::Release,
-            (Standing::Owned, Some(stop_by)) => stop_by,
-            (Standing::Revoking, stop_by) => {
+        let deadline = match (job.status(), self.stop_by) {
+            (MessageStatus::Owned, None) => return Decision::Run,
+            (MessageStatus::Paused, None) => return Decision::WaitForResume,
+            (MessageStatus::Superseded, _) | (MessageStatus::Paused, Some(_)) => return Decision::Release,
+            (MessageStatus::Owned, Some(stop_by)) => stop_by,
+            (MessageStatus::Revoking, stop_by) => {
                 let from_now = now + self.revocation_timeout;
                 let revoke_by = *self.jobs_of(job.record()).revoke_by.get_or_insert(from_now);
                 stop_by.map_or(revoke_by, |stop_by| stop_by.min(revoke_by))

@@ -7,9 +7,9 @@ use std::{ops::Range, sync::Arc};
 use ottla_protocol::consumed::Run;
 use smallvec::SmallVec;
 
-use super::{
+use crate::consumer::{
     offsets::Position,
-    poll_tracker::{Caller, PollTracker, Return},
+    poll_tracker::{PollTracker, ReturnReason, TaskOrThread},
 };
 
 pub(super) type Runs = SmallVec<[Run; 2]>;
@@ -47,7 +47,7 @@ impl PolledRecords {
     }
 
     /// How many records come before the first that must be given again, and why it must.
-    pub(super) fn first_returned(&self, poller: Caller) -> Option<(usize, Return)> {
+    pub(super) fn first_returned(&self, poller: TaskOrThread) -> Option<(usize, ReturnReason)> {
         let (number, reason) = self.tracker.first_returned(self.numbers.clone(), poller)?;
         Some((number - self.numbers.start, reason))
     }

@@ -1,0 +1,115 @@
+//! OffsetFetch, in both of its layouts.
+//!
+//! Only offset -1 with no error at any level means that nothing is committed. Taking an error for that would reset
+//! the partition, and so lose or repeat records.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use ottla_protocol::{
+    ErrorCode, TopicPartition,
+    messages::offset_fetch::{
+        OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+        OffsetFetchResponse,
+    },
+};
+
+use crate::{
+    Error, ErrorKind, Result,
+    consumer::{Offset, assignment::Partition, ids::Token},
+    net::{self, CallOptions},
+};
+
+/// The last version that names topics instead of giving their ids.
+const LAST_VERSION_WITH_NAMES: i16 = 9;
+
+/// A partition in a request, with the token that it must still have for the response to count.
+#[derive(Debug)]
+pub(super) struct WantedOffset {
+    pub(super) partition: TopicPartition,
+    pub(super) token: Token,
+}
+
+impl WantedOffset {
+    pub(super) fn of(partition: &Partition) -> Self {
+        Self { partition: partition.id().clone(), token: partition.token() }
+    }
+}
+
+/// Asks for the offsets of `partitions`, or with `None` for every offset that the group has.
+pub(in crate::consumer) fn request(
+    partitions: Option<&[TopicPartition]>,
+    group: &str,
+) -> (OffsetFetchRequest, CallOptions) {
+    let topic = |first: &TopicPartition, partition_indexes| OffsetFetchRequestTopic {
+        name: first.topic().to_owned(),
+        partition_indexes,
+    };
+    let topics = partitions.map(|all| net::by_topic(all, TopicPartition::topic, TopicPartition::partition, topic));
+    // Version 8 moved the same fields into a list of groups.
+    let nest = |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics {
+        name,
+        partition_indexes,
+        ..Default::default()
+    };
+    let nested = topics.clone().map(|topics| topics.into_iter().map(nest).collect());
+    let groups = vec![OffsetFetchRequestGroup { group_id: group.to_owned(), topics: nested, ..Default::default() }];
+    // Without this, an offset that a transaction is about to replace would be taken for the latest.
+    let require_stable = partitions.is_some();
+    let request = OffsetFetchRequest { group_id: group.to_owned(), topics, groups, require_stable };
+    (request, CallOptions::up_to(LAST_VERSION_WITH_NAMES))
+}
+
+/// What a response says of each partition.
+pub(in crate::consumer) struct FetchedOffsets<'a> {
+    group: &'a str,
+    partitions: BTreeMap<(&'a str, i32), Result<Offset, ErrorCode>>,
+}
+
+impl<'a> FetchedOffsets<'a> {
+    /// Fails with the error for the whole request or group, if there is one.
+    pub(in crate::consumer) fn of(response: &'a Result<OffsetFetchResponse>, group: &'a str) -> Result<Self> {
+        let response = response.as_ref().map_err(Error::clone)?;
+        let mut fetched = Self { group, partitions: BTreeMap::new() };
+        macro_rules! read {
+            ($layout:expr) => {{
+                for topic in &$layout.topics {
+                    for answer in &topic.partitions {
+                        let offset = Offset::new(answer.committed_offset)
+                            .with_leader_epoch(answer.committed_leader_epoch)
+                            .with_metadata(answer.metadata.as_deref().unwrap_or_default());
+                        let outcome = if answer.error_code.is_ok() { Ok(offset) } else { Err(answer.error_code) };
+                        fetched.partitions.insert((topic.name.as_str(), answer.partition_index), outcome);
+                    }
+                }
+                $layout.error_code
+            }};
+        }
+        let code = match response.groups.first() {
+            Some(group) => read!(group),
+            None => read!(response),
+        };
+        if code.is_ok() { Ok(fetched) } else { Err(fetched.refusal(code)) }
+    }
+
+    fn refusal(&self, code: ErrorCode) -> Error {
+        Error::refused(format_args!("to read the offsets of group {:?}", self.group), code, None)
+    }
+
+    pub(in crate::consumer) fn committed(&self, partition: &TopicPartition) -> Result<Option<Offset>> {
+        match self.partitions.get(&(partition.topic(), partition.partition())) {
+            Some(Ok(offset)) => Ok(Some(offset.clone()).filter(|offset| offset.next_offset() >= 0)),
+            Some(Err(code)) => Err(self.refusal(*code)),
+            None => Err(Error::new(ErrorKind::Connection, format!("the answer to OffsetFetch leaves {partition} out"))),
+        }
+    }
+
+    /// The topics in which the group has an offset.
+    pub(super) fn topics(&self) -> BTreeSet<Arc<str>> {
+        let committed =
+            self.partitions.iter().filter(|(_, it)| it.as_ref().is_ok_and(|offset| offset.next_offset() >= 0));
+        committed.map(|((topic, _), _)| Arc::from(*topic)).collect()
+    }
+}

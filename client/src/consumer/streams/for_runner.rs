@@ -1,0 +1,55 @@
+//! What a runner needs of a consumer beyond a stream's own calls.
+
+use ottla_protocol::TopicPartition;
+use tokio::sync::futures::Notified;
+
+use super::RecordStream;
+use crate::{
+    consumer::{Consumer, ConsumerHandle, ids::Token, state::Mode},
+    settings::ConsumerConfig,
+};
+
+/// What a runner must know of a partition. When this changes, some of its waiting jobs may no longer be wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct PartitionStatus {
+    token: Token,
+    is_paused: bool,
+    is_revoking: bool,
+}
+
+impl PartitionStatus {
+    pub(crate) fn is_revoking(self) -> bool {
+        self.is_revoking
+    }
+}
+
+impl Consumer {
+    /// A stream with no limit on all of its messages together, whose messages may be dropped without an error.
+    pub(crate) fn into_stream_for_runner(self) -> RecordStream {
+        self.into_stream_for(Mode::Runner)
+    }
+}
+
+impl ConsumerHandle {
+    pub(crate) fn config(&self) -> &ConsumerConfig {
+        &self.shared().config
+    }
+
+    /// Completes at the first change after this call that may concern a partition's status.
+    pub(crate) fn changed(&self) -> Notified<'_> {
+        self.shared().signals.application.notified()
+    }
+
+    /// Lets `read` look up the status of assigned partitions. It runs under the lock, so it must drop no message.
+    pub(crate) fn with_statuses<T>(
+        &self,
+        read: impl FnOnce(&dyn Fn(&TopicPartition) -> Option<PartitionStatus>) -> T,
+    ) -> T {
+        let state = self.shared().lock();
+        read(&|id| {
+            let partition = state.assignment().get(id)?;
+            let is_revoking = partition.ownership().is_revoking();
+            Some(PartitionStatus { token: partition.token(), is_paused: partition.pause().is_some(), is_revoking })
+        })
+    }
+}

@@ -12,9 +12,6 @@ use ottla_protocol::{
     consumed::Run,
 };
 
-#[path = "../src/bin/compare/data.rs"]
-mod data;
-
 const RECORDS: usize = 1000;
 
 fn pairs(data: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -28,7 +25,7 @@ fn encode(data: &[u8]) -> BatchBuilder {
 }
 
 fn batches(criterion: &mut Criterion) {
-    let (data, mut group) = (data::records(100), criterion.benchmark_group("batch"));
+    let (data, mut group) = (ottla_bench::records(100), criterion.benchmark_group("batch"));
     let builder = encode(&data);
     let sealed = bytes::Bytes::from(builder.clone().finish(builder.header()));
     let (batch, partition) = (Batch::parse(&sealed).unwrap(), TopicPartition::new("t", 0));
@@ -56,7 +53,7 @@ fn batches(criterion: &mut Criterion) {
 /// A thousand records from `enqueue` to `poll`, through a broker in memory on the same thread.
 fn round_trip(criterion: &mut Criterion) {
     let (data, runtime) =
-        (data::records(100), tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+        (ottla_bench::records(100), tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
     let (_broker, producer, mut consumer) = runtime.block_on(async {
         let builder = ottla_broker::Broker::builder().topic("t", 6).set("log.retention.check.interval.ms", 100);
         let broker =

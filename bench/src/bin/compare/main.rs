@@ -5,7 +5,6 @@
 
 mod brokers;
 mod cases;
-mod data;
 mod process;
 mod report;
 
@@ -113,7 +112,7 @@ impl Bench {
         }
         let data = self.scratch.path().join(format!("records-{}", job.value_bytes));
         if !data.exists() {
-            std::fs::write(&data, data::records(job.value_bytes))?;
+            std::fs::write(&data, ottla_bench::records(job.value_bytes))?;
         }
         let job = Job {
             brokers: if route == Route::Plain { site.address.clone() } else { self.kafka.address(route) },

@@ -1,4 +1,4 @@
-//! The records that every client is given.
+//! The records that every client and every microbenchmark is given.
 
 use ottla_bench_job::KEY_BYTES;
 
@@ -7,7 +7,8 @@ const WORDS: [&str; 8] = ["created", "paid", "packed", "shipped", "returned", "e
 
 /// Keys of hexadecimal digits, and values like JSON that compress about as JSON does.
 pub fn records(value_bytes: usize) -> Vec<u8> {
-    let (mut random, mut data) = (fastrand::Rng::with_seed(1), Vec::with_capacity(FILE_BYTES));
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut data = Vec::with_capacity(FILE_BYTES);
     for _ in 0..FILE_BYTES / (KEY_BYTES + value_bytes) {
         let mut value = String::from("{");
         while value.len() < value_bytes {

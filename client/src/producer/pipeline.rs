@@ -360,5 +360,4 @@ impl Recovery {
 }
 
 #[cfg(test)]
-#[path = "pipeline_tests.rs"]
 mod tests;

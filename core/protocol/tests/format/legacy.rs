@@ -61,8 +61,8 @@ fn read(mut bytes: &[u8], check_crcs: bool) -> Result<Vec<(i64, i64)>, BatchErro
 
 #[test]
 fn null_and_empty_keys_and_values_stay_apart() {
-    let contents: [(Option<&[u8]>, Option<&[u8]>); 3] =
-        [(None, Some(b"")), (Some(b""), None), (Some(b"k"), Some(b"v"))];
+    let [empty, key, value] = [&b""[..], b"k", b"v"].map(Some);
+    let contents = [(None, empty), (empty, None), (key, value)];
     for magic in [0, 1] {
         let numbered = (0..).zip(contents);
         let bytes: Vec<u8> =

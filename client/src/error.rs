@@ -124,7 +124,7 @@ impl Error {
             && (self.kind() == ErrorKind::StaleOffsets || self.code().is_some_and(|code| CODES.contains(&code)))
     }
 
-    /// Whether this error has doomed the open transaction, which can now only be aborted.
+    /// Whether this error means that the open transaction can now only be aborted.
     pub fn must_abort(&self) -> bool {
         self.0.must_abort
     }
@@ -203,7 +203,7 @@ impl Error {
     }
 
     /// Sets [`must_abort`](Self::must_abort).
-    pub(crate) fn dooming_transaction(self) -> Self {
+    pub(crate) fn requiring_abort(self) -> Self {
         self.with(|details| details.must_abort = true)
     }
 

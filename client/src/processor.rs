@@ -18,7 +18,7 @@ impl Transaction<'_> {
     }
 
     fn add_offsets_now(&self, consumer: &Consumer, offsets: Offsets) -> Result<()> {
-        self.add_group_offsets(consumer.offsets_for_transaction(offsets).map_err(|error| self.doom(error))?)
+        self.add_group_offsets(consumer.offsets_for_transaction(offsets).map_err(|error| self.require_abort(error))?)
     }
 }
 
@@ -183,11 +183,13 @@ impl<'a> Step<'a> {
     /// It fails only if the processor cannot go on, as when it is fenced or its output is refused.
     pub fn commit(self) -> impl Future<Output = Result<StepOutcome>> + Send + use<'a> {
         let Self { records, transaction, consumer, must_rewind, backoff } = self;
-        // If this fails, the transaction is doomed, and its commit gives the reason.
-        let _ = match records.offsets_seen() {
-            Some(offsets) => transaction.add_offsets_now(consumer, offsets),
-            None => Err(transaction.doom(Error::new(ErrorKind::StaleOffsets, "the step's records were given back"))),
-        };
+        // If this fails, the transaction must abort, and its commit gives the reason.
+        let _ =
+            match records.offsets_seen() {
+                Some(offsets) => transaction.add_offsets_now(consumer, offsets),
+                None => Err(transaction
+                    .require_abort(Error::new(ErrorKind::StaleOffsets, "the step's records were given back"))),
+            };
         let verdict = transaction.commit();
         async move {
             let outcome = outcome_of(verdict.await)?;
@@ -206,7 +208,7 @@ struct Unfinished<'a, 'b>(Option<&'a Transaction<'b>>);
 impl Drop for Unfinished<'_, '_> {
     fn drop(&mut self) {
         if let Some(transaction) = self.0 {
-            transaction.doom(Error::new(ErrorKind::Timeout, "the enqueueing of a record was cancelled"));
+            transaction.require_abort(Error::new(ErrorKind::Timeout, "the enqueueing of a record was cancelled"));
         }
     }
 }

@@ -40,7 +40,7 @@ type Edit<T> = (&'static str, fn(&mut T));
 struct Script {
     address: String,
     raw: Raw,
-    /// The same on both brokers, and new to both: a prefix for names, and a time for records.
+    /// A prefix for names and a time for records, which both brokers get and neither has seen.
     prefix: String,
     now_ms: i64,
     /// Ids that the broker made up, each with a name to compare instead.

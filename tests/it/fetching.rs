@@ -231,7 +231,9 @@ async fn answers_that_never_advance_cause_no_spin() {
     target.fill(0, 0..1).await;
     let (tap, builder) = tapped(&target, 1).await;
     tap.rewrite::<FetchRequest>(|response| {
-        records_of(response, 0).into_iter().for_each(|records| records.truncate(65))
+        if let Some(records) = records_of(response, 0) {
+            records.truncate(65);
+        }
     });
     assert_eq!(builder.build().await.unwrap().poll().await.unwrap_err().kind(), ErrorKind::CorruptBatch);
 

@@ -123,7 +123,11 @@ async fn a_partitions_stream_that_dies_is_reported_and_replaced_after_a_resume()
     for (acknowledges, cause) in [(true, "its stream was dropped"), (false, "offset 1 was dropped")] {
         let mut stream = partitions.recv().await.unwrap();
         let message = stream.recv().await.unwrap().unwrap();
-        Some(message).filter(|_| acknowledges).into_iter().for_each(Message::ack);
+        if acknowledges {
+            message.ack();
+        } else {
+            drop(message);
+        }
         drop(stream);
         let error = partitions.recv().await.unwrap_err();
         assert!(error.kind() == ErrorKind::Unacknowledged && error.to_string().contains(cause), "{error}");

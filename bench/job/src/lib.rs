@@ -145,7 +145,7 @@ impl Run {
         records < self.max_records && Instant::now() < self.ends
     }
 
-    /// The same for a loop that asks after every record.
+    /// Whether to go on, for a loop that asks after every record.
     #[inline]
     pub fn goes_on_after_one(&self, records: usize) -> bool {
         records < self.max_records && (!records.is_multiple_of(256) || Instant::now() < self.ends)

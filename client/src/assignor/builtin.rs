@@ -123,9 +123,8 @@ fn sticky(group: &Group, claim_of: impl Fn(&Member) -> (i32, Cow<'_, [TopicParti
         for partition in partitions.iter() {
             if let Some(&topic) = indexed.topic_indexes.get(partition.topic())
                 && let Ok(partition) = usize::try_from(partition.partition())
-                && let Some(owner) = indexed.topics[topic].owners.get_mut(partition)
             {
-                *owner = Some(member);
+                indexed.topics[topic].set_owner(partition, member);
             }
         }
     }
@@ -156,7 +155,7 @@ impl<'a> IndexedGroup<'a> {
         assign(&mut self.topics);
         let mut shares = vec![Vec::new(); self.group.members().len()];
         for (name, topic) in self.group.topics.keys().zip(self.topics) {
-            for (partition, owner) in (0..).zip(topic.owners) {
+            for (partition, owner) in (0..).zip(topic.into_owners()) {
                 if let Some(owner) = owner {
                     shares[owner].push(TopicPartition::new(name.clone(), partition));
                 }

@@ -36,7 +36,7 @@ struct NumberedRun {
 
 struct Tracking {
     poll: Arc<PollTracker>,
-    /// The same tracker, as owned records hold it.
+    /// The poll's tracker, in the form in which owned records hold it.
     for_records: Arc<dyn Tracker>,
 }
 

@@ -177,7 +177,7 @@ impl IncompleteBatches {
 
     /// Prevents the current transaction from committing. Returns `error` with [`Error::must_abort`] set.
     pub(super) fn require_abort(&mut self, error: Error) -> Error {
-        let error = error.dooming_transaction();
+        let error = error.requiring_abort();
         if self.abort_reason.is_none() {
             self.abort_reason = Some(error.clone());
             self.wake_sender();

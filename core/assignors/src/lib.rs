@@ -12,15 +12,27 @@ pub use sticky::sticky;
 #[derive(Debug, Clone, Default)]
 pub struct Topic {
     /// The members that read it, ascending and without repeats.
-    pub subscribers: Vec<usize>,
+    subscribers: Vec<usize>,
     /// The member that has each partition. It is who had it before an assignor ran, and who gets it afterwards.
-    pub owners: Vec<Option<usize>>,
+    owners: Vec<Option<usize>>,
 }
 
 impl Topic {
     /// A topic that nobody reads yet.
     pub fn new(partition_count: usize) -> Self {
         Self { subscribers: Vec::new(), owners: vec![None; partition_count] }
+    }
+
+    /// Says which member had a partition before. A partition that the topic lacks is ignored.
+    pub fn set_owner(&mut self, partition: usize, member: usize) {
+        if let Some(owner) = self.owners.get_mut(partition) {
+            *owner = Some(member);
+        }
+    }
+
+    /// The member that has each partition.
+    pub fn into_owners(self) -> Vec<Option<usize>> {
+        self.owners
     }
 
     /// Adds a reader. Members must come in ascending order, and may repeat.

@@ -55,7 +55,7 @@ impl<K: Encode, V: Encode> TypedProducer<K, V, &Transaction<'_>> {
         Ok(self.enqueue(record).await?.await?)
     }
 
-    /// Encodes and buffers a record. A failure of either dooms the transaction. See [`Transaction::enqueue`].
+    /// Encodes and buffers a record. A failure of either makes the transaction abort. See [`Transaction::enqueue`].
     pub async fn enqueue(&self, record: TypedRecord<'_, K::Value, V::Value>) -> Result<Delivery> {
         let mut buffer = Buffer::take();
         self.codecs.encode_into(&record, &mut buffer).await.inspect_err(|error| self.plain.fail(verdict(error)))?;

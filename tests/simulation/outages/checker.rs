@@ -51,7 +51,9 @@ impl Checker<'_> {
             match *event {
                 Event::Sending { value, producer, partition, transaction } => {
                     self.sends.insert(value, Send { began: *at, producer, partition, transaction, outcome: None });
-                    transaction.into_iter().for_each(|id| self.transactions.entry(id).or_default().values.push(value));
+                    if let Some(id) = transaction {
+                        self.transactions.entry(id).or_default().values.push(value);
+                    }
                 }
                 Event::Sent { value, outcome } => {
                     let send = self.sends.get_mut(&value).expect("a send is logged when it starts");

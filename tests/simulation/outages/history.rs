@@ -79,7 +79,7 @@ pub(super) struct History {
     pub(super) send_deadline: Duration,
     /// The committed records of each partition that the producers write.
     pub(super) events: Vec<Vec<Stored>>,
-    /// The same for the topic to which the processors copy those.
+    /// The committed records of the topic to which the processors copy those.
     pub(super) copies: Vec<Vec<Stored>>,
 }
 

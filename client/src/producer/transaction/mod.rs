@@ -130,7 +130,7 @@ impl Transaction<'_> {
 
     /// Buffers a record, as [`Producer::enqueue`] does. There is no need to await the delivery: the commit does.
     pub async fn enqueue(&self, record: Record<'_>) -> Result<Delivery> {
-        self.0.enqueue(record).await.map_err(|error| self.doom(error))
+        self.0.enqueue(record).await.map_err(|error| self.require_abort(error))
     }
 
     /// Commits `offsets` with this transaction. It fails if the transaction can no longer commit.
@@ -144,10 +144,10 @@ impl Transaction<'_> {
     /// Makes sure that this transaction cannot commit, as a failed send does. The commit will give `cause`, and is
     /// retriable only if that is a [`HandlerError::transient`](crate::HandlerError::transient).
     pub fn fail(&self, cause: impl Into<BoxError>) {
-        self.doom(Error::application("the application failed the transaction", cause.into()));
+        self.require_abort(Error::application("the application failed the transaction", cause.into()));
     }
 
-    pub(crate) fn doom(&self, error: Error) -> Error {
+    pub(crate) fn require_abort(&self, error: Error) -> Error {
         self.0.shared().with_machine(|_, incomplete| incomplete.require_abort(error))
     }
 

@@ -58,18 +58,24 @@ impl<'a> Subscriptions<'a> {
     ) -> BTreeMap<String, PartitionSet> {
         let held = self.members.iter().enumerate().filter_map(|(index, (id, _))| Some((index, earlier.get(*id)?)));
         let owners: BTreeMap<_, _> = held.flat_map(|(index, held)| held.iter().map(move |one| (*one, index))).collect();
-        let topics = self.topics.values().map(|(topic, subscribers)| ottla_assignors::Topic {
-            subscribers: subscribers.iter().copied().collect(),
-            owners: (0..topic.partitions.len() as i32).map(|index| owners.get(&(topic.id, index)).copied()).collect(),
-        });
-        let mut topics: Vec<_> = topics.collect();
+        let mut topics = Vec::new();
+        for (topic, subscribers) in self.topics.values() {
+            let mut indexed = ottla_assignors::Topic::new(topic.partitions.len());
+            for member in subscribers {
+                indexed.subscribe(*member);
+            }
+            for ((_, partition), member) in owners.range((topic.id, 0)..=(topic.id, i32::MAX)) {
+                indexed.set_owner(*partition as usize, *member);
+            }
+            topics.push(indexed);
+        }
         match assignor {
             "range" => ottla_assignors::range(&mut topics),
             _ => ottla_assignors::sticky(&mut topics, self.members.len()),
         }
         let mut targets = vec![PartitionSet::new(); self.members.len()];
         for ((topic, _), assigned) in self.topics.values().zip(topics) {
-            for (index, owner) in (0..).zip(assigned.owners) {
+            for (index, owner) in (0..).zip(assigned.into_owners()) {
                 if let Some(owner) = owner {
                     targets[owner].insert((topic.id, index));
                 }

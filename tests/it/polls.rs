@@ -50,8 +50,11 @@ async fn retrying_an_earlier_poll_brings_the_later_ones_again_and_keeps_commits_
     for _ in 0..3 {
         polls.push(consumer.poll().await.unwrap());
     }
+    sleep(Duration::from_millis(10)).await;
+    let retried_at = tokio::time::Instant::now();
     polls[1].retry();
     assert_eq!(read(&mut consumer, 10).await, Vec::from_iter(5..15));
+    assert_eq!(retried_at.elapsed(), Duration::ZERO, "it does not wait for the fetch that is parked");
     consumer.commit(&polls[0]).await.unwrap();
     assert_eq!(target.committed(0).await, Some(5));
 }

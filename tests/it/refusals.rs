@@ -104,3 +104,15 @@ async fn a_topic_that_an_acl_hides_at_the_start_is_not_taken_for_one_that_the_gr
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_heartbeat_that_is_answered_as_a_join_would_be_waits_for_a_backoff() {
+    let target = Target::with_consumer_protocol(Target::in_memory()).await;
+    target.create(1, &[]).await;
+    let mut consumer = target.member().build().await.unwrap();
+    consumer.wait_until_assigned().await.unwrap();
+    let fault = Fault::on(ApiKey::CONSUMER_GROUP_HEARTBEAT).error(ErrorCode::REBALANCE_IN_PROGRESS).times(1000);
+    let fault = target.broker().inject(fault);
+    idle(&mut consumer, 10).await;
+    assert!((5..30).contains(&fault.hits()), "{}", fault.hits());
+}

@@ -208,3 +208,21 @@ async fn the_broker_shows_no_offset_of_a_deleted_topic_while_it_cannot_write_the
     admin.delete_topic(&target.topic).await.unwrap();
     assert!(broker.group_offsets(&target.group).await.unwrap().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_jump_that_only_a_marker_follows_ends_after_the_marker() {
+    let target = Target::in_memory().await;
+    target.create(1, &[]).await;
+    let partition = (&*target.topic, 0);
+    let mut producer = target.transactional().build_transactional().await.unwrap();
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(target.record().value("1")).await.unwrap();
+    transaction.commit().await.unwrap();
+    target.client.admin().delete_records([(partition, 1)]).await.all().unwrap();
+
+    let mut consumer = target.client.consumer().assign([partition]).build().await.unwrap();
+    consumer.seek(partition, 0).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    assert!(matches!(consumer.next_event().await.unwrap(), Event::Skipped(_)));
+    assert_eq!(consumer.lag(partition).await.unwrap(), 0);
+}

@@ -5,9 +5,9 @@ use ottla_protocol::consumed::{RecordRef, token_of};
 /// Names one stretch of reading a partition. An assignment, a seek and a change in the log each begin a new one, and a
 /// fetch response or an offset that carries an older token is void.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Token(u64);
+pub(super) struct PositionToken(u64);
 
-impl Token {
+impl PositionToken {
     /// The token of no partition.
     pub(super) const NONE: Self = Self(0);
 

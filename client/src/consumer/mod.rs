@@ -121,7 +121,7 @@ impl Consumer {
     /// [`partition`](crate::Error::partition) until it is sought or resumed. A broker's refusal is given once for each
     /// topic, and tried again.
     pub async fn poll(&mut self) -> Result<Records> {
-        self.shared().lock().poll_on(Instant::now());
+        self.shared().lock().on_polled_again(Instant::now());
         loop {
             if let Event::Records(records) = self.wait_for_event().await? {
                 return Ok(records);
@@ -158,7 +158,7 @@ impl Consumer {
     /// # }
     /// ```
     pub async fn next_event(&mut self) -> Result<Event> {
-        self.shared().lock().poll_on(Instant::now());
+        self.shared().lock().on_polled_again(Instant::now());
         self.wait_for_event().await
     }
 

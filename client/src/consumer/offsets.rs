@@ -8,7 +8,7 @@ use ottla_protocol::{
 };
 use smallvec::SmallVec;
 
-use super::{Message, Records, ids::Token};
+use super::{Message, Records, ids::PositionToken};
 use crate::{Error, ErrorKind, Result};
 
 /// Where reading resumes.
@@ -86,17 +86,17 @@ pub(super) struct CommitOffset {
     partition: TopicPartition,
     offset: Offset,
     /// Of the assignment or seek that the position was reached under. An explicit offset takes it when committed.
-    token: Token,
+    token: PositionToken,
     /// The application named this offset, so it is stored even if the group has a later one.
     is_explicit: bool,
 }
 
 impl CommitOffset {
-    pub(super) fn new(partition: &TopicPartition, offset: Offset, token: Token) -> Self {
+    pub(super) fn new(partition: &TopicPartition, offset: Offset, token: PositionToken) -> Self {
         Self { partition: partition.clone(), offset, token, is_explicit: false }
     }
 
-    pub(super) fn reached(partition: &TopicPartition, position: Position, token: Token) -> Self {
+    pub(super) fn reached(partition: &TopicPartition, position: Position, token: PositionToken) -> Self {
         Self::new(partition, Offset { position, metadata: None }, token)
     }
 
@@ -116,7 +116,7 @@ impl CommitOffset {
         self.offset.metadata()
     }
 
-    pub(super) fn token(&self) -> Token {
+    pub(super) fn token(&self) -> PositionToken {
         self.token
     }
 
@@ -153,7 +153,7 @@ impl Offsets {
         self.put(CommitOffset {
             partition: partition.into(),
             offset: offset.into(),
-            token: Token::NONE,
+            token: PositionToken::NONE,
             is_explicit: true,
         });
         self
@@ -188,7 +188,7 @@ impl Offsets {
     }
 
     /// Checks the offsets that the application named, gives each its partition's present token, and sorts all by topic.
-    pub(super) fn bind(mut self, mut token_of: impl FnMut(&TopicPartition) -> Result<Token>) -> Result<Self> {
+    pub(super) fn bind(mut self, mut token_of: impl FnMut(&TopicPartition) -> Result<PositionToken>) -> Result<Self> {
         for commit in self.0.iter_mut().filter(|commit| commit.is_explicit) {
             if commit.offset.next_offset() < 0 {
                 let message = format!("cannot commit the negative offset {}", commit.offset.next_offset());
@@ -209,7 +209,7 @@ impl Offsets {
     }
 
     pub(super) fn pass(&mut self, record: &RecordRef<'_>) {
-        self.put(CommitOffset::reached(record.topic_partition(), Position::after(record), Token::of(record)));
+        self.put(CommitOffset::reached(record.topic_partition(), Position::after(record), PositionToken::of(record)));
     }
 }
 

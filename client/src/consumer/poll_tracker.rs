@@ -242,15 +242,17 @@ impl PollTracker {
     }
 
     fn queue(&self, is_urgent: bool) {
-        let is_new = self.flags.load(SeqCst) & QUEUED == 0 && self.flags.fetch_or(QUEUED, SeqCst) & QUEUED == 0;
-        if !is_new && !is_urgent {
+        if !is_urgent && self.flags.load(SeqCst) & QUEUED != 0 {
             return;
         }
         let Some(changed) = self.changed.upgrade() else { return };
-        if is_new {
-            changed.queue.lock().extend(self.this.upgrade());
+        // The flag is set under the lock, so that an urgent change never finds it set before the poll is in the queue.
+        let mut queue = changed.queue.lock();
+        if self.flags.fetch_or(QUEUED, SeqCst) & QUEUED == 0 {
+            queue.extend(self.this.upgrade());
             changed.has_any.store(true, SeqCst);
         }
+        drop(queue);
         if is_urgent {
             changed.is_urgent.store(true, SeqCst);
             changed.application.notify_waiters();

@@ -7,7 +7,7 @@ use ottla_protocol::{
     consumed::{self, RecordRef, Run, RunIter, Tracker},
 };
 
-use super::{ids::Token, offsets::Offsets, poll_tracker::PollTracker};
+use super::{ids::PositionToken, offsets::Offsets, poll_tracker::PollTracker};
 
 /// The records of one poll. Each partition's are together and in order. Iterate over `&records`.
 ///
@@ -146,7 +146,7 @@ impl Records {
     }
 
     /// Removes the partitions that fail `keep`, which is also given the token that they were read under.
-    pub(super) fn retain(&mut self, keep: impl Fn(&TopicPartition, Token) -> bool) {
+    pub(super) fn retain(&mut self, keep: impl Fn(&TopicPartition, PositionToken) -> bool) {
         self.ends.retain(|end| keep(end.partition(), end.token()));
         let remains = |partition: &TopicPartition| self.ends.iter().any(|(kept, _)| kept == partition);
         self.runs.retain(|numbered| numbered.run.iter().next().is_some_and(|first| remains(first.topic_partition())));

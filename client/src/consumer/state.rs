@@ -334,7 +334,7 @@ impl ConsumerState {
 impl ConsumerState {
     /// The application asks for more, which is its word that it has finished with what it saw and dropped.
     #[inline]
-    pub(super) fn poll_on(&mut self, now: Instant) {
+    pub(super) fn on_polled_again(&mut self, now: Instant) {
         if let Some(LastPoll { tracker, .. }) = self.last_poll.take() {
             self.poll_size.on_processed(tracker.seen(), now - tracker.given_at());
         }
@@ -368,7 +368,8 @@ impl ConsumerState {
         if self.idle_since.is_none() { call.previous() } else { call }
     }
 
-    /// Since when the application has shown no sign of life, unless it is waiting for an event.
+    /// Since when the application has shown no sign of life, unless it is waiting for an event. This wakes a
+    /// stream, to learn whether anyone still polls it.
     pub(super) fn check_idleness(&mut self, now: Instant) -> Option<Instant> {
         // With the interval unset, a loop that has moved on to another record of its poll is alive.
         if let Some(poll) = &mut self.last_poll
@@ -508,7 +509,7 @@ impl ConsumerState {
     /// One call by a stream that owns the consumer. Returns the error that it must give, if there is one.
     #[inline]
     pub(super) fn begin_stream_call(&mut self, now: Instant) -> Result<()> {
-        self.poll_on(now);
+        self.on_polled_again(now);
         self.begin_call();
         // A stream has no events. Each is dropped and followed by another call, as a poll loop would do.
         while let Some(notice) = self.take_notice(now) {
@@ -665,7 +666,7 @@ impl ConsumerState {
         self.assignment.wakeups().everyone();
     }
 
-    /// Begins to hand back all but the partitions to keep. Returns whether there are any.
+    /// Begins to hand back all but the partitions to keep. Returns whether any partition is being handed back.
     pub(super) fn begin_revoking(&mut self, keep: impl Fn(&TopicPartition) -> bool, now: Instant) -> bool {
         self.assignment.begin_revoking(keep, now);
         let owned = self.assignment.iter().map(Partition::ownership);

@@ -132,7 +132,7 @@ impl Consumer {
     /// Waits for records as `poll` does, but returns none while the group does not know where a partition starts.
     pub(crate) async fn next_input(&mut self) -> Result<ProcessorInput> {
         let shared = self.shared();
-        shared.lock().poll_on(Instant::now());
+        shared.lock().on_polled_again(Instant::now());
         loop {
             tokio::task::coop::consume_budget().await;
             let _call = WaitingCall::begin(shared);

@@ -46,7 +46,7 @@ struct Retry {
 
 /// How an attempt ended.
 #[derive(Debug)]
-pub(super) enum Outcome {
+pub(super) enum AttemptOutcome {
     /// The record was handled or stored as a dead letter, and is acknowledged.
     Done {
         record: OwnedRecord,
@@ -115,7 +115,7 @@ impl Job {
         handler: &impl Fn(OwnedRecord) -> F,
         policy: &FailurePolicy,
         cancel_at: Option<Instant>,
-    ) -> Outcome
+    ) -> AttemptOutcome
     where
         F: Future<Output = Result<(), E>>,
         E: Into<BoxError>,
@@ -146,17 +146,17 @@ impl Job {
             Some(Verdict::Acknowledge) => {
                 let record = self.record().clone();
                 self.message.ack();
-                Outcome::Done { record, took: began.elapsed() }
+                AttemptOutcome::Done { record, took: began.elapsed() }
             }
             Some(Verdict::Retry) => {
                 self.retry = Some(Box::new(retry));
-                Outcome::Retry(self)
+                AttemptOutcome::Retry(self)
             }
             Some(Verdict::Stop(error)) => {
                 record_failure(&span, &error);
-                Outcome::Failed(self, error)
+                AttemptOutcome::Failed(self, error)
             }
-            None => Outcome::Cancelled(self),
+            None => AttemptOutcome::Cancelled(self),
         }
     }
 

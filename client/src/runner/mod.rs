@@ -12,7 +12,7 @@ use ottla_protocol::consumed::OwnedRecord;
 use tokio::{task::JoinSet, time::Instant};
 
 use self::{
-    job::{FailurePolicy, Outcome},
+    job::{AttemptOutcome, FailurePolicy},
     scheduler::{Scheduler, Start},
 };
 use crate::{
@@ -58,7 +58,7 @@ pub struct Runner {
 /// What a runner's loop waits for.
 enum Input {
     Message(Message),
-    Attempted(Outcome),
+    Attempted(AttemptOutcome),
     /// A partition may have been paused, resumed, sought, revoked or lost.
     ConsumerChanged,
     Stop(Result<()>),
@@ -90,21 +90,18 @@ impl Runner {
 
     /// How many times a failed attempt is made again. The default is 0. During a backoff the record's key
     /// waits, other keys use its slot, and the consumer stays in its group.
-    pub fn retries(mut self, retries: u32) -> Self {
-        self.policy.retries = retries;
-        self
+    pub fn retries(self, retries: u32) -> Self {
+        Self { policy: FailurePolicy { retries, ..self.policy }, ..self }
     }
 
     /// The wait before the first retry, which doubles up to `max`. The defaults are 100 ms and 30 s.
-    pub fn retry_backoff(mut self, first: Duration, max: Duration) -> Self {
-        self.policy.backoff = Backoff::new(first, max.min(FOREVER));
-        self
+    pub fn retry_backoff(self, first: Duration, max: Duration) -> Self {
+        Self { policy: FailurePolicy { backoff: Backoff::new(first, max.min(FOREVER)), ..self.policy }, ..self }
     }
 
     /// Where a record goes when its last attempt has failed. It is stored there before it is acknowledged.
-    pub fn dead_letters(mut self, dead_letters: DeadLetters) -> Self {
-        self.policy.dead_letters = Some(dead_letters);
-        self
+    pub fn dead_letters(self, dead_letters: DeadLetters) -> Self {
+        Self { policy: FailurePolicy { dead_letters: Some(dead_letters), ..self.policy }, ..self }
     }
 
     /// Stops the runner when `signal` completes, as `tokio::signal::ctrl_c()` does.
@@ -181,10 +178,10 @@ impl Runner {
             match input {
                 Input::Message(message) if message.was_finished_before() => message.ack(),
                 Input::Message(message) => scheduler.on_message(message, now),
-                Input::Attempted(Outcome::Done { record, took }) => scheduler.on_done(&record, took, now),
-                Input::Attempted(Outcome::Retry(job)) => scheduler.on_retry(job, now),
-                Input::Attempted(Outcome::Cancelled(job)) => scheduler.on_unfinished(job, now),
-                Input::Attempted(Outcome::Failed(job, error)) => {
+                Input::Attempted(AttemptOutcome::Done { record, took }) => scheduler.on_done(&record, took, now),
+                Input::Attempted(AttemptOutcome::Retry(job)) => scheduler.on_retry(job, now),
+                Input::Attempted(AttemptOutcome::Cancelled(job)) => scheduler.on_unfinished(job, now),
+                Input::Attempted(AttemptOutcome::Failed(job, error)) => {
                     result = result.and(Err(error));
                     scheduler.stop(now);
                     scheduler.on_unfinished(job, now);

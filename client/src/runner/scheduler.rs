@@ -61,7 +61,7 @@ enum Decision {
 
 #[derive(Debug)]
 pub(super) struct Scheduler {
-    partitions: HashMap<TopicPartition, PartitionJobs>,
+    partitions: BTreeMap<TopicPartition, PartitionJobs>,
     /// First attempts that need only a slot, by number. The oldest goes first, because the commit waits for it.
     ready: BTreeMap<u64, Job>,
     /// Jobs that have failed, by the end of their backoff and their number.
@@ -81,7 +81,7 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub(super) fn new(config: &ConsumerConfig, drain_timeout: Duration) -> Self {
         Self {
-            partitions: HashMap::new(),
+            partitions: BTreeMap::new(),
             ready: BTreeMap::new(),
             retries: BTreeMap::new(),
             paused: Vec::new(),

@@ -22,13 +22,13 @@ pub(super) enum Scope {
     Consumer,
 }
 
-pub(super) struct Setting {
+pub(super) struct SupportedSetting {
     pub(super) names: &'static [&'static str],
     pub(super) scope: Scope,
     pub(super) apply: fn(&mut Config, &str) -> Result<(), String>,
 }
 
-pub(super) fn find(name: &str) -> Option<&'static Setting> {
+pub(super) fn find(name: &str) -> Option<&'static SupportedSetting> {
     SETTINGS.iter().find(|setting| setting.names.contains(&name))
 }
 
@@ -39,7 +39,7 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 /// `scope: "name" | "alias" => field = value;`, where the value is an expression of the setting's text.
 macro_rules! settings {
     (|$config:ident, $text:ident| $($scope:ident: $($name:literal)|+ => $apply:expr;)*) => {
-        static SETTINGS: &[Setting] = &[$(Setting {
+        static SETTINGS: &[SupportedSetting] = &[$(SupportedSetting {
             names: &[$($name),+],
             scope: Scope::$scope,
             apply: |$config, $text| {

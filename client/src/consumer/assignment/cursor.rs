@@ -1,6 +1,6 @@
 //! The fetching side of one partition: where the next fetch starts, and how the last ones went.
 //!
-//! A cursor lasts for one [`Token`](crate::consumer::ids::Token). Its [`FetchState`] moves toward `Fetching`, and goes
+//! A cursor lasts for one [`PositionToken`](crate::consumer::ids::PositionToken). Its [`FetchState`] moves toward `Fetching`, and goes
 //! back to `AwaitsReset` only when the log no longer has the offset. It has at most one request in flight.
 
 use ottla_protocol::TopicPartition;

@@ -1,6 +1,6 @@
 //! The records that are fetched and not yet handed out.
 //!
-//! Each partition has a [`PartitionQueue`], and only the consumer's [`FetchBuffer`] adds records to one or takes them
+//! Each partition has a [`PrefetchQueue`], and only the consumer's [`FetchBuffer`] adds records to one or takes them
 //! out. So this module alone counts bytes, and it wakes the fetcher when the count falls to half of the budget.
 
 use std::collections::VecDeque;
@@ -51,9 +51,9 @@ pub(super) enum Item {
 
 /// What one partition has for the application, in order.
 #[derive(Debug, Default)]
-pub(super) struct PartitionQueue(VecDeque<Item>);
+pub(super) struct PrefetchQueue(VecDeque<Item>);
 
-impl PartitionQueue {
+impl PrefetchQueue {
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -134,7 +134,7 @@ impl FetchBuffer {
         }
     }
 
-    pub(super) fn push(&mut self, queue: &mut PartitionQueue, item: Item) {
+    pub(super) fn push(&mut self, queue: &mut PrefetchQueue, item: Item) {
         if let Item::Records(records) = &item {
             self.bytes += records.bytes;
         }
@@ -142,7 +142,7 @@ impl FetchBuffer {
     }
 
     /// Returns records to the front of their queue. They lie between `start` and `end`.
-    pub(super) fn put_back(&mut self, queue: &mut PartitionQueue, mut runs: Runs, start: Position, mut end: Position) {
+    pub(super) fn put_back(&mut self, queue: &mut PrefetchQueue, mut runs: Runs, start: Position, mut end: Position) {
         while let Some(run) = runs.pop() {
             let record_before = runs.last().and_then(|earlier| earlier.iter().last());
             let run_start = record_before.map_or(start, |record| Position::after(&record));
@@ -154,19 +154,14 @@ impl FetchBuffer {
         }
     }
 
-    pub(super) fn clear(&mut self, queue: &mut PartitionQueue, wakeups: &mut Wakeups) {
+    pub(super) fn clear(&mut self, queue: &mut PrefetchQueue, wakeups: &mut Wakeups) {
         self.free(queue.bytes(), wakeups);
         queue.0.clear();
     }
 
     /// Drops a queue's latest records until at most `keep_bytes` are left, and any failure after them. Returns the
     /// offset from which they can be fetched again, if any were dropped.
-    pub(super) fn evict(
-        &mut self,
-        queue: &mut PartitionQueue,
-        keep_bytes: usize,
-        wakeups: &mut Wakeups,
-    ) -> Option<i64> {
+    pub(super) fn evict(&mut self, queue: &mut PrefetchQueue, keep_bytes: usize, wakeups: &mut Wakeups) -> Option<i64> {
         let mut left_bytes = queue.bytes();
         let mut from_offset = None;
         while left_bytes > keep_bytes
@@ -184,7 +179,7 @@ impl FetchBuffer {
     /// Takes up to `max_records` off the front of a queue whose partition is at `position`.
     pub(super) fn take_runs(
         &mut self,
-        queue: &mut PartitionQueue,
+        queue: &mut PrefetchQueue,
         position: Option<Position>,
         max_records: usize,
         wakeups: &mut Wakeups,
@@ -216,7 +211,7 @@ impl FetchBuffer {
     #[inline]
     pub(super) fn take_one(
         &mut self,
-        queue: &mut PartitionQueue,
+        queue: &mut PrefetchQueue,
         wakeups: &mut Wakeups,
     ) -> Option<(OwnedRecord, Position)> {
         let Some(Item::Records(first)) = queue.0.front_mut() else { return None };

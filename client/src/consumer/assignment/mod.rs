@@ -34,7 +34,7 @@ use self::{
 };
 use super::{
     Event, Offsets, Records,
-    ids::{CallId, Token},
+    ids::{CallId, PositionToken},
     offsets::CommitOffset,
     poll_tracker::{ChangedPolls, PollTracker, TaskOrThread},
     wakeups::Wakeups,
@@ -159,7 +159,7 @@ impl Assignment {
     }
 
     /// The partition, unless it has been reassigned or sought since `token` was taken.
-    pub(super) fn current(&mut self, id: &TopicPartition, token: Token) -> Option<PartitionMut<'_>> {
+    pub(super) fn current(&mut self, id: &TopicPartition, token: PositionToken) -> Option<PartitionMut<'_>> {
         self.get_mut(id).filter(|partition| partition.token() == token)
     }
 

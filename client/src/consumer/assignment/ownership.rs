@@ -9,14 +9,14 @@ use ottla_protocol::Uuid;
 use tokio::time::Instant;
 
 use crate::consumer::{
-    ids::{CallId, Token},
+    ids::{CallId, PositionToken},
     wakeups::{StreamWaker, Wakeups},
 };
 
 #[derive(Debug)]
 pub(in crate::consumer) struct Ownership {
     /// The token that the assignment gave.
-    first_token: Token,
+    first_token: PositionToken,
     /// The application has been told of the partition. Until then it can go without notice.
     is_announced: bool,
     is_revoking: bool,
@@ -37,7 +37,7 @@ pub(in crate::consumer) struct Ownership {
 }
 
 impl Ownership {
-    pub(super) fn new(first_token: Token, topic_was_read: bool) -> Self {
+    pub(super) fn new(first_token: PositionToken, topic_was_read: bool) -> Self {
         Self {
             first_token,
             is_announced: false,
@@ -52,7 +52,7 @@ impl Ownership {
         }
     }
 
-    pub(super) fn first_token(&self) -> Token {
+    pub(super) fn first_token(&self) -> PositionToken {
         self.first_token
     }
 

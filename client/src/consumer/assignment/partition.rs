@@ -4,7 +4,7 @@
 //! its [`GroupOffset`]. These hold between them:
 //!
 //! - What was handed out ends at `position`, the queue follows that, and the cursor follows the queue, with no gap.
-//! - An assignment, a seek and a change in the log renew the [`Token`]. A rewind does not, so earlier records can
+//! - An assignment, a seek and a change in the log renew the [`PositionToken`]. A rewind does not, so earlier records can
 //!   still be committed.
 //! - Every change records whom it concerns in the [`Wakeups`].
 
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::{
     cursor::{Cursor, FetchState, LostOffset},
     epochs::Epochs,
-    fetch_buffer::{FetchBuffer, Item, PartitionQueue, Prefetched, TakenRuns},
+    fetch_buffer::{FetchBuffer, Item, PrefetchQueue, Prefetched, TakenRuns},
     finished::FinishedOffsets,
     group_offset::GroupOffset,
     ownership::Ownership,
@@ -28,7 +28,7 @@ use crate::{
     Error, ErrorKind, OffsetReset, Result,
     consumer::{
         Offset, Seek, SkipReason, Skipped,
-        ids::{CallId, Token},
+        ids::{CallId, PositionToken},
         offsets::{CommitOffset, Position},
         poll_tracker::{ReturnReason, TaskOrThread},
         subscription::Subscription,
@@ -69,7 +69,7 @@ pub(super) struct PartitionContext {
     wakeups: Wakeups,
     /// The partitions that may have something to hand out, in the order of their turns.
     ready: VecDeque<TopicPartition>,
-    last_token: Token,
+    last_token: PositionToken,
     call: CallId,
     /// A partition has a new start, which should be committed at once.
     has_new_start: bool,
@@ -84,7 +84,7 @@ impl PartitionContext {
             topics: TopicHistory::default(),
             wakeups: Wakeups::default(),
             ready: VecDeque::new(),
-            last_token: Token::random(),
+            last_token: PositionToken::random(),
             call: CallId::default(),
             has_new_start: false,
         }
@@ -144,10 +144,10 @@ impl PartitionContext {
 #[derive(Debug)]
 pub(in crate::consumer) struct Partition {
     id: TopicPartition,
-    token: Token,
+    token: PositionToken,
     /// The token of the last assignment or seek. A change in the log renews the token too, but records that were taken
     /// before it are not read again.
-    chosen_token: Token,
+    last_restart_token: PositionToken,
     /// Where the next record that is handed out will come from.
     position: Option<Position>,
     pause: Option<Pause>,
@@ -155,7 +155,7 @@ pub(in crate::consumer) struct Partition {
     is_ready: bool,
     ownership: Ownership,
     cursor: Cursor,
-    queue: PartitionQueue,
+    queue: PrefetchQueue,
     progress: Progress,
     group_offset: GroupOffset,
     finished: FinishedOffsets,
@@ -169,13 +169,13 @@ impl Partition {
         context.wakeups.everyone();
         Self {
             token,
-            chosen_token: token,
+            last_restart_token: token,
             position: None,
             pause: None,
             is_ready: false,
             ownership: Ownership::new(token, context.topics.was_read(id.topic())),
             cursor: Cursor::new(state, context.backoff.clone()),
-            queue: PartitionQueue::default(),
+            queue: PrefetchQueue::default(),
             progress: Progress::default(),
             group_offset: GroupOffset::default(),
             finished: FinishedOffsets::default(),
@@ -187,7 +187,7 @@ impl Partition {
         &self.id
     }
 
-    pub(in crate::consumer) fn token(&self) -> Token {
+    pub(in crate::consumer) fn token(&self) -> PositionToken {
         self.token
     }
 
@@ -220,13 +220,13 @@ impl Partition {
     }
 
     /// Whether records that were read under `token` will be read again, because of an assignment or a seek since.
-    pub(in crate::consumer) fn supersedes(&self, token: Token) -> bool {
-        self.chosen_token > token
+    pub(in crate::consumer) fn supersedes(&self, token: PositionToken) -> bool {
+        self.last_restart_token > token
     }
 
     /// Whether the partition was lost and given back after `token`, and has not been sought since.
-    pub(super) fn was_reassigned_since(&self, token: Token) -> bool {
-        self.supersedes(token) && self.chosen_token == self.ownership.first_token()
+    pub(super) fn was_reassigned_since(&self, token: PositionToken) -> bool {
+        self.supersedes(token) && self.last_restart_token == self.ownership.first_token()
     }
 
     /// Whether requests should be made for it. A pause that was asked for stops only fetching.
@@ -297,7 +297,7 @@ impl Partition {
     pub(super) fn lag(&self, auto_commits: bool, now: Instant) -> Option<i64> {
         let unfinished = match self.progress.first_wait() {
             Some(Wait::Poll(polled)) if auto_commits && polled.tracker().given_at() + POLL_IS_READ_FOR <= now => {
-                polled.done_count().map(|count| polled.position_after(count))
+                polled.count_before_first_undone().map(|count| polled.position_after(count))
             }
             Some(Wait::Ack(_) | Wait::Never) => self.progress.processed(),
             _ => None,
@@ -388,8 +388,8 @@ impl<'a> PartitionMut<'a> {
         }
     }
 
-    /// Forgets where the partition was, because its log has changed. Records that were taken before are not read again.
-    fn follow_log(&mut self, state: FetchState) {
+    /// Begins a new token. Unless the caller restarts the partition, records that were taken before are not read again.
+    fn forget_position(&mut self, state: FetchState) {
         self.clear_queue();
         let partition = &mut *self.partition;
         partition.token = self.context.last_token.advance();
@@ -404,8 +404,8 @@ impl<'a> PartitionMut<'a> {
 
     /// Forgets where the partition was. Records that were taken before are superseded.
     pub(in crate::consumer) fn restart(&mut self, state: FetchState) {
-        self.follow_log(state);
-        self.partition.chosen_token = self.partition.token;
+        self.forget_position(state);
+        self.partition.last_restart_token = self.partition.token;
     }
 
     pub(in crate::consumer) fn seek(&mut self, to: Seek) {
@@ -441,7 +441,7 @@ impl PartitionMut<'_> {
             FetchState::AwaitsReset(self.position.map(|position| LostOffset { offset: position.offset, reason }))
         };
         self.partition.ownership.set_topic_id(topic.id);
-        self.follow_log(state);
+        self.forget_position(state);
     }
 
     /// Takes in its topic's metadata before a request is planned.
@@ -542,7 +542,7 @@ impl PartitionMut<'_> {
             }
             // Offsets above the new position must not be committed, and records still in use must not be passed.
             let progress = std::mem::take(&mut self.partition.progress).limited_to(to);
-            self.follow_log(FetchState::Fetching(to));
+            self.forget_position(FetchState::Fetching(to));
             self.partition.progress = progress;
         } else {
             *self.partition.cursor.epochs_mut() = Epochs::default();
@@ -684,6 +684,12 @@ impl PartitionMut<'_> {
                 self.partition.group_offset.on_moved(position);
                 self.partition.progress.reach(position, Wait::Nothing, self.context.call);
                 self.context.on_new_start();
+                // What was fetched after the jump may have held only markers and aborted records.
+                if let FetchState::Fetching(offset) = self.cursor.state()
+                    && self.queue.is_empty()
+                {
+                    self.pass(Position::at(offset));
+                }
             }
         }
         Some(notice)

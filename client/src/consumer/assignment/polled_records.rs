@@ -38,7 +38,7 @@ impl PolledRecords {
     }
 
     /// How many records at the front are done, or `None` if all are.
-    pub(super) fn done_count(&self) -> Option<usize> {
+    pub(super) fn count_before_first_undone(&self) -> Option<usize> {
         Some(self.tracker.first_undone(self.numbers.clone())? - self.numbers.start)
     }
 

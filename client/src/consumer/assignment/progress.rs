@@ -30,7 +30,7 @@ impl Wait {
     fn is_over(&self) -> bool {
         match self {
             Self::Nothing => true,
-            Self::Poll(records) => records.done_count().is_none(),
+            Self::Poll(records) => records.count_before_first_undone().is_none(),
             Self::Ack(_) | Self::Never => false,
         }
     }
@@ -206,7 +206,7 @@ impl Progress {
     pub(in crate::consumer) fn held_back_by(&self) -> Option<(Instant, &'static str)> {
         match self.first_wait().filter(|_| self.pending.len() > 1)? {
             Wait::Ack(since) => Some((*since, "an earlier message has not been acknowledged")),
-            Wait::Poll(polled) if polled.done_count().is_some() => Some((
+            Wait::Poll(polled) if polled.count_before_first_undone().is_some() => Some((
                 polled.tracker().given_at(),
                 "an earlier poll's records, or an owned record from them, have not been dropped or acknowledged",
             )),

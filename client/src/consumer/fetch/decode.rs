@@ -16,14 +16,14 @@ use ottla_protocol::{
 
 use crate::{
     Error, ErrorKind,
-    consumer::{assignment::Prefetched, ids::Token, offsets::Position},
+    consumer::{assignment::Prefetched, ids::PositionToken, offsets::Position},
 };
 
 /// What is left to decode of one partition's answer.
 #[derive(Debug)]
 pub(super) struct Undecoded {
     partition: TopicPartition,
-    token: Token,
+    token: PositionToken,
     /// Everything before this has been decoded.
     offset: i64,
     /// A broker always sends the first batch of a response whole. If that gives nothing, no retry will.
@@ -53,7 +53,7 @@ pub(super) struct Decoded {
 impl Undecoded {
     pub(super) fn new(
         partition: TopicPartition,
-        token: Token,
+        token: PositionToken,
         offset: i64,
         data: PartitionData,
         must_advance: bool,
@@ -75,7 +75,7 @@ impl Undecoded {
         &self.partition
     }
 
-    pub(super) fn token(&self) -> Token {
+    pub(super) fn token(&self) -> PositionToken {
         self.token
     }
 

@@ -27,7 +27,7 @@ use crate::{
     consumer::{
         Seek, SkipReason,
         assignment::{Assignment, FetchState, Follower, LostOffset, PartitionMut},
-        ids::Token,
+        ids::PositionToken,
         offsets::Position,
         state::{ConsumerState, Mode},
         subscription::Subscription,
@@ -120,14 +120,16 @@ impl Planner {
         commands
     }
 
-    /// Drops each fetch that has lost all of its partitions, or that a newly assigned or sought one would wait behind.
+    /// Drops each fetch that has lost all of its partitions, or that a newly assigned, sought or rewound one would wait behind.
     /// Returns whether there was one.
     fn abandon_fetches(&mut self, wanted: &Wanted, assignment: &mut Assignment, commands: &mut FetchCommands) -> bool {
         for (node, source) in &mut self.sources {
             let Some(fetching) = source.in_flight(Purpose::Fetch) else { continue };
-            let mut waiting = wanted.get(&(Purpose::Fetch, *node)).into_iter().flatten();
-            let is_in_the_way =
-                waiting.any(|request| assignment.get(&request.partition).is_some_and(|it| it.cursor().is_urgent()));
+            // A partition of the fetch itself is urgent if it has gone back since.
+            let mut waiting = wanted.get(&(Purpose::Fetch, *node)).into_iter().flatten().chain(fetching);
+            let is_in_the_way = waiting.any(|request| {
+                assignment.current(&request.partition, request.token).is_some_and(|it| it.cursor().is_urgent())
+            });
             let is_wanted =
                 |request: &PartitionRequest| assignment.current(&request.partition, request.token).is_some();
             if is_in_the_way || !fetching.iter().any(is_wanted) {
@@ -525,7 +527,7 @@ impl Planner {
 /// Ends a partition's wait for a response. Returns the partition if it still wants what was asked.
 fn finish<'a>(
     id: &TopicPartition,
-    token: Token,
+    token: PositionToken,
     state: FetchState,
     assignment: &'a mut Assignment,
 ) -> Option<PartitionMut<'a>> {

@@ -19,7 +19,7 @@ use crate::{
     consumer::{
         Seek,
         assignment::{FetchState, Partition},
-        ids::Token,
+        ids::PositionToken,
         offsets::Position,
     },
     metadata::{Hints, Snapshot},
@@ -38,7 +38,7 @@ pub(in crate::consumer) struct PartitionRequest {
     pub(in crate::consumer) topic_id: Uuid,
     pub(in crate::consumer) leader_epoch: i32,
     /// With `state`, what the partition must still have for the answer to count.
-    pub(in crate::consumer) token: Token,
+    pub(in crate::consumer) token: PositionToken,
     pub(in crate::consumer) state: FetchState,
     /// The offset to fetch from, the place to look up, or the offset and epoch to validate.
     pub(in crate::consumer) target: Seek,
@@ -63,7 +63,7 @@ impl PartitionRequest {
             partition: id.clone(),
             topic_id: topic.id,
             leader_epoch: leader.epoch,
-            token: Token::NONE,
+            token: PositionToken::NONE,
             state: FetchState::AwaitsSeek(target),
             target,
         };
@@ -136,10 +136,8 @@ pub(super) fn fetch(
         rack_id: config.rack.clone().unwrap_or_default(),
         ..Default::default()
     };
-    let mut options = CallOptions { parks_for: config.fetch_max_wait, ..CallOptions::default() };
-    if by_name {
-        options.max_version = LAST_FETCH_VERSION_WITH_NAMES;
-    }
+    let versions = if by_name { CallOptions::up_to(LAST_FETCH_VERSION_WITH_NAMES) } else { CallOptions::default() };
+    let options = CallOptions { parks_for: config.fetch_max_wait, ..versions };
     (request, options)
 }
 
@@ -233,7 +231,7 @@ pub(in crate::consumer) fn listed_offsets(
         if let Ok(position) = found
             && request.target != Seek::End
         {
-            position.leader_epoch = -1;
+            *position = Position::at(position.offset);
         }
     }
     found

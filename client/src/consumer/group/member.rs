@@ -136,6 +136,7 @@ pub(super) struct GroupMember {
     is_parked: bool,
     /// When the latest heartbeat was sent.
     heartbeat_at: Instant,
+    /// The last request about membership has not succeeded, or a commit was superseded, so a heartbeat is due at once.
     heartbeat_is_owed: bool,
 
     backoff: Backoff,
@@ -626,6 +627,10 @@ impl GroupMember {
             }
         }
         match error.code().unwrap_or_default() {
+            // These belong to a join. After a heartbeat, asking again at once would only get the same answer.
+            ErrorCode::MEMBER_ID_REQUIRED | ErrorCode::REBALANCE_IN_PROGRESS if self.phase == MemberPhase::Stable => {
+                self.back_off(error, now);
+            }
             ErrorCode::MEMBER_ID_REQUIRED => {}
             ErrorCode::REBALANCE_IN_PROGRESS if state.session_ends().is_some() => self.renew_session(state, now, now),
             ErrorCode::REBALANCE_IN_PROGRESS => {}

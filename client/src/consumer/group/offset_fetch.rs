@@ -18,7 +18,7 @@ use ottla_protocol::{
 
 use crate::{
     Error, ErrorKind, Result,
-    consumer::{Offset, assignment::Partition, ids::Token},
+    consumer::{Offset, assignment::Partition, ids::PositionToken},
     net::{self, CallOptions},
 };
 
@@ -29,7 +29,7 @@ const LAST_VERSION_WITH_NAMES: i16 = 9;
 #[derive(Debug)]
 pub(super) struct WantedOffset {
     pub(super) partition: TopicPartition,
-    pub(super) token: Token,
+    pub(super) token: PositionToken,
 }
 
 impl WantedOffset {

@@ -5,14 +5,14 @@ use tokio::sync::futures::Notified;
 
 use super::RecordStream;
 use crate::{
-    consumer::{Consumer, ConsumerHandle, ids::Token, state::Mode},
+    consumer::{Consumer, ConsumerHandle, ids::PositionToken, state::Mode},
     settings::ConsumerConfig,
 };
 
 /// What a runner must know of a partition. When this changes, some of its waiting jobs may no longer be wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct PartitionStatus {
-    token: Token,
+    token: PositionToken,
     is_paused: bool,
     is_revoking: bool,
 }

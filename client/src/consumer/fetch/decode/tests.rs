@@ -35,7 +35,7 @@ fn fetched(from: i64, batches: &[Vec<u8>], aborted: &[(i64, i64)]) -> Undecoded 
         aborted_transactions: Some(aborted.collect()),
         ..Default::default()
     };
-    Undecoded::new(TopicPartition::new("t", 0), Token::NONE, from, data, false)
+    Undecoded::new(TopicPartition::new("t", 0), PositionToken::NONE, from, data, false)
 }
 
 fn offsets(decoded: &Decoded) -> Vec<i64> {

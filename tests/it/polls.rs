@@ -203,3 +203,12 @@ async fn a_processor_at_150_ms_a_record_fits_its_transactions_timeout() {
         assert_eq!(target.broker().records(&output).await.unwrap().len(), 600);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restarted_member_begins_with_a_small_poll_and_then_takes_what_fits() {
+    let (target, consumer) = member_with(1000).await;
+    consumer.wait_until_assigned().await.unwrap();
+    consumer.close().await.unwrap();
+    let mut restarted = target.member().build().await.unwrap();
+    assert_eq!([restarted.poll().await.unwrap().len(), restarted.poll().await.unwrap().len()], [100, 500]);
+}

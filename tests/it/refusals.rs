@@ -116,3 +116,15 @@ async fn a_heartbeat_that_is_answered_as_a_join_would_be_waits_for_a_backoff() {
     idle(&mut consumer, 10).await;
     assert!((5..30).contains(&fault.hits()), "{}", fault.hits());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_rejoins_when_its_groups_acl_is_back_even_if_the_application_is_busy() {
+    let target = Target::in_memory().await;
+    target.create(1, &[]).await;
+    let mut consumer = target.member().build().await.unwrap();
+    consumer.wait_until_assigned().await.unwrap();
+    target.broker().inject(Fault::on(ApiKey::HEARTBEAT).error(ErrorCode::GROUP_AUTHORIZATION_FAILED));
+    tokio::time::sleep(Duration::from_secs(100)).await;
+    assert_eq!((consumer.assignment().len(), target.member_ids().await.len()), (1, 1));
+    assert_eq!(consumer.poll().await.unwrap_err().code(), Some(ErrorCode::GROUP_AUTHORIZATION_FAILED));
+}

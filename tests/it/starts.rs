@@ -226,3 +226,18 @@ async fn a_jump_that_only_a_marker_follows_ends_after_the_marker() {
     assert!(matches!(consumer.next_event().await.unwrap(), Event::Skipped(_)));
     assert_eq!(consumer.lag(partition).await.unwrap(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_runs_for_a_moment_now_and_then_keeps_its_offset() {
+    let broker = Broker::builder().set("offsets.retention.minutes", 1).set("offsets.retention.check.interval.ms", 1000);
+    let target = Target::on(broker.start().await.unwrap()).await;
+    target.create(1, &[]).await;
+    target.fill(0, -5..0).await;
+    for _ in 0..5 {
+        let mut job = target.at_defaults_on(&target.client).assign([(&*target.topic, 0)]).build().await.unwrap();
+        idle(&mut job, 1).await;
+        job.close().await.unwrap();
+        tokio::time::sleep(Duration::from_secs(40)).await;
+        assert_eq!(target.committed(0).await, Some(5));
+    }
+}

@@ -10,6 +10,8 @@ use crate::settings::ConsumerConfig;
 const DEFAULT_RECORDS: usize = 500;
 /// At the default `transaction.timeout.ms`, this many fit if each takes up to 6 s.
 const CAUTIOUS_RECORDS: usize = 10;
+/// At the default `max.poll.interval.ms`, this many fit if each takes up to 3 s.
+const RESUMED_RECORDS: usize = 100;
 /// The share of the time limit that a poll is sized for. The rest is for records that are slower than the last.
 const TARGET_SHARE: f64 = 2.0 / 3.0;
 /// A poll that used less of the limit than this is small enough. Without the rule, a program that always rests for
@@ -21,6 +23,8 @@ pub(super) struct PollSize {
     records: usize,
     /// `None` if the size is fixed.
     time_limit: Option<Duration>,
+    /// The application has finished a poll, so its pace is known.
+    is_measured: bool,
 }
 
 impl PollSize {
@@ -29,6 +33,7 @@ impl PollSize {
         Self {
             records: config.max_poll_records.unwrap_or(DEFAULT_RECORDS),
             time_limit: time_limit.filter(|_| config.max_poll_records.is_none()),
+            is_measured: false,
         }
     }
 
@@ -39,8 +44,11 @@ impl PollSize {
         }
     }
 
-    pub(super) fn records(&self) -> usize {
-        self.records
+    /// The size of the next poll. A consumer that `has_resumed` from its group's offsets begins with a smaller one, since
+    /// the last process may have ended because its first poll was too large, and a restart forgets what it learned.
+    pub(super) fn records(&self, has_resumed: bool) -> usize {
+        let is_cautious = has_resumed && !self.is_measured && self.time_limit.is_some();
+        if is_cautious { self.records.min(RESUMED_RECORDS) } else { self.records }
     }
 
     /// The application took `elapsed` over `count` records.
@@ -55,6 +63,7 @@ impl PollSize {
             tracing::warn!(count, ?elapsed, ?time_limit, records, "a poll took too long, so the next will be smaller");
         }
         self.records = records;
+        self.is_measured = true;
     }
 }
 
@@ -67,7 +76,7 @@ mod tests {
         let mut size = PollSize::new(&ConsumerConfig::default(), Some(Duration::from_secs(300)));
         let mut after = |count, seconds| {
             size.on_processed(count, Duration::from_secs(seconds));
-            size.records()
+            size.records(true)
         };
         assert_eq!([after(500, 250), after(500, 250)], [500, 500]);
         assert_eq!([after(500, 2000), after(50, 0), after(100, 0)], [50, 100, 200]);

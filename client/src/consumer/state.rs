@@ -246,8 +246,8 @@ impl ConsumerState {
 
     /// Reports something that the application must act on. One such error at a time is enough for each partition.
     pub(super) fn report(&mut self, error: Error) {
-        tracing::error!(%error, "the consumer needs attention");
         if !self.reported_errors().any(|earlier| earlier.partition() == error.partition()) {
+            tracing::error!(%error, "the consumer needs attention");
             self.notices.push_back(Notice::Failed(error));
             self.assignment.wakeups().application();
         }
@@ -414,7 +414,8 @@ impl ConsumerState {
         if self.is_session_over(now) {
             return None;
         }
-        let event = self.assignment.take_poll(self.poll_size.records(), now)?;
+        let max_records = self.poll_size.records(self.assignment.has_resumed());
+        let event = self.assignment.take_poll(max_records, now)?;
         if let Ok(Event::Records(records)) = &event {
             self.last_poll = records.tracker().map(|tracker| LastPoll { tracker: tracker.clone(), records_seen: 0 });
         }

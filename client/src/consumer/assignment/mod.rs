@@ -112,6 +112,11 @@ impl Assignment {
         self.context.begin_call();
     }
 
+    /// Whether any partition has begun at an offset that the group had.
+    pub(super) fn has_resumed(&self) -> bool {
+        self.context.has_resumed()
+    }
+
     pub(super) fn record_count(&self) -> u64 {
         self.record_count
     }

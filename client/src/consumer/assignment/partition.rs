@@ -73,6 +73,7 @@ pub(super) struct PartitionContext {
     call: CallId,
     /// A partition has a new start, which should be committed at once.
     has_new_start: bool,
+    has_resumed: bool,
 }
 
 impl PartitionContext {
@@ -87,6 +88,7 @@ impl PartitionContext {
             last_token: PositionToken::random(),
             call: CallId::default(),
             has_new_start: false,
+            has_resumed: false,
         }
     }
 
@@ -120,6 +122,10 @@ impl PartitionContext {
 
     pub(super) fn take_new_start(&mut self) -> bool {
         std::mem::take(&mut self.has_new_start)
+    }
+
+    pub(super) fn has_resumed(&self) -> bool {
+        self.has_resumed
     }
 
     pub(super) fn ready_count(&self) -> usize {
@@ -522,6 +528,7 @@ impl PartitionMut<'_> {
         if awaited == FetchState::AwaitsGroupOffset {
             self.partition.position = Some(start);
             self.partition.group_offset.on_resumed(start);
+            self.context.has_resumed = true;
             self.partition.progress.set_committed(start);
         } else {
             self.partition.group_offset.on_moved(start);

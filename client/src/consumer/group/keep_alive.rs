@@ -42,6 +42,12 @@ impl KeepAlive {
         alarm.reached(self.due_at, now)
     }
 
+    /// Has the next round begin at once. An offset that a partition resumes from may be about to expire, and a consumer
+    /// that only ever runs for a moment would never renew it.
+    pub(super) fn on_resumed(&mut self, now: Instant) {
+        self.due_at = now;
+    }
+
     /// Begins a round, and returns the partitions whose offsets must be fetched for it.
     pub(super) fn begin(&mut self, assignment: &mut Assignment, now: Instant, alarm: &mut Alarm) -> Vec<WantedOffset> {
         self.due_at = now + INTERVAL;

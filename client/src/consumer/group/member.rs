@@ -668,7 +668,10 @@ impl GroupMember {
     fn on_refused(&mut self, error: Error, state: &mut ConsumerState, now: Instant) {
         self.offsets.commits().fail_all(&error);
         if self.is_member() {
-            self.lose(state, &error, MemberPhase::Resting(state.assignment().call()));
+            // An ACL can come back while the application is busy, and the offsets of a group without members expire.
+            let may_pass = error.kind() == ErrorKind::Authorization;
+            let then = if may_pass { MemberPhase::Joining } else { MemberPhase::Resting(state.assignment().call()) };
+            self.lose(state, &error, then);
         }
         let is_too_old = error.kind() == ErrorKind::Protocol && matches!(self.protocol, MemberProtocol::Consumer(_));
         state.report(match error.clone() {

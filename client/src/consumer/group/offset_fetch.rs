@@ -106,6 +106,10 @@ impl<'a> FetchedOffsets<'a> {
         }
     }
 
+    pub(super) fn has_any(&self) -> bool {
+        self.partitions.values().flatten().any(|offset| offset.next_offset() >= 0)
+    }
+
     /// The topics in which the group has an offset.
     pub(super) fn topics(&self) -> BTreeSet<Arc<str>> {
         let committed =

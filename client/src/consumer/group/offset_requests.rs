@@ -311,6 +311,11 @@ impl OffsetRequests {
             (_, Err(error)) if error.is_retriable() => return Err(error),
             (OffsetPurpose::Starts(wanted), fetched) => {
                 on_starts_fetched(&wanted, &fetched, state.assignment_mut(), now);
+                if let Some(keep_alive) = &mut self.keep_alive
+                    && fetched.is_ok_and(|fetched| fetched.has_any())
+                {
+                    keep_alive.on_resumed(now);
+                }
                 self.needs_group_topics |= state.assignment().topics().has_revealed();
             }
             (OffsetPurpose::GroupTopics, Ok(fetched)) => {

@@ -127,8 +127,8 @@ impl Producer {
 
     /// Like [`enqueue`](Self::enqueue), but it never waits, so it needs no async context.
     ///
-    /// A full buffer gives [`ErrorKind::BufferFull`](crate::ErrorKind::BufferFull). A record for a topic that is not known yet is taken, and its
-    /// delivery fails if the topic is not found within `delivery.timeout.ms`.
+    /// A full buffer gives [`ErrorKind::BufferFull`](crate::ErrorKind::BufferFull). A record for a topic that is not
+    /// known yet is taken, and its delivery fails if the topic is not found within `delivery.timeout.ms`.
     pub fn try_enqueue(&self, record: Record<'_>) -> Result<Delivery> {
         let shared = self.shared();
         let mut partition = record.partition;

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use ottla::{ApiKey, Client, ErrorCode, Event, Offset, OffsetReset, Offsets};
+use ottla::{ApiKey, Client, ErrorCode, Event, Offset, OffsetReset, Offsets, Processor, StepOutcome};
 use ottla_broker::{Broker, Fault};
 use ottla_protocol::messages::{fetch::FetchRequest, metadata::MetadataRequest};
 use ottla_tests::{Tap, Target, idle, read};
@@ -121,6 +121,25 @@ async fn a_partition_that_moves_before_its_start_is_found_is_not_replayed() {
         };
         tokio::join!(idle(&mut first, 10), idle(&mut second, 10), written_meanwhile);
         assert_eq!((first.assignment().len(), second.assignment().len()), (1, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_leaves_no_offset_in_a_topic_that_its_pattern_saw_deleted_and_has_not_seen_made_again() {
+    for target in Target::for_each_protocol(Broker::builder).await {
+        target.create(1, &[]).await;
+        let client = Client::connect(&target.endpoint).await.unwrap();
+        let input = target.at_defaults_on(&client).subscribe_matching(&*target.topic);
+        let producer = target.transactional().build_transactional().await.unwrap();
+        let mut processor = Processor::new(input, producer).await.unwrap();
+        processor.consumer().wait_until_assigned().await.unwrap();
+        target.fill(0, 0..5).await;
+        let step = processor.next_step().await.unwrap();
+
+        target.client.admin().delete_topic(&target.topic).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(700)).await;
+        target.create_again(1).await;
+        assert_eq!(step.commit().await.unwrap(), StepOutcome::Aborted);
     }
 }
 

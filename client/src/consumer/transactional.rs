@@ -38,16 +38,20 @@ struct ConsumerOffsets {
 impl ConsumerOffsets {
     async fn confirm_topics(&self) -> Result<()> {
         let Some(consumer) = self.consumer.upgrade() else { return Ok(()) };
-        let unconfirmed = consumer
+        let mut unconfirmed = consumer
             .until(|state| {
                 (!state.is_committing()).then(|| state.assignment().unconfirmed_topics(&self.offsets, Instant::now()))
             })
             .await;
+        let mut snapshot = consumer.context.metadata.snapshot();
+        // The list of all topics that a pattern follows leaves a deleted topic out, so it must be asked for by name.
+        let topics = self.offsets.iter().map(|(partition, _)| partition.topic());
+        unconfirmed.extend(topics.filter(|topic| !snapshot.topics.contains_key(*topic)).map(Arc::from));
         if !unconfirmed.is_empty() {
-            let snapshot = consumer.describe(unconfirmed).await;
-            consumer.lock().assignment_mut().confirm_topics(snapshot.as_deref(), Instant::now());
+            let described = consumer.describe(unconfirmed).await;
+            consumer.lock().assignment_mut().confirm_topics(described.as_deref(), Instant::now());
+            snapshot = described.unwrap_or_else(|| consumer.context.metadata.snapshot());
         }
-        let snapshot = consumer.context.metadata.snapshot();
         for ((partition, _), topic_id) in self.offsets.iter().zip(&self.topic_ids) {
             let is_deleted = match snapshot.topics.get(partition.topic()) {
                 Some(Ok(topic)) => topic.replaces(*topic_id),

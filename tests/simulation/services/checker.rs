@@ -20,8 +20,9 @@ use crate::violation::{Violation, require};
 /// The longest time without progress. A member may block for `max.poll.interval.ms`, and a new partition may then take
 /// `metadata.max.age.ms` to be found. Each is five minutes, and a dead member's session adds less than one.
 pub(super) const PROGRESS_BOUND: Duration = Duration::from_secs(11 * 60);
-/// The broker's `offsets.retention.minutes`.
-pub(super) const OFFSETS_RETENTION: Duration = Duration::from_secs(8 * 60);
+/// The broker's `offsets.retention.minutes`. It is longer than a program that has dawdled stays out of its group while
+/// it works through the rest of a poll, which is up to 500 records at a second each. Only a hang or a downtime outlasts it.
+pub(super) const OFFSETS_RETENTION: Duration = Duration::from_secs(10 * 60);
 /// How much of the retention an offset may have used up when the last member stops.
 const OFFSET_AGE: Duration = Duration::from_secs(60);
 

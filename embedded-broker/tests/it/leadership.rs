@@ -2,8 +2,8 @@
 
 use ottla_broker::{Broker, ErrorCode, Topic, TopicPartition};
 use ottla_protocol::messages::{
-    join_group::JoinGroupRequest, list_partition_reassignments::*, offset_commit::OffsetCommitRequest,
-    sync_group::SyncGroupRequest,
+    consumer_group_heartbeat::ConsumerGroupHeartbeatRequest, join_group::JoinGroupRequest,
+    list_partition_reassignments::*, offset_commit::OffsetCommitRequest, sync_group::SyncGroupRequest,
 };
 use tokio::time::{Instant, timeout};
 
@@ -265,6 +265,30 @@ async fn an_assignment_is_given_to_no_member_until_it_is_replicated() {
     broker.release_follower(3).unwrap();
     assert_eq!(other.raw.receive::<SyncGroupRequest>().await.assignment, "all");
     assert_eq!(leader.raw.receive::<SyncGroupRequest>().await.error_code, ErrorCode::NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeated_heartbeat_gets_no_assignment_until_it_is_replicated() {
+    let (broker, _) = coordinated(2).await;
+    let join = ConsumerGroupHeartbeatRequest {
+        group_id: "g".into(),
+        member_id: "m".into(),
+        rebalance_timeout_ms: 60_000,
+        subscribed_topic_names: Some(vec!["t".into()]),
+        topic_partitions: Some(Vec::new()),
+        ..Default::default()
+    };
+    broker.hold_follower(3).unwrap();
+    let mut first = node(&broker, 2).await;
+    first.send(&join).await;
+    pass(SECOND).await;
+
+    let mut second = node(&broker, 2).await;
+    second.send(&join).await;
+    assert!(timeout(SECOND, second.next_frame()).await.is_err());
+    broker.release_follower(3).unwrap();
+    let assignment = second.receive::<ConsumerGroupHeartbeatRequest>().await.assignment;
+    assert_eq!(assignment.unwrap().topic_partitions.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

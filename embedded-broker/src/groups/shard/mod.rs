@@ -228,7 +228,14 @@ impl GroupShard {
             _ => Vec::new(),
         };
         records.extend(GroupRecord::of_consumer_group(&group_id, changes));
-        context.append_then(records, |_, _, outcome| reply.send(outcome.map(|()| response).map_err(Refusal::from)));
+        // A repeated heartbeat writes nothing, but a failover could still undo its assignment and give it a second owner.
+        let repeats_assignment = records.is_empty() && response.assignment.is_some();
+        let answer = |outcome: Result<(), ErrorCode>| reply.send(outcome.map(|()| response).map_err(Refusal::from));
+        if repeats_assignment {
+            context.after_replication(|_, _, outcome| answer(outcome));
+        } else {
+            context.append_then(records, |_, _, outcome| answer(outcome));
+        }
     }
 
     pub(crate) fn join(&mut self, context: &mut GroupContext, attempt: JoinAttempt, reply: Reply<JoinGroupResponse>) {

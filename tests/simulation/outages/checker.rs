@@ -1,18 +1,18 @@
 //! Judges a history by what Kafka promises. It knows nothing of the clients or the broker.
 //!
 //! Transactions of different producers may interleave, and markers leave gaps in offsets. Neither is a fault. Nor is it one
-//! that a partition has two readers while a deposed coordinator tells one of them that all is well.
+//! that a consumer reads another's partition within a session that a [deposed](super::deposed) coordinator has renewed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use super::history::{Event, History, Id, Outcome, Stored, Value};
+use super::{
+    history::{Event, History, Id, Outcome, Stored, Value},
+    world::SESSION,
+};
 use crate::violation::{Violation, require};
-
-/// A member that last heard from a deposed coordinator may read on for its session and a heartbeat.
-const STALE_SESSION: Duration = Duration::from_secs(7);
 
 struct Send {
     began: Duration,
@@ -135,8 +135,7 @@ impl Checker<'_> {
         }
         let (mut tenancies, mut last_reader, mut found) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         let (mut committed, mut delivered) = (BTreeMap::new(), BTreeSet::new());
-        let mut cut_coordinators = BTreeSet::new();
-        let mut stale_until = Duration::ZERO;
+        let mut misled_until = BTreeMap::new();
         for (index, (at, event)) in self.history.entries.iter().enumerate() {
             let (consumer, partition, offset, value) = match *event {
                 Event::Read { consumer, partition, offset, value } => (consumer, partition, offset, value),
@@ -153,12 +152,8 @@ impl Checker<'_> {
                     committed.insert(partition, offset);
                     continue;
                 }
-                Event::CoordinatorCut { node } => {
-                    cut_coordinators.insert(node);
-                    continue;
-                }
-                Event::Healed { node } if cut_coordinators.remove(&node) => {
-                    stale_until = *at + STALE_SESSION;
+                Event::HeardByDeposed { consumer } => {
+                    misled_until.insert(consumer, *at + SESSION);
                     continue;
                 }
                 _ => continue,
@@ -175,7 +170,8 @@ impl Checker<'_> {
             require!(found, stored == Some(value), Conflict, "{what}, where the log has {stored:?}");
             delivered.insert(value);
 
-            let before = last_reader.insert(partition, consumer);
+            let is_misled = misled_until.get(&consumer).is_some_and(|until| at < until);
+            let (before, was_misled) = last_reader.insert(partition, (consumer, is_misled)).unzip();
             let Some(tenancy) = tenancies.get_mut(&(consumer, partition)) else {
                 require!(found, false, TwoOwners, "{what}, without having the partition");
                 continue;
@@ -183,7 +179,7 @@ impl Checker<'_> {
             match std::mem::replace(&mut tenancy.last, place) {
                 None => require!(found, offset >= tenancy.floor, OffsetWentBack, "{what}, below {}", tenancy.floor),
                 Some(last) => {
-                    let is_excused = !cut_coordinators.is_empty() || *at < stale_until;
+                    let is_excused = is_misled || was_misled == Some(true);
                     require!(
                         found,
                         before == Some(consumer) || is_excused,

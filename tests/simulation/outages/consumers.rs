@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::{
     history::{Event, Id, Value},
-    world::{COPIERS, COPIES, EVENTS, READERS, World},
+    world::{COPIERS, COPIES, EVENTS, READERS, SESSION, World},
 };
 use crate::chance::{one_in, pause, pick};
 
@@ -20,7 +20,7 @@ pub(super) fn value_of(bytes: Option<&[u8]>) -> Value {
 
 fn member(world: &World, client: &Client, group: &str) -> ConsumerBuilder {
     let builder = client.consumer().group(group).subscribe([EVENTS]).auto_offset_reset(OffsetReset::Earliest);
-    let builder = builder.set("session.timeout.ms", 6000).set("fetch.max.wait.ms", 2000);
+    let builder = builder.set("session.timeout.ms", SESSION.as_millis()).set("fetch.max.wait.ms", 2000);
     let builder = builder.set("max.poll.interval.ms", 15_000).set("max.poll.records", pick(&[3, 500]));
     match world.shape.assignor {
         Some(assignor) => builder.set("partition.assignment.strategy", assignor).set("heartbeat.interval.ms", 1000),

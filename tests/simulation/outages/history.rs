@@ -52,12 +52,9 @@ pub(super) enum Event {
         partition: i32,
         offset: i64,
     },
-    /// The readers' coordinator is cut off from the controller, so it will not learn if it is replaced.
-    CoordinatorCut {
-        node: i32,
-    },
-    Healed {
-        node: i32,
+    /// A coordinator that was replaced, and does not know it, may just have renewed the consumer's session.
+    HeardByDeposed {
+        consumer: Id,
     },
     /// An error or event that no fault in the run accounts for.
     Unexpected(String),

@@ -2,6 +2,7 @@
 
 mod checker;
 mod consumers;
+mod deposed;
 mod history;
 mod planted;
 mod producers;

@@ -1,11 +1,12 @@
 //! The checker itself is checked: each fault is planted in the history of a real run that passes, and must be named.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use super::{
     checker::check,
     history::{Event, History, Outcome, Stored, Value},
     simulate,
+    world::SESSION,
 };
 use crate::violation::Kind;
 
@@ -154,6 +155,27 @@ fn a_consumer_that_skips_or_shares_its_partition_is_caught() {
         let intruder = [Event::Assigned { consumer, partition }, Event::Read { consumer, partition, offset, value }];
         history.entries.splice(index + 1..index + 1, intruder.map(|event| (at, event)));
     });
+}
+
+#[test]
+fn a_second_reader_is_excused_only_within_a_session_that_a_deposed_coordinator_gave_it() {
+    let is_caught = |misled, since: Duration| {
+        let mut history = SOUND.clone();
+        reread(&mut history);
+        let heard_at = history.entries.last().unwrap().0;
+        let read = |consumer, place: usize| {
+            let Stored { offset, value } = history.events[0][place];
+            Event::Read { consumer, partition: 0, offset, value }
+        };
+        let [first, second] = [1, 2].map(|consumer| Event::Assigned { consumer, partition: 0 });
+        let interleaved = [first, second, read(1, 0), read(2, 0), read(1, 1)];
+        history.entries.push((heard_at, Event::HeardByDeposed { consumer: misled }));
+        history.entries.extend(interleaved.map(|event| (heard_at + since, event)));
+        check(&history).iter().any(|violation| violation.kind == Kind::TwoOwners)
+    };
+    let just_within = SESSION - Duration::from_millis(1);
+    assert!(!is_caught(1, just_within) && !is_caught(2, just_within));
+    assert!(is_caught(1, SESSION) && is_caught(2, SESSION) && is_caught(3, Duration::ZERO));
 }
 
 #[test]

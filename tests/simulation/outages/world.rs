@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -14,6 +14,7 @@ use tokio::{task::JoinSet, time::Instant};
 
 use super::{
     consumers,
+    deposed::{DeposedCoordinators, LOOK_INTERVAL},
     history::{Event, History, Id, Stored},
     producers,
 };
@@ -28,6 +29,8 @@ pub(super) const COPIES: &str = "copies";
 pub(super) const READERS: &str = "readers";
 pub(super) const COPIERS: &str = "copiers";
 pub(super) const PARTITIONS: i32 = 3;
+/// Of a member of a group, under either protocol.
+pub(super) const SESSION: Duration = Duration::from_secs(6);
 const REQUEST_TIMEOUT_MS: u64 = 4000;
 const MAX_BLOCK_MS: u64 = 8000;
 const TROUBLE: Duration = Duration::from_secs(20);
@@ -58,6 +61,7 @@ pub(super) struct World {
     pub(super) broker: Broker,
     pub(super) shape: Shape,
     journal: Journal<Event>,
+    deposed: Mutex<DeposedCoordinators>,
     next_id: AtomicU64,
     /// The faults are over, and no client crashes any more.
     is_calm: AtomicBool,
@@ -93,8 +97,9 @@ impl Shape {
             builder = builder.set(format!("{prefix}.num.partitions"), 2);
             builder = builder.set(format!("{prefix}.segment.bytes"), self.segment_bytes * 4);
         }
-        builder =
-            builder.set("group.consumer.session.timeout.ms", 6000).set("group.consumer.heartbeat.interval.ms", 1000);
+        builder = builder
+            .set("group.consumer.session.timeout.ms", SESSION.as_millis())
+            .set("group.consumer.heartbeat.interval.ms", 1000);
         if let Some(session_ms) = self.node_session_ms {
             builder = builder.set("broker.session.timeout.ms", session_ms);
         }
@@ -180,11 +185,21 @@ impl World {
     }
 
     fn note_stale(&self, node: i32, is_stale: bool) {
-        let offsets = self.broker.group_partition(READERS).and_then(|partition| self.broker.partition(partition));
-        if !is_stale {
-            self.log(Event::Healed { node });
-        } else if offsets.is_ok_and(|state| state.leader() == Some(node)) {
-            self.log(Event::CoordinatorCut { node });
+        self.look_for_deposed();
+        let mut deposed = self.deposed.lock().unwrap();
+        if is_stale { deposed.on_cut(&self.broker, node) } else { deposed.on_healed(node) }
+    }
+
+    fn look_for_deposed(&self) {
+        for consumer in self.deposed.lock().unwrap().look(&self.broker) {
+            self.log(Event::HeardByDeposed { consumer });
+        }
+    }
+
+    async fn watch_deposed(self: Arc<Self>) {
+        while self.shape.node_session_ms.is_some() && !self.is_calm() {
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            self.look_for_deposed();
         }
     }
 
@@ -247,6 +262,7 @@ pub(super) async fn run() -> Result<History, String> {
         journal: Journal::new(),
         broker: shape.start().await,
         shape,
+        deposed: Mutex::default(),
         next_id: AtomicU64::new(0),
         is_calm: AtomicBool::new(false),
         is_over: AtomicBool::new(false),
@@ -261,6 +277,7 @@ pub(super) async fn run() -> Result<History, String> {
     }
     readers.spawn(consumers::reader(world.clone()));
     readers.spawn(world.clone().watch_offsets());
+    readers.spawn(world.clone().watch_deposed());
 
     let on_stale = |node, is_stale| world.note_stale(node, is_stale);
     match world.shape.node_session_ms {

@@ -78,8 +78,8 @@ async fn a_directory_that_cannot_be_used_is_refused_with_the_reason() {
     assert!(refusal(on(&directory).set("node.id", 2)).await.to_string().contains("belongs to node 1"));
     let file = directory.path().join("ottla.format");
     assert!(refusal(Broker::builder().data_dir(&file)).await.to_string().contains("ottla.format"));
-    fs::write(file, "version=2\n").unwrap();
-    assert!(refusal(on(&directory)).await.to_string().contains("format 2"));
+    fs::write(file, "version=3\n").unwrap();
+    assert!(refusal(on(&directory)).await.to_string().contains("format 3"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The version of the layout that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 const FORMAT_FILE: &str = "ottla.format";
 /// Room that is held back for the controller, so that a topic can be deleted on a full disk.
@@ -50,13 +50,16 @@ impl DataDirectory {
     }
 
     /// Opens a directory, or makes it. Fails if another broker has it, or if a newer release wrote it.
+    ///
+    /// One in an older format is marked as being in this one, so that an older release refuses it by its version.
     pub fn open(fs: Arc<dyn FileSystem>, path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         create_durably(&*fs, &path)?;
         let format_path = path.join(FORMAT_FILE);
         let incompatible = |reason| Error::Incompatible { path: format_path.clone(), reason };
         let format = read_properties(&*fs, &format_path)?;
-        match format.as_ref().map(|format| property(format, "version").and_then(|text| text.parse::<u64>().ok())) {
+        let version = format.map(|format| property(&format, "version").and_then(|text| text.parse::<u64>().ok()));
+        match version {
             Some(Some(version)) if version > FORMAT_VERSION.into() => {
                 return Err(incompatible(format!(
                     "it has format {version}, and this release reads up to format {FORMAT_VERSION}: use a newer Ottla"
@@ -70,7 +73,7 @@ impl DataDirectory {
             _ => {}
         }
         let lock = fs.lock(&path.join(".lock"))?.ok_or_else(|| Error::Locked(path.clone()))?;
-        if format.is_none() {
+        if version != Some(Some(FORMAT_VERSION.into())) {
             fs.replace(&format_path, format!("version={FORMAT_VERSION}\n").as_bytes(), true)?;
             fs.sync(&path)?;
         }

@@ -27,7 +27,7 @@ fn a_stopped_node_has_kafkas_files() {
     log.set_high_watermark(2);
     stop(node, log);
     for (name, content) in [
-        ("ottla.format", "version=1\n"),
+        ("ottla.format", "version=2\n"),
         ("node-1/meta.properties", "version=1\ncluster.id=cluster\nnode.id=1\n"),
         ("node-1/recovery-point-offset-checkpoint", "0\n1\norders 0 3\n"),
         ("node-1/log-start-offset-checkpoint", "0\n1\norders 0 1\n"),
@@ -57,7 +57,7 @@ fn a_second_broker_is_refused_until_the_first_has_let_go_of_everything() {
 #[test]
 fn a_directory_of_a_newer_release_or_of_apache_kafka_is_refused_untouched() {
     for (name, content, expected) in [
-        ("ottla.format", "version=2", "has format 2, and this release reads up to format 1"),
+        ("ottla.format", "version=3", "has format 3, and this release reads up to format 2"),
         ("ottla.format", "", "does not give a format version"),
         ("meta.properties", "version=1", "log directory of one Kafka node"),
     ] {
@@ -67,6 +67,15 @@ fn a_directory_of_a_newer_release_or_of_apache_kafka_is_refused_untouched() {
         assert!(error.contains(expected), "{error}");
         assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
     }
+}
+
+#[test]
+fn a_directory_in_an_older_format_is_marked_with_the_present_one() {
+    let directory = tempfile::tempdir().unwrap();
+    let format = directory.path().join("ottla.format");
+    fs::write(&format, "version=1\n").unwrap();
+    DataDirectory::on_disk(directory.path()).unwrap();
+    assert_eq!(fs::read_to_string(format).unwrap(), "version=2\n");
 }
 
 #[test]

@@ -7,7 +7,10 @@ use ottla::{Client, Compression, ErrorCode, NewTopic, Record};
 use ottla_protocol::{
     compression,
     frame::encode_request,
-    messages::{fetch::FetchRequest, produce::ProduceRequest},
+    messages::{
+        fetch::FetchRequest,
+        produce::{PartitionProduceData, ProduceRequest},
+    },
 };
 use ottla_raw_requests::*;
 use tokio::{
@@ -168,15 +171,36 @@ async fn many_gzip_batches_that_swell_at_once_are_stored_in_bounded_memory() {
     store_batches_that_swell(compression::Compression::Gzip).await;
 }
 
-#[tokio::test]
-async fn many_large_requests_at_once_are_served_in_bounded_memory() {
-    let broker = Capped::start(&[]).await;
-    let mut request = produce_request("t", batch(0, &["small"]));
-    // The rest of the request is read like any other, and refused without being kept.
-    let mut padding = produce_request("unknown", vec![0; 50_000_000]);
-    request.topic_data.append(&mut padding.topic_data);
+/// Has 40 requests of 50 MB sent at once, each with a batch for this many partitions.
+async fn store_large_requests(partitions: i32, settings: &[(&str, &str)]) {
+    let directory = tempfile::tempdir().unwrap();
+    let on_disk = ["--data-dir", directory.path().to_str().unwrap()];
+    let broker = Capped::start_with(&format!("-d {CAP_KIB}"), &on_disk, &[]).await;
+    let mut raw = Raw::connect(&broker.address).await;
+    raw.create("large", partitions, settings).await;
+    let value = "x".repeat(50_000_000 / partitions as usize);
+    let mut request = produce_request("large", batch(raw.now_ms(), &[&value]));
+    let first = request.topic_data[0].partition_data[0].clone();
+    request.topic_data[0]
+        .partition_data
+        .extend((1..partitions).map(|index| PartitionProduceData { index, ..first.clone() }));
     assert_eq!(broker.flood(request).await, [ErrorCode::NONE; 40]);
     broker.assert_stayed_small();
+
+    let logs = raw.call(&log_dirs_request("large", &Vec::from_iter(0..partitions))).await.results.remove(0);
+    let sizes = Vec::from_iter(logs.topics[0].partitions.iter().map(|log| log.partition_size as usize));
+    assert_eq!(sizes, vec![40 * first.records.unwrap().len(); partitions as usize]);
+}
+
+#[tokio::test]
+async fn many_large_requests_at_once_are_stored_in_bounded_memory() {
+    store_large_requests(50, &[]).await;
+}
+
+#[tokio::test]
+#[ignore = "it writes another 2 GB"]
+async fn many_large_batches_at_once_are_stored_in_bounded_memory() {
+    store_large_requests(1, &[("max.message.bytes", "60000000")]).await;
 }
 
 #[tokio::test]

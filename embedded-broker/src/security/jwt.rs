@@ -1,6 +1,6 @@
 //! The two ways in which Kafka judges a JWT: by its signature, or, for development, by taking its word.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use ottla_security::{Secret, bearer::Jwt, jaas::Module};
 use ottla_settings::value::list;
@@ -33,6 +33,7 @@ pub(super) struct UnsecuredRules {
 pub(super) struct SignedRules {
     keys: KeySet,
     user_claim: String,
+    scope_claim: String,
     /// Empty if any will do.
     audiences: Vec<String>,
     issuer: Option<String>,
@@ -122,7 +123,11 @@ impl UnsecuredRules {
         if is_ahead(jwt, "iat", now_ms.saturating_add(self.skew_ms)) || jwt.time_ms("iat") >= jwt.time_ms("exp") {
             return Err("its iat is not before now and before its exp");
         }
-        let has = |wanted: &String| texts(&jwt.claims[&self.scope_claim]).any(|scope| scope.trim() == wanted);
+        let scopes = &jwt.claims[&self.scope_claim];
+        if !matches!(scopes, Value::Null | Value::String(_) | Value::Array(_)) {
+            return Err("its scope is neither a string nor a list");
+        }
+        let has = |wanted: &String| texts(scopes).any(|scope| scope.trim() == wanted);
         if !self.required_scopes.iter().all(has) {
             return Err("it lacks a scope of unsecuredValidatorRequiredScope");
         }
@@ -144,6 +149,7 @@ impl SignedRules {
         Ok(Self {
             keys,
             user_claim: settings.get("sasl.oauthbearer.sub.claim.name").unwrap_or("sub").to_owned(),
+            scope_claim: settings.get("sasl.oauthbearer.scope.claim.name").unwrap_or("scope").to_owned(),
             audiences: list(expected("audience")?.unwrap_or_default()).map(str::to_owned).collect(),
             issuer: expected("issuer")?.map(str::to_owned),
             skew_ms: settings.number::<i64>("sasl.oauthbearer.clock.skew.seconds") * 1000,
@@ -156,6 +162,14 @@ impl SignedRules {
         }
         if is_ahead(jwt, "nbf", now_ms.saturating_add(self.skew_ms)) {
             return Err("it is not valid yet");
+        }
+        if jwt.time_ms("exp").is_some_and(|end_ms| ["iat", "nbf"].iter().any(|claim| is_ahead(jwt, claim, end_ms))) {
+            return Err("it expires before it begins");
+        }
+        let mut scopes = BTreeSet::new();
+        if !texts(&jwt.claims[&self.scope_claim]).map(str::trim).all(|scope| !scope.is_empty() && scopes.insert(scope))
+        {
+            return Err("one of its scopes is blank or repeated");
         }
         let is_expected = |audience| self.audiences.iter().any(|expected| expected == audience);
         if !self.audiences.is_empty() && !texts(&jwt.claims["aud"]).any(is_expected) {

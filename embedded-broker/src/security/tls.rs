@@ -110,6 +110,13 @@ impl Acceptor {
             let value = settings.get(name).filter(|_| !is_overruled(name))?;
             Some(Setting { name: name.to_owned(), value: value.into() })
         });
+        if settings.get("ssl.protocol") == Some("TLSv1.2") {
+            // Java lets it limit only the versions that a client offers.
+            tracing::warn!(
+                "ssl.protocol=TLSv1.2 does not limit a listener's versions, as in Kafka. ssl.enabled.protocols does"
+            );
+            tls.set("ssl.protocol", "TLS".into());
+        }
         let is_generated = !tls.has_identity();
         if is_generated {
             let (chain, key) = authority.issue("Ottla broker", authority.broker_hosts())?;

@@ -21,6 +21,7 @@ pub(super) const SECURITY_SETTINGS: &[Setting] = &[
     Setting::new("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms", long(0), "100"),
     Setting::optional("sasl.oauthbearer.jwks.endpoint.url", ValueType::Text),
     Setting::optional("sasl.oauthbearer.jwt.validator.class", ValueType::Text),
+    Setting::new("sasl.oauthbearer.scope.claim.name", ValueType::Text, "scope"),
     Setting::new("sasl.oauthbearer.sub.claim.name", ValueType::Text, "sub"),
     Setting::optional("sasl.server.callback.handler.class", ValueType::Text),
     Setting::new("sasl.server.max.receive.size", int(1), "524288"),

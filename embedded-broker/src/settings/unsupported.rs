@@ -127,7 +127,6 @@ pub(super) const UNSUPPORTED: &[(Treatment, &str)] = &[
          sasl.kerberos.principal.to.local.rules sasl.kerberos.service.name sasl.kerberos.ticket.renew.jitter
          sasl.kerberos.ticket.renew.window.factor",
     ),
-    (NoEffect("nothing depends on the scope of a signed token"), "sasl.oauthbearer.scope.claim.name"),
     (
         NoEffect("nodes reach each other without a listener, so they never log in"),
         "sasl.client.callback.handler.class sasl.login.callback.handler.class sasl.login.class

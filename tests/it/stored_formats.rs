@@ -7,6 +7,7 @@ use ottla::{
     admin::{Acl, AclFilter, AclOperation, AclResource, GroupType, Resource},
 };
 use ottla_broker::{Broker, BrokerBuilder};
+use ottla_raw_requests::{GROUP, Raw, hello, quotas_of};
 use ottla_tests::{Target, take, text};
 
 fn copy_tree(from: &Path, to: &Path) {
@@ -116,4 +117,31 @@ async fn check_transactions(broker: &Broker, client: &Client) {
     assert_eq!(values(broker.wait_for_records("ledger", 3).await.unwrap()), ["first", "second", "new"]);
     assert_eq!(values(broker.all_records("ledger").await.unwrap()), ["first", "aborted", "second", "open", "new"]);
     assert_eq!(broker.group_offsets("copier").await.unwrap(), [(("inbox", 0).into(), 1)].into(), "it was to commit 2");
+}
+
+/// Its controller's log was compacted. The broker was stopped after its second node had been unregistered.
+#[tokio::test]
+async fn a_directory_in_format_2_opens() {
+    let builder = Broker::builder().user("admin", "secret").super_user("User:admin");
+    open("format-2", 1, builder.set("delegation.token.secret.key", "key"), async |broker| {
+        let builder = Client::builder().set_all(broker.client_settings().unwrap()).endpoint(broker.endpoint());
+        let client = builder.connect().await.unwrap();
+        let admin = client.admin();
+        let may_read = Acl::allow("User:CN=ada,O=Acme", AclOperation::Read, AclResource::topic("ledger"));
+        assert_eq!(admin.list_acls(AclFilter::all()).await.unwrap(), [may_read]);
+
+        let mut raw = Raw::connect(broker.endpoint()).await;
+        raw.log_in("admin", "secret").await.unwrap();
+        assert_eq!(raw.setting(GROUP, "billing", "consumer.session.timeout.ms").await.value.unwrap(), "50000");
+        let quotas = raw.call(&quotas_of("user", 0, Some("ada"), true)).await.entries.unwrap();
+        assert_eq!((&*quotas[0].values[0].key, quotas[0].values[0].value), ("producer_byte_rate", 1024.0));
+        let features = raw.call(&hello()).await.finalized_features;
+        assert!(features.iter().any(|it| (&*it.name, it.max_version_level) == ("transaction.version", 1)));
+        assert_eq!(admin.list_delegation_tokens().await.unwrap()[0].description().owner(), "User:admin");
+        let values =
+            Vec::from_iter(broker.records("ledger").await.unwrap().iter().map(|it| text(it.value()).to_owned()));
+        assert_eq!(values, ["committed"]);
+        assert_eq!(broker.all_records("ledger").await.unwrap().len(), 2, "one was aborted");
+    })
+    .await;
 }

@@ -60,6 +60,10 @@ impl ControllerApi for Controller {
         Controller::report_offline(&self, run, offline).await
     }
 
+    async fn unregister(self: Arc<Self>, node_id: i32) -> Result<(), Refusal> {
+        Controller::unregister(&self, node_id).await
+    }
+
     async fn elect(
         self: Arc<Self>,
         partitions: Vec<TopicPartition>,

@@ -209,7 +209,7 @@ impl Controller {
     }
 }
 
-/// A cluster may grow. A node that the directory knows must start, since it may hold the only copy of a record.
+/// A cluster may grow. A node that is registered must start, since it may hold the only copy of a record.
 fn check_nodes(image: &MetadataImage, node_ids: &[i32]) -> Result<(), Error> {
     let stored = Vec::from_iter(image.node_ids().iter().copied());
     let message = match (&stored[..], node_ids) {

@@ -9,12 +9,15 @@ use std::{
     sync::Arc,
 };
 
+use ottla_protocol::ErrorCode;
+
 use super::{Controller, DecisionGuard};
 use crate::{
     error::Refusal,
     faults::Party,
     metadata::{
-        LogEnd, MetadataDelta, MetadataImage, NodeRun, Partition, PartitionChange, PartitionId, RunningNode, Shutdown,
+        LogEnd, MetadataDelta, MetadataImage, MetadataRecord, NodeRun, NodeStartedRecord, NodeUnregisteredRecord,
+        Partition, PartitionChange, PartitionId, RunningNode, Shutdown,
     },
 };
 
@@ -56,6 +59,10 @@ impl Controller {
     /// Lets a node that has come back take part. It leads what was waiting for it, and follows the rest.
     pub(crate) async fn unfence(&self, node: RunningNode) -> Result<(), Refusal> {
         let mut guard = self.lock().await;
+        let node_id = node.run.node_id;
+        if !self.image().node_ids().contains(&node_id) {
+            guard.commit(MetadataRecord::NodeStarted(NodeStartedRecord { node_id })).await?;
+        }
         guard.add_nodes(vec![node], MetadataDelta::Nothing).await;
         guard.review_all().await
     }
@@ -69,10 +76,25 @@ impl Controller {
         Ok(())
     }
 
+    /// Forgets a node until it starts again. As in Kafka, one that still runs is fenced and does not come back by itself.
+    pub(super) async fn unregister(&self, node_id: i32) -> Result<(), Refusal> {
+        let mut guard = self.lock().await;
+        if !self.image().node_ids().contains(&node_id) {
+            let message = format!("Broker ID {node_id} is not currently registered");
+            return Err(Refusal::new(ErrorCode::BROKER_ID_NOT_REGISTERED, message));
+        }
+        if self.image().running_node(node_id).is_some() {
+            guard.move_partitions_off(node_id, Shutdown::Clean).await?;
+            guard.stop_running(node_id).await;
+        }
+        guard.state.silent.remove(&node_id);
+        guard.commit(MetadataRecord::NodeUnregistered(NodeUnregisteredRecord { node_id })).await
+    }
+
     pub(super) async fn report_offline(&self, run: NodeRun, offline: BTreeSet<PartitionId>) -> Result<(), Refusal> {
         let mut guard = self.lock().await;
         let Some(node) = self.image().running_node(run.node_id).filter(|node| node.run == run).cloned() else {
-            return Err(ottla_protocol::ErrorCode::BROKER_NOT_AVAILABLE.into());
+            return Err(ErrorCode::BROKER_NOT_AVAILABLE.into());
         };
         let offline = Arc::new(offline);
         guard.add_nodes(vec![RunningNode { offline: offline.clone(), ..node }], MetadataDelta::Nothing).await;

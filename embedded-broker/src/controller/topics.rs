@@ -96,8 +96,9 @@ impl Controller {
 
     /// Places new partitions, of which the first is led from this place in the ring.
     fn place(&self, image: &MetadataImage, placement: Placement, first: usize) -> Result<Vec<Arc<Partition>>, Refusal> {
-        let (up, down): (Vec<i32>, Vec<i32>) =
-            self.placement_order.iter().partition(|&&id| image.running_node(id).is_some());
+        let registered =
+            Vec::from_iter(self.placement_order.iter().copied().filter(|id| image.node_ids().contains(id)));
+        let (up, down): (Vec<i32>, Vec<i32>) = registered.iter().partition(|&&id| image.running_node(id).is_some());
         let lists = match placement {
             Placement::Manual(lists) => {
                 check_count(lists.len())?;
@@ -111,8 +112,8 @@ impl Controller {
                 if copies > 0 {
                     check_count(count)?;
                 }
-                if !(1..=self.placement_order.len()).contains(&copies) {
-                    return Err(bad_factor(replication_factor, self.placement_order.len()));
+                if !(1..=registered.len()).contains(&copies) {
+                    return Err(bad_factor(replication_factor, registered.len()));
                 }
                 // As in Kafka, a node that is down gets a replica only where the others are too few.
                 let replicas = |index: usize| {

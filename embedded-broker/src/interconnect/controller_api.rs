@@ -50,6 +50,9 @@ pub(crate) trait ControllerApi: Send + Sync {
     /// Takes replicas whose logs have failed out of every election and in-sync set, until their node starts again.
     async fn report_offline(self: Arc<Self>, run: NodeRun, offline: BTreeSet<PartitionId>) -> Result<(), Refusal>;
 
+    /// Forgets a node until it starts again.
+    async fn unregister(self: Arc<Self>, node_id: i32) -> Result<(), Refusal>;
+
     /// Returns an outcome for each partition.
     async fn elect(
         self: Arc<Self>,

@@ -87,7 +87,7 @@ pub(crate) struct MetadataImage {
     producer_ids_end: i64,
     partition_count: usize,
     replica_count: usize,
-    /// Every node that has ever started.
+    /// Every node that has started, unless it was unregistered since.
     node_ids: BTreeSet<i32>,
     /// This alone is not stored, since no node runs when the controller starts.
     running: BTreeMap<i32, RunningNode>,
@@ -315,6 +315,10 @@ impl MetadataImage {
                 self.node_ids.insert(record.node_id);
                 self.renew_leader_epochs(record.node_id);
                 MetadataDelta::Everything
+            }
+            MetadataRecord::NodeUnregistered(record) => {
+                self.node_ids.remove(&record.node_id);
+                MetadataDelta::Nothing
             }
             MetadataRecord::OldAcls(record) => {
                 Arc::make_mut(&mut self.access).replay_old_acls(record);

@@ -17,6 +17,6 @@ pub(crate) use image::{EVERY_NODE, MetadataDelta, MetadataImage, NodeRun, Partit
 pub(crate) use partition::{LogEnd, NO_LEADER, Partition, Shutdown};
 pub(crate) use quotas::{CLIENT_ID, IP, Quota, QuotaEntity, QuotaKind, QuotaRecord, USER};
 pub(crate) use records::{
-    BrokerSettingsRecord, ClusterRecord, MetadataRecord, NodeStartedRecord, PartitionChange, PartitionsRecord,
-    ProducerIdsRecord, RemoveTopicRecord, ResourceSettingsRecord, to_records,
+    BrokerSettingsRecord, ClusterRecord, MetadataRecord, NodeStartedRecord, NodeUnregisteredRecord, PartitionChange,
+    PartitionsRecord, ProducerIdsRecord, RemoveTopicRecord, ResourceSettingsRecord, to_records,
 };

@@ -97,6 +97,7 @@ impl QuotaEntity {
         Self { ip: EntityName::Named(address.to_string().into()), ..Self::default() }
     }
 
+    /// As in Kafka, of two parts with the same type the last counts.
     pub(crate) fn parse(parts: &[EntityData]) -> Result<Self, String> {
         let mut entity = Self::default();
         for EntityData { entity_type, entity_name } in parts {
@@ -107,9 +108,6 @@ impl QuotaEntity {
                 _ => return Err(format!("Unhandled client quota entity type: {entity_type}")),
             };
             *part = match entity_name.as_deref() {
-                _ if *part != EntityName::Absent => {
-                    return Err(format!("Invalid client quota entity, duplicate entity entry {entity_type}"));
-                }
                 None => EntityName::Default,
                 Some("") => return Err(format!("Empty {entity_type} not supported")),
                 Some(name) if entity_type == IP => {
@@ -122,7 +120,7 @@ impl QuotaEntity {
         if parts.is_empty() {
             return Err("Invalid empty client quota entity".to_owned());
         }
-        if entity.ip != EntityName::Absent && parts.len() > 1 {
+        if entity.ip != EntityName::Absent && parts.iter().any(|part| part.entity_type != IP) {
             return Err("Invalid quota entity combination, an IP cannot be combined with a user or a client id".into());
         }
         Ok(entity)

@@ -79,6 +79,11 @@ messages! {
     pub(crate) struct NodeStartedRecord {
         node_id: i32,
     }
+
+    /// The node is no part of the cluster until it starts again. The partitions keep it among their replicas.
+    pub(crate) struct NodeUnregisteredRecord {
+        node_id: i32,
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -89,6 +94,7 @@ pub(crate) enum MetadataRecord {
     BrokerSettings(BrokerSettingsRecord),
     ProducerIds(ProducerIdsRecord),
     NodeStarted(NodeStartedRecord),
+    NodeUnregistered(NodeUnregisteredRecord),
     Partitions(PartitionsRecord),
     /// Written when the principal of a certificate was not yet Java's form of its subject.
     OldAcls(AclsRecord),
@@ -122,6 +128,7 @@ impl MetadataRecord {
             Self::ResourceSettings(value) => with_type(12, value),
             Self::Restatement(value) => with_type(13, value),
             Self::Acls(value) => with_type(14, value),
+            Self::NodeUnregistered(value) => with_type(15, value),
         }
     }
 
@@ -150,6 +157,7 @@ impl MetadataRecord {
             Ok(12) => read(value).map(Self::ResourceSettings),
             Ok(13) => read(value).map(Self::Restatement),
             Ok(14) => read(value).map(Self::Acls),
+            Ok(15) => read(value).map(Self::NodeUnregistered),
             _ => Err("its type is from a newer release of Ottla".to_owned()),
         }?;
         record.check().map(|()| record)

@@ -22,7 +22,7 @@ use crate::{
     node_context::NodeContext,
     producers::{PartitionCheck, ProducerIdAndEpoch},
     replication::{Replica, ReplicaManager, VerificationGuard},
-    settings::TRANSACTIONS_TOPIC,
+    settings::{Loggers, TRANSACTIONS_TOPIC},
     throttle::{Rate, Throttle},
     transactions::TransactionShard,
 };
@@ -35,6 +35,7 @@ pub(crate) struct Node {
     pub(crate) groups: Coordinator<GroupShard>,
     pub(crate) transactions: Coordinator<TransactionShard>,
     pub(crate) fetch_sessions: Mutex<fetch_sessions::FetchSessions>,
+    pub(crate) loggers: Mutex<Loggers>,
     quota_use: Throttle<(QuotaKind, QuotaEntity)>,
 }
 
@@ -55,6 +56,7 @@ impl Node {
             groups: Coordinator::new(context.clone(), replicas.clone()),
             transactions: Coordinator::new(context.clone(), replicas.clone()),
             fetch_sessions: Mutex::default(),
+            loggers: Mutex::default(),
             quota_use: Throttle::default(),
             context,
             replicas,

@@ -14,8 +14,8 @@ use crate::{
     error::Refusal,
     metadata::EVERY_NODE,
     settings::{
-        ConfigSource, INTERNAL_SEGMENT_BYTES, Layers, Scope, Setting, Synonym, TOPIC_SETTINGS, ValueType, Values,
-        is_unlisted, typed_broker_settings,
+        BROKER_LOGGER, ConfigSource, INTERNAL_SEGMENT_BYTES, Layers, Scope, Setting, Synonym, TOPIC_SETTINGS,
+        ValueType, Values, is_unlisted, typed_broker_settings,
     },
 };
 
@@ -26,6 +26,8 @@ pub(super) enum Resource<'a> {
     Topic(&'a str),
     /// This node's id, or `EVERY_NODE`.
     Broker(i32),
+    /// Those of this node.
+    Loggers,
     /// A group, or a subscription to client metrics. Neither needs to exist.
     Other(Scope, &'a str),
 }
@@ -42,7 +44,9 @@ impl<'a> Resource<'a> {
             }
             Some(_) if name.is_empty() => invalid("Default resources of this type are not allowed.".to_owned()),
             Some(scope) => Ok(Self::Other(scope, name)),
-            None => invalid(format!("Unknown resource type {kind}: the broker has no loggers to configure")),
+            None if kind != BROKER_LOGGER => invalid(format!("Unknown resource type {kind}")),
+            None if name.is_empty() => invalid("Broker id must not be empty".to_owned()),
+            None => Self::parse(call, Scope::Broker as i8, name).map(|_| Self::Loggers),
         }
     }
 }
@@ -98,6 +102,7 @@ fn describe(call: &Call<'_>, resource: &DescribeConfigsResource) -> Result<Vec<E
             let listed = scope.all().into_iter().filter(|it| !is_unlisted(it.name) || own.contains_key(it.name));
             listed.map(|setting| resource_entry(layers, scope, setting, &own)).collect()
         }
+        Resource::Loggers => call.node.loggers.lock().levels().map(logger_entry).collect(),
         Resource::Broker(node_id) => {
             // The builder and the system decide these as often as a setting does.
             let mut layers = layers.clone();
@@ -140,6 +145,12 @@ fn resource_entry(layers: &Layers, scope: Scope, setting: Setting, own: &Values)
     let inherited = layers.broker_sources(&broker_name, setting.default).filter(|_| inherits);
     let entry = entry(name, setting, own.into_iter().chain(inherited));
     Entry { value: entry.value.or(setting.default.map(str::to_owned)), ..entry }
+}
+
+fn logger_entry((name, level): (&str, &str)) -> Entry {
+    let config_source = ConfigSource::Logger as i8;
+    let documentation = Some(String::new());
+    Entry { name: name.to_owned(), value: Some(level.to_owned()), config_source, documentation, ..Default::default() }
 }
 
 fn broker_entry(layers: &Layers, name: &str, setting: Setting) -> Entry {

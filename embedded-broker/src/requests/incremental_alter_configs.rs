@@ -86,6 +86,10 @@ async fn alter(
         Resource::Broker(node_id) => {
             interconnect.call_controller(|controller| controller.alter_broker_settings(node_id, alteration)).await
         }
+        Resource::Loggers if unmentioned == Unmentioned::Deleted => {
+            Err(invalid("Unknown resource type 8: only IncrementalAlterConfigs alters loggers".into()))
+        }
+        Resource::Loggers => call.node.loggers.lock().alter(&resource.configs, validate_only),
         Resource::Other(scope, name) => {
             interconnect.call_controller(|it| it.alter_resource_settings(scope, name.to_owned(), alteration)).await
         }

@@ -59,6 +59,7 @@ mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
 mod txn_offset_commit;
+mod unregister_broker;
 mod update_features;
 mod write_txn_markers;
 
@@ -276,6 +277,7 @@ served! {
     expire_delegation_token::ExpireDelegationTokenRequest,
     describe_delegation_token::DescribeDelegationTokenRequest,
     update_features::UpdateFeaturesRequest,
+    unregister_broker::UnregisterBrokerRequest,
     write_txn_markers::WriteTxnMarkersRequest,
 }
 

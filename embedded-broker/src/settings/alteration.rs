@@ -7,9 +7,9 @@ use super::{Layers, NodeSettings, Scope, TopicSettings, Values};
 use crate::error::Refusal;
 
 pub(crate) const SET: i8 = 0;
-const DELETE: i8 = 1;
-const APPEND: i8 = 2;
-const SUBTRACT: i8 = 3;
+pub(super) const DELETE: i8 = 1;
+pub(super) const APPEND: i8 = 2;
+pub(super) const SUBTRACT: i8 = 3;
 
 /// A change to the settings of one topic, node or group. The controller applies it to the values that it has then, so that two
 /// changes at once cannot undo each other.

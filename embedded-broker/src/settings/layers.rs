@@ -26,6 +26,7 @@ pub(crate) enum ConfigSource {
     /// Given at start.
     Start = 4,
     Default = 5,
+    Logger = 6,
     ClientMetrics = 7,
     Group = 8,
 }

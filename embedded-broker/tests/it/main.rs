@@ -28,6 +28,7 @@ mod topics;
 mod transaction_logs;
 mod transactional_offsets;
 mod transactions;
+mod unregistering;
 mod versions;
 
 use std::time::Duration;

@@ -190,3 +190,23 @@ async fn a_node_describes_its_id_and_the_port_that_it_got() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_loggers_level_is_inherited_and_kept_until_the_node_stops() {
+    const NAMES: [&str; 3] = ["root", "kafka", "kafka.server.KafkaApis"];
+    async fn levels(raw: &mut Raw) -> Vec<String> {
+        let configs = raw.call(&describe_request(LOGGERS, "1")).await.results.remove(0).configs;
+        NAMES.iter().map(|name| configs.iter().find(|it| it.name == *name).unwrap().value.clone().unwrap()).collect()
+    }
+    let (broker, mut raw) = start_plain().await;
+    for (changes, code, expected) in [
+        (&["kafka=DEBUG"][..], ErrorCode::NONE, ["INFO", "DEBUG", "DEBUG"]),
+        (&["root=WARN", "kafka.server=TRACE"], ErrorCode::NONE, ["WARN", "DEBUG", "TRACE"]),
+        (&["kafka", "root=LOUD"], ErrorCode::INVALID_CONFIG, ["WARN", "DEBUG", "TRACE"]),
+        (&["kafka"], ErrorCode::NONE, ["WARN", "WARN", "TRACE"]),
+    ] {
+        assert_eq!(raw.alter(LOGGERS, "1", changes).await.error_code, code, "{changes:?}");
+        assert_eq!(levels(&mut raw).await, expected, "{changes:?}");
+    }
+    assert_eq!(levels(&mut restart(&broker).await).await, ["INFO"; 3]);
+}

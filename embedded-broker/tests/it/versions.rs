@@ -142,7 +142,7 @@ impl Tour<'_> {
             let quorum = self.visit(&quorum_request("__cluster_metadata"), version).await.topics.remove(0);
             assert!(quorum.partitions[0].leader_id == 1 && quorum.partitions[0].high_watermark > 0);
         }
-        for (version, names) in [(0, &[][..]), (1, &["1", "t"])] {
+        for (version, names) in [(0, &[][..]), (1, &["1", "1", "t"])] {
             let listed = self.visit(&ListConfigResourcesRequest::default(), version).await.config_resources;
             assert!(listed.iter().map(|resource| &resource.resource_name).eq(names), "{listed:?}");
         }
@@ -249,6 +249,7 @@ impl Tour<'_> {
             self.visit(&RenewDelegationTokenRequest { hmac: hmac.clone(), renew_period_ms: -1 }, version.min(2)).await;
             self.visit(&ExpireDelegationTokenRequest { hmac, expiry_time_period_ms: -1 }, version.min(2)).await;
         }
+        self.visit(&unregister_request(1), 0).await;
         self.visit(&handshake_request("PLAIN"), 0).await;
     }
 

@@ -39,8 +39,39 @@ async fn directories_and_resources_are_described_alike() {
             script.ask(format!("moving partition {index}"), &move_request(name, &[index], path)).await;
         }
         script.ask_at_every_version("the quorum of a topic", &quorum_request(&topic)).await;
-        for resource_types in [vec![BROKER], vec![1]] {
+        for resource_types in [vec![BROKER], vec![LOGGERS], vec![1]] {
             script.ask_at_every_version("resources", &ListConfigResourcesRequest { resource_types }).await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn loggers_and_an_unknown_node_are_answered_alike() {
+    agree("loggers", async |script| {
+        for change in ["none=INFO", "none", "root=LOUD", "root=info", "root", "root+=INFO", "root-=INFO", "root=WARN"] {
+            script.ask(change, &alter_request(LOGGERS, "1", &[change])).await;
+        }
+        let root = script.raw.setting(LOGGERS, "1", "root").await;
+        script.note("the root", root);
+        for node in ["", "7", "x"] {
+            script.ask(format!("describing {node:?}"), &describe_request(LOGGERS, node)).await;
+            script.ask(format!("altering {node:?}"), &alter_request(LOGGERS, node, &["root=WARN"])).await;
+        }
+        script.ask("replacing", &replace_request(LOGGERS, "1", &["root=WARN"])).await;
+        script.ask("unregistering", &unregister_request(99)).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_api_that_we_serve_has_kafkas_versions() {
+    let ours = ottla_broker::Broker::start().await.unwrap();
+    let served = Raw::connect(ours.endpoint()).await.call(&hello()).await.api_keys;
+    agree("apis", async |script| {
+        let apis = script.raw.call(&hello()).await.api_keys;
+        for ours in &served {
+            script.note(ours.api_key, apis.iter().find(|api| api.api_key == ours.api_key));
         }
     })
     .await;

@@ -21,6 +21,7 @@ async fn quotas_are_checked_and_described_alike() {
             (&[user], "producer_byte_rate", 1.5),
             (&[user], "producer_byte_rate", 0.0),
             (&[user], "request_percentage", 1.5),
+            (&["user=overruled", user], "request_percentage", 2.5),
             (&[user, "client-id"], "consumer_byte_rate", 1024.0),
         ] {
             let mut response = script.raw.call(&quota_request(entity, key, Some(value))).await;

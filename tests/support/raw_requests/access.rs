@@ -292,6 +292,9 @@ impl Probe {
         self.shows(&describe, &format!("operations: {} ", 1 << Describe as i32), &[cluster(Describe)]).await;
         self.needs(&describe_request(BROKER, "1"), &[cluster(DescribeConfigs)]).await;
         self.needs(&alter_request(BROKER, "", &["log.cleaner.backoff.ms=15000"]), &[cluster(AlterConfigs)]).await;
+        self.needs(&describe_request(LOGGERS, "1"), &[cluster(DescribeConfigs)]).await;
+        self.needs(&alter_request(LOGGERS, "1", &["none=INFO"]), &[cluster(AlterConfigs)]).await;
+        self.needs(&unregister_request(99), &[cluster(Alter)]).await;
         self.needs(&log_dirs_request("probed", &[0]), &[cluster(Describe)]).await;
         self.needs(&move_request("probed", &[0], "/elsewhere"), &[cluster(Alter)]).await;
         self.needs(&quorum_request("__cluster_metadata"), &[cluster(Describe)]).await;

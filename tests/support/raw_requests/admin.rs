@@ -20,6 +20,7 @@ use ottla_protocol::{
         init_producer_id::*,
         metadata::*,
         offset_delete::*,
+        unregister_broker::UnregisterBrokerRequest,
         update_features::*,
     },
 };
@@ -28,6 +29,7 @@ use super::Raw;
 
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
+pub const LOGGERS: i8 = 8;
 pub const GROUP: i8 = 32;
 
 pub fn hello() -> ApiVersionsRequest {
@@ -42,6 +44,10 @@ pub fn feature_request(feature: &str, max_version_level: i16, upgrade_type: i8) 
     let allow_downgrade = upgrade_type > 1;
     let update = FeatureUpdateKey { feature: feature.into(), max_version_level, allow_downgrade, upgrade_type };
     UpdateFeaturesRequest { feature_updates: vec![update], ..Default::default() }
+}
+
+pub fn unregister_request(broker_id: i32) -> UnregisterBrokerRequest {
+    UnregisterBrokerRequest { broker_id }
 }
 
 pub fn metadata_request(topic: &str, allow_auto_topic_creation: bool) -> MetadataRequest {

@@ -17,7 +17,8 @@ use ottla_protocol::{
         incremental_alter_configs::IncrementalAlterConfigsRequest, list_config_resources::ListConfigResourcesRequest,
         list_partition_reassignments::ListPartitionReassignmentsRequest,
         renew_delegation_token::RenewDelegationTokenRequest, sasl_authenticate::SaslAuthenticateRequest,
-        sasl_handshake::SaslHandshakeRequest, update_features::UpdateFeaturesRequest,
+        sasl_handshake::SaslHandshakeRequest, unregister_broker::UnregisterBrokerRequest,
+        update_features::UpdateFeaturesRequest,
     },
 };
 
@@ -43,6 +44,7 @@ authorize! {
     DescribeClientQuotasRequest, |request, access| needs on_cluster(access, DescribeConfigs),;
     AlterClientQuotasRequest, |request, access| needs on_cluster(access, AlterConfigs),;
     UpdateFeaturesRequest, |request, access| needs on_cluster(access, Alter),;
+    UnregisterBrokerRequest, |request, access| needs on_cluster(access, Alter),;
     DescribeAclsRequest, |request, access| needs on_cluster(access, Describe),;
     CreateAclsRequest, |request, access| needs on_cluster(access, Alter),;
     DeleteAclsRequest, |request, access| needs on_cluster(access, Alter),;

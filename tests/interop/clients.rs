@@ -15,7 +15,7 @@ use ottla_broker::Broker;
 use ottla_tests::{Target, text};
 use tokio::process::Command;
 
-use crate::outside::{kafka_tool, output_of};
+use crate::outside::{kafka_address, kafka_tool, output_of};
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("interop/clients")
@@ -79,6 +79,16 @@ async fn kafka_python() {
 #[tokio::test]
 async fn aiokafka() {
     assert_eq!(tour(python("tour_aiokafka.py"), &[]).await, ["tour"]);
+}
+
+#[tokio::test]
+async fn aiokafka_does_more_than_the_tour_as_on_kafka() {
+    let broker = Broker::builder().listen("127.0.0.1:0").start().await.unwrap();
+    for address in [kafka_address(), broker.bootstrap_servers()] {
+        let mut cases = python("aiokafka_cases.py");
+        cases.arg(address);
+        assert_eq!(output_of(cases, b"").await.lines().count(), 11);
+    }
 }
 
 #[tokio::test]

@@ -1,43 +1,29 @@
 //! Our transactional producer on an Apache Kafka that soon forgets idle ids. It is a second one, beside the shared one.
 
-use std::time::Duration;
-
 use ottla::ErrorKind;
 use ottla_protocol::{ErrorCode, messages::describe_transactions::DescribeTransactionsRequest};
-use ottla_tests::{Raw, Target};
-use tempfile::TempDir;
+use ottla_tests::{Inspector, Target, scenarios::eventually};
 
-use crate::outside::{kafka_address, kafka_tool, output_of};
-
-struct ForgetfulKafka(TempDir);
-
-impl Drop for ForgetfulKafka {
-    fn drop(&mut self) {
-        let _ = kafka_tool(["stop"]).arg(self.0.path()).as_std_mut().status();
-    }
-}
+use crate::own_kafka::OwnKafka;
 
 async fn wait_until_forgotten(target: &Target) {
     let request = DescribeTransactionsRequest { transactional_ids: vec![target.group.clone()] };
-    let mut raw = Raw::connect(&target.endpoint).await;
-    while raw.call(&request, 0).await.transaction_states[0].error_code != ErrorCode::TRANSACTIONAL_ID_NOT_FOUND {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
+    let mut inspector = Inspector::connect(&target.endpoint).await;
+    let forgotten = ErrorCode::TRANSACTIONAL_ID_NOT_FOUND;
+    eventually(async || inspector.call(&request, 0).await.transaction_states[0].error_code == forgotten).await;
 }
 
 #[tokio::test]
 async fn a_replaced_producer_stays_fenced_once_its_id_has_expired() {
-    let port = kafka_address().rsplit(':').next().unwrap().parse::<u16>().unwrap() + 40;
-    let kafka = ForgetfulKafka(tempfile::tempdir().unwrap());
-    let mut start = kafka_tool(["start"]);
-    start.arg(kafka.0.path()).args(["--port", &port.to_string()]).args([
+    let kafka = OwnKafka::new();
+    let settings = [
         "transaction.state.log.num.partitions=1",
         "transactional.id.expiration.ms=10000",
         "transaction.remove.expired.transaction.cleanup.interval.ms=500",
-    ]);
-    output_of(start, b"").await;
+    ];
+    kafka.start(&[], settings).await;
 
-    let target = Target::at(format!("127.0.0.1:{port}")).await;
+    let target = Target::at(kafka.address(0)).await;
     target.create(1, &[]).await;
     let mut replaced = target.transactional().build_transactional().await.unwrap();
     target.transactional().build_transactional().await.unwrap().close().await.unwrap();

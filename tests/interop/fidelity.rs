@@ -16,6 +16,7 @@ use std::{fmt::Debug, time::Duration};
 use ottla_broker::Broker;
 use ottla_protocol::{ErrorCode, Uuid, frame::Request, messages::list_groups::ListGroupsRequest};
 pub(crate) use ottla_raw_requests as raw;
+use ottla_tests::scenarios::eventually;
 use ottla_transport::WallClock;
 
 use self::raw::{LATEST, Member, Raw, list_offsets_request};
@@ -72,17 +73,6 @@ fn difference(label: &str, kafka: &str, ours: &str) -> String {
     let from = kafka.chars().zip(ours.chars()).take_while(|(a, b)| a == b).count().saturating_sub(60);
     let excerpt = |text: &str| text.chars().skip(from).take(260).collect::<String>();
     format!("{label}\n  Kafka: {}\n  ours:  {}", excerpt(kafka), excerpt(ours))
-}
-
-/// Kafka's nodes learn of a change some time after the controller has acknowledged it, and announce nothing.
-async fn eventually(mut done: impl AsyncFnMut() -> bool) {
-    for _ in 0..3000 {
-        if done().await {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-    panic!("a change did not take effect within a minute");
 }
 
 impl Script {

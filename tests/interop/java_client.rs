@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use ottla::{Compression, Record};
-use ottla_tests::{Raw, Target, take, text};
+use ottla_tests::{Inspector, Target, take, text};
 
 use crate::outside::{kafka_address, kafka_tool, output_of};
 
@@ -70,7 +70,7 @@ async fn we_read_what_java_writes_in_every_codec() {
             let headers: Vec<_> = record.headers().map(|header| (header.key(), header.value())).collect();
             assert_eq!(headers, [("b", Some(&b"1"[..])), ("a", None), ("b", Some(b""))]);
         }
-        let last = Raw::connect(&target.endpoint).await.batches(&target.topic, 0).await.pop().unwrap();
+        let last = Inspector::connect(&target.endpoint).await.batches(&target.topic, 0).await.pop().unwrap();
         assert_eq!(last.attributes.compression(), Ok(codec));
     }
 }

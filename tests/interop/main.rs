@@ -1,5 +1,6 @@
 //! Ottla against things that we did not write. `tests/interop/run` starts the Apache Kafka that these need.
 
+mod admission;
 mod clients;
 mod expired_ids;
 mod fidelity;
@@ -13,6 +14,7 @@ mod metrics_push;
 mod migration;
 mod mixed_groups;
 mod old_formats_client;
+mod own_kafka;
 mod racks;
 mod secured_broker;
 mod secured_kafka;

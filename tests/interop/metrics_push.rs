@@ -1,43 +1,33 @@
 //! Our statistics, pushed to an Apache Kafka that has a reporter plugin (KIP-714). It is one beside the shared one.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
-use ottla_tests::{Target, read};
-use tempfile::TempDir;
+use ottla_tests::{Target, read, scenarios::eventually};
 use tokio::process::Command;
 
-use crate::outside::{kafka_address, kafka_tool, output_of};
+use crate::{
+    outside::{kafka_tool, output_of},
+    own_kafka::OwnKafka,
+};
 
-struct Reporting {
-    directory: TempDir,
-    address: String,
-}
-
-impl Drop for Reporting {
-    fn drop(&mut self) {
-        let _ = kafka_tool(["stop"]).arg(self.directory.path()).as_std_mut().status();
-    }
-}
+struct Reporting(OwnKafka);
 
 impl Reporting {
     async fn start() -> Self {
-        let port = kafka_address().rsplit(':').next().unwrap().parse::<usize>().unwrap() + 60;
-        let kafka = Self { directory: tempfile::tempdir().unwrap(), address: format!("127.0.0.1:{port}") };
-        let files = kafka.directory.path();
+        let kafka = OwnKafka::new();
+        let files = kafka.directory().to_str().unwrap();
         let mut javac = Command::new("javac");
-        javac.args(["-proc:none", "-cp", output_of(kafka_tool(["classpath"]), b"").await.trim(), "-d"]).arg(files);
+        javac.args(["-proc:none", "-cp", output_of(kafka_tool(["classpath"]), b"").await.trim(), "-d", files]);
         javac.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("interop/MetricsLog.java"));
         output_of(javac, b"").await;
-        let mut start = kafka_tool(["start"]);
-        start.env("KAFKA_PLUGINS", files).arg(files).args(["--port", &port.to_string()]);
-        start.args(["metric.reporters=MetricsLog", "offsets.topic.num.partitions=1"]);
-        start.arg(format!("metrics.log.file={}", files.join("metrics").display()));
-        output_of(start, b"").await;
-        kafka
+        let log = format!("metrics.log.file={files}/metrics");
+        let settings = ["metric.reporters=MetricsLog", "offsets.topic.num.partitions=1", &log];
+        kafka.start(&[("KAFKA_PLUGINS", files)], settings).await;
+        Self(kafka)
     }
 
     async fn ask_for(&self, prefixes: &str) {
-        let mut configs = kafka_tool(["configs", "--bootstrap-server", &self.address, "--alter"]);
+        let mut configs = kafka_tool(["configs", "--bootstrap-server", &self.0.address(0), "--alter"]);
         configs.args(["--entity-type", "client-metrics", "--entity-name", "all", "--add-config"]);
         configs.arg(format!("interval.ms=200,metrics=[{prefixes}]"));
         output_of(configs, b"").await;
@@ -45,15 +35,13 @@ impl Reporting {
 
     /// Each line that has all of these words, without `org.apache.kafka.`.
     fn lines(&self, words: &[&str]) -> Vec<String> {
-        let text = std::fs::read_to_string(self.directory.path().join("metrics")).unwrap_or_default();
+        let text = std::fs::read_to_string(self.0.directory().join("metrics")).unwrap_or_default();
         let lines = text.lines().filter(|line| words.iter().all(|word| line.contains(word)));
         lines.map(|line| line.replace("org.apache.kafka.", "")).collect()
     }
 
     async fn wait_for(&self, words: &[&str]) {
-        while self.lines(words).is_empty() {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
+        eventually(async || !self.lines(words).is_empty()).await;
     }
 
     fn sum(&self, name: &str) -> u64 {
@@ -65,7 +53,7 @@ impl Reporting {
 async fn a_reporter_gets_what_it_asks_for_and_the_deltas_add_up() {
     let kafka = Reporting::start().await;
     kafka.ask_for("org.apache.kafka.producer.").await;
-    let target = Target::at(&*kafka.address).await;
+    let target = Target::at(kafka.0.address(0)).await;
     Target::run(async {
         target.create(1, &[]).await;
         let mut consumer = target.member().rack("east").build().await.unwrap();
@@ -90,9 +78,7 @@ async fn a_reporter_gets_what_it_asks_for_and_the_deltas_add_up() {
         consumer.close().await.unwrap();
         kafka.wait_for(&[consumed, " last"]).await;
         assert_eq!(kafka.sum(consumed), consumed_before + 1);
-        while kafka.sum("producer.record.send.total") < 3 {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
+        eventually(async || kafka.sum("producer.record.send.total") >= 3).await;
         assert_eq!(kafka.sum("producer.record.send.total"), 3);
     })
     .await;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use ottla::{Consumer, Event, GroupProtocol, TopicPartition};
 use ottla_protocol::messages::consumer_group_describe::{ConsumerGroupDescribeRequest, DescribedGroup};
-use ottla_tests::{Raw, Tap, Target};
+use ottla_tests::{Inspector, Tap, Target};
 use tokio::{sync::watch, task::JoinHandle};
 
 use crate::outside::kafka_address;
@@ -41,7 +41,7 @@ fn spawn_member(index: usize, mut consumer: Consumer, seen: watch::Sender<Seen>)
 
 async fn describe(target: &Target) -> DescribedGroup {
     let request = ConsumerGroupDescribeRequest { group_ids: vec![target.group.clone()], ..Default::default() };
-    Raw::connect(&target.endpoint).await.call(&request, 0).await.groups.remove(0)
+    Inspector::connect(&target.endpoint).await.call(&request, 0).await.groups.remove(0)
 }
 
 async fn uses_consumer_protocol(target: &Target) -> bool {

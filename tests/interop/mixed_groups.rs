@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use ottla_protocol::messages::describe_groups::{DescribeGroupsRequest, DescribedGroup};
-use ottla_tests::{Raw, Target};
+use ottla_tests::{Inspector, Target};
 
 use crate::{
     members::{Kind, Members},
@@ -51,7 +51,7 @@ pub(crate) fn strategy(kind: Kind, assignor: &str) -> String {
 
 async fn describe(target: &Target, group: &str) -> DescribedGroup {
     let request = DescribeGroupsRequest { groups: vec![group.to_owned()], ..Default::default() };
-    Raw::connect(&target.endpoint).await.call(&request, 4).await.groups.remove(0)
+    Inspector::connect(&target.endpoint).await.call(&request, 4).await.groups.remove(0)
 }
 
 /// Sends a new number to each partition, and waits until each has been read. None may be read twice.

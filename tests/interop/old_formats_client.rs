@@ -5,40 +5,15 @@ use ottla::{
     admin::{Resource, SettingChanges},
 };
 use ottla_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
-use ottla_tests::{Raw, Target, take};
-use tempfile::TempDir;
+use ottla_tests::{Inspector, Target, take};
 
-use crate::outside::{kafka_address, kafka_tool, kafka_version, output_of};
+use crate::{outside::kafka_version, own_kafka::OwnKafka};
 
 /// Each `message.format.version`, at the index of the magic byte that it selects.
 const FORMATS: [&str; 3] = ["0.9.0", "0.10.2", "2.8"];
 const CODECS: [&str; 4] = ["none", "gzip", "snappy", "lz4"];
 /// Enough for a wrapper of several compression blocks.
 const RECORDS: i64 = 300;
-
-/// A Kafka of the release under test. Kafka 3 ignores `message.format.version` unless it speaks the protocol of Kafka 2.
-struct OldKafka {
-    directory: TempDir,
-    port: u16,
-}
-
-impl OldKafka {
-    async fn start() -> Self {
-        let port = kafka_address().rsplit(':').next().unwrap().parse::<u16>().unwrap() + 40;
-        let kafka = Self { directory: tempfile::tempdir().unwrap(), port };
-        let mut start = kafka_tool(["start"]);
-        start.env("KAFKA_VERSION", kafka_version()).arg(kafka.directory.path());
-        start.args(["--port", &port.to_string(), "inter.broker.protocol.version=2.8", "log.retention.ms=-1"]);
-        output_of(start, b"").await;
-        kafka
-    }
-}
-
-impl Drop for OldKafka {
-    fn drop(&mut self) {
-        let _ = kafka_tool(["stop"]).arg(self.directory.path()).as_std_mut().status();
-    }
-}
 
 fn key(offset: i64) -> Option<String> {
     (offset % 3 > 0).then(|| "k".repeat(offset as usize % 3 - 1))
@@ -69,7 +44,7 @@ async fn stored_as(target: &Target, fetch_offset: i64) -> (usize, usize) {
     let partitions = vec![FetchPartition { fetch_offset, partition_max_bytes: 1 << 20, ..Default::default() }];
     let topics = vec![FetchTopic { topic: target.topic.clone(), partitions, ..Default::default() }];
     let request = FetchRequest { topics, ..Default::default() };
-    let mut response = Raw::connect(&target.endpoint).await.call(&request, 11).await;
+    let mut response = Inspector::connect(&target.endpoint).await.call(&request, 11).await;
     let bytes = response.responses.remove(0).partitions.remove(0).records.unwrap();
     let attributes = if bytes[16] == 2 { bytes[22] } else { bytes[17] };
     (bytes[16].into(), (attributes & 7).into())
@@ -110,8 +85,11 @@ fn assert_is_as_written(record: &OwnedRecord, offset: i64, has_log_append_time: 
 
 #[tokio::test]
 async fn we_read_a_log_that_has_every_format_in_every_codec() {
-    let kafka = OldKafka::start().await;
-    let address = format!("127.0.0.1:{}", kafka.port);
+    let kafka = OwnKafka::new();
+    // Kafka 3 ignores `message.format.version` unless it speaks the protocol of Kafka 2.
+    let settings = ["inter.broker.protocol.version=2.8", "log.retention.ms=-1"];
+    kafka.start(&[("KAFKA_VERSION", &kafka_version())], settings).await;
+    let address = kafka.address(0);
     let probe = Target::at(&*address).await;
     probe.create(1, &[]).await;
     for timestamp_type in ["CreateTime", "LogAppendTime"] {

@@ -10,14 +10,13 @@ use ottla_tests::{
     Authority, Identity, read,
     scenarios::{access, operations},
 };
-use tempfile::TempDir;
 
 use crate::{
     fidelity::raw::{Probe, Raw},
-    outside::{kafka_address, kafka_tool, output_of},
+    own_kafka::OwnKafka,
 };
 
-/// Each with its protocol. Their ports follow each other.
+/// Each with its protocol.
 const LISTENERS: [(&str, &str); 6] = [
     ("PLAINTEXT", "PLAINTEXT"),
     ("TLS", "SSL"),
@@ -28,29 +27,19 @@ const LISTENERS: [(&str, &str); 6] = [
 ];
 
 struct Secured {
-    directory: TempDir,
-    first_port: usize,
+    node: OwnKafka,
     authority: Authority,
-}
-
-impl Drop for Secured {
-    fn drop(&mut self) {
-        let _ = kafka_tool(["stop"]).arg(self.directory.path()).as_std_mut().status();
-    }
 }
 
 impl Secured {
     async fn start() -> Self {
-        let first_port = kafka_address().rsplit(':').next().unwrap().parse::<usize>().unwrap() + 20;
-        let kafka =
-            Self { directory: tempfile::tempdir().unwrap(), first_port, authority: Authority::new("authority") };
-        let (Identity { certificate, key }, files) =
-            (kafka.authority.issue("broker", &["127.0.0.1"]), kafka.directory.path());
+        let kafka = Self { node: OwnKafka::new(), authority: Authority::new("authority") };
+        let Identity { certificate, key } = kafka.authority.issue("broker", &["127.0.0.1"]);
+        let files = kafka.node.directory();
         std::fs::write(files.join("broker.pem"), key + &certificate).unwrap();
         std::fs::write(files.join("ca.pem"), kafka.authority.pem()).unwrap();
         let mut settings = format!(
-            "listeners={},CONTROLLER://127.0.0.1:{}
-             listener.security.protocol.map={},CONTROLLER:PLAINTEXT
+            "{}
              ssl.keystore.type=PEM
              ssl.keystore.location={files}/broker.pem
              ssl.truststore.type=PEM
@@ -62,9 +51,7 @@ impl Secured {
              delegation.token.secret.key=key
              offsets.topic.num.partitions=1
              transaction.state.log.num.partitions=1",
-            LISTENERS.map(|(name, _)| format!("{name}://{}", kafka.address(name))).join(","),
-            first_port + 100,
-            LISTENERS.map(|(name, protocol)| format!("{name}:{protocol}")).join(","),
+            kafka.node.listeners(&LISTENERS).join("\n"),
             files = files.display(),
         );
         for (listener, session_ms) in [("both", 4000), ("sasl", 0), ("hasty", 1000)] {
@@ -79,14 +66,12 @@ impl Secured {
                 settings += &format!("org.apache.kafka.common.security.{module}LoginModule required {options};");
             }
         }
-        let mut start = kafka_tool(["start"]);
-        start.arg(files).args(["--port", &first_port.to_string()]).args(settings.lines().map(str::trim));
-        output_of(start, b"").await;
+        kafka.node.start(&[], settings.lines().map(str::trim)).await;
         kafka
     }
 
     fn address(&self, listener: &str) -> String {
-        format!("127.0.0.1:{}", self.first_port + LISTENERS.iter().position(|(name, _)| *name == listener).unwrap())
+        self.node.address(LISTENERS.iter().position(|(name, _)| *name == listener).unwrap())
     }
 
     fn client(&self, listener: &str) -> ClientBuilder {
@@ -94,7 +79,7 @@ impl Secured {
     }
 
     fn tls(&self) -> Tls {
-        Tls::new().ca_file(self.directory.path().join("ca.pem"))
+        Tls::new().ca_file(self.node.directory().join("ca.pem"))
     }
 }
 

@@ -6,7 +6,7 @@ use futures::{FutureExt, future::join_all};
 use ottla::{Delivery, ErrorKind, Producer, Record};
 use ottla_broker::{ApiKey, Fault};
 use ottla_protocol::messages::produce::ProduceRequest;
-use ottla_tests::{Raw, Tap, Target, values};
+use ottla_tests::{Inspector, Tap, Target, values};
 use tokio::time::{Instant, timeout};
 
 const HEADER: usize = 61;
@@ -41,7 +41,13 @@ async fn enqueue(target: &Target, producer: &Producer, count: usize) -> Vec<Deli
 }
 
 async fn batch_sizes(target: &Target) -> Vec<usize> {
-    Raw::connect(&target.endpoint).await.batches(&target.topic, 0).await.iter().map(|batch| batch.size()).collect()
+    Inspector::connect(&target.endpoint)
+        .await
+        .batches(&target.topic, 0)
+        .await
+        .iter()
+        .map(|batch| batch.size())
+        .collect()
 }
 
 async fn elapsed(future: impl Future) -> Duration {

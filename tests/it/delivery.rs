@@ -6,7 +6,7 @@ use futures::FutureExt;
 use ottla::{ErrorCode, ErrorKind, Record, Sasl};
 use ottla_broker::{ApiKey, Broker, Fault};
 use ottla_protocol::messages::produce::ProduceRequest;
-use ottla_tests::{Raw, Tap, Target, read, values};
+use ottla_tests::{Inspector, Tap, Target, read, values};
 use tokio::time::{Instant, timeout};
 
 const DEADLINE: Duration = Duration::from_secs(3);
@@ -189,7 +189,8 @@ async fn a_topic_that_refused_a_batch_for_its_size_gets_smaller_ones_from_then_o
             producer.enqueue(target.record().value(format!("{number:50}"))).await.unwrap();
         }
         producer.flush().await.unwrap();
-        refused.push(requests.hits() - Raw::connect(&target.endpoint).await.batches(&target.topic, 0).await.len());
+        refused
+            .push(requests.hits() - Inspector::connect(&target.endpoint).await.batches(&target.topic, 0).await.len());
     }
     assert!(refused[0] > 0 && refused[1] == refused[0], "{refused:?}");
     assert_eq!(values(&target.contents(0).await), Vec::from_iter(0..200));

@@ -12,7 +12,7 @@ use ottla_protocol::{
         list_offsets::ListOffsetsRequest,
     },
 };
-use ottla_tests::{Raw, Tap, Target, idle, read};
+use ottla_tests::{Inspector, Tap, Target, idle, read};
 
 async fn tapped(target: &Target, partitions: i32) -> (Tap, ConsumerBuilder) {
     let tap = Tap::new(&target.endpoint);
@@ -57,7 +57,7 @@ async fn batches_as_other_clients_compress_them_are_stored_and_read() {
     ] {
         let target = Target::in_memory().await;
         target.create(1, &[("retention.ms", "-1")]).await;
-        assert_eq!(Raw::connect(&target.endpoint).await.produce(&target.topic, 0, batch).await, ErrorCode::NONE);
+        assert_eq!(Inspector::connect(&target.endpoint).await.produce(&target.topic, 0, batch).await, ErrorCode::NONE);
         assert_eq!(read(&mut target.reader([0]).build().await.unwrap(), 3000).await, Vec::from_iter(0..3000));
     }
 }
@@ -77,7 +77,7 @@ async fn the_broker_refuses_linked_lz4_blocks_as_kafka_does() {
             encoder.finish().unwrap()
         });
         assert_eq!(
-            Raw::connect(&target.endpoint).await.produce(&target.topic, 0, batch).await.is_ok(),
+            Inspector::connect(&target.endpoint).await.produce(&target.topic, 0, batch).await.is_ok(),
             mode == BlockMode::Independent
         );
     }
@@ -90,7 +90,7 @@ async fn a_last_batch_that_is_cut_at_any_byte_is_fetched_again_and_spares_the_ne
     target.fill(0, 0..2).await;
     target.fill(0, 2..4).await;
     target.producer(&[("compression.type", "gzip")]).await.send(target.record().partition(1).value("9")).await.unwrap();
-    let last_batch_bytes = Raw::connect(&target.endpoint).await.batches(&target.topic, 0).await[1].size();
+    let last_batch_bytes = Inspector::connect(&target.endpoint).await.batches(&target.topic, 0).await[1].size();
     for cut in 1..last_batch_bytes {
         let (tap, builder) = tapped(&target, 2).await;
         let mut cut = Some(cut);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ottla::{ErrorCode, Producer};
 use ottla_broker::{ApiKey, Fault};
 use ottla_protocol::messages::produce::ProduceRequest;
-use ottla_tests::{Raw, Tap, Target, values};
+use ottla_tests::{Inspector, Tap, Target, values};
 
 async fn enqueue(target: &Target, producer: &Producer, partitions: i64, numbers: std::ops::Range<i64>) {
     for number in numbers {
@@ -17,7 +17,7 @@ async fn enqueue(target: &Target, producer: &Producer, partitions: i64, numbers:
 }
 
 async fn numbering(target: &Target, partition: i32) -> Vec<(i16, i32)> {
-    let batches = Raw::connect(&target.endpoint).await.batches(&target.topic, partition).await;
+    let batches = Inspector::connect(&target.endpoint).await.batches(&target.topic, partition).await;
     batches.iter().map(|batch| (batch.producer_epoch, batch.base_sequence)).collect()
 }
 

@@ -6,7 +6,7 @@ use std::sync::{
 use futures::future::join_all;
 use ottla::{ErrorKind, KeyHash, Keyless, Placement, Producer};
 use ottla_protocol::messages::metadata::MetadataRequest;
-use ottla_tests::{Raw, Tap, Target};
+use ottla_tests::{Inspector, Tap, Target};
 
 /// The partitions of `count` keyless records of about 1 KiB, in the order of their sending.
 async fn spread(target: &Target, producer: &Producer, count: usize) -> Vec<i32> {
@@ -55,7 +55,7 @@ async fn with_an_explicit_batch_size_the_sticky_partition_moves_when_its_batch_i
     target.create(4, &[]).await;
     spread(&target, &target.producer(&[("batch.size", "5000"), ("linger.ms", "60000")]).await, 40).await;
     for partition in 0..4 {
-        let batches = Raw::connect(&target.endpoint).await.batches(&target.topic, partition).await;
+        let batches = Inspector::connect(&target.endpoint).await.batches(&target.topic, partition).await;
         assert!(batches.iter().all(|batch| batch.record_count == 4));
     }
 }

@@ -1,6 +1,6 @@
 use ottla::{Acks, Client, ErrorKind};
 use ottla_broker::{ApiKey, Fault};
-use ottla_tests::{Raw, Target, read};
+use ottla_tests::{Inspector, Target, read};
 
 fn assert_names(error: ottla::Error, parts: &[&str]) {
     assert_eq!(error.kind(), ErrorKind::Settings);
@@ -56,7 +56,7 @@ async fn producers_and_consumers_inherit_their_part_of_a_file_and_may_override_i
     for builder in [client.producer(), client.producer().set("compression.type", "lz4").set("client.id", "other")] {
         builder.build().await.unwrap().send(target.record().value("1")).await.unwrap();
     }
-    let batches = Raw::connect(&target.endpoint).await.batches(&target.topic, 0).await;
+    let batches = Inspector::connect(&target.endpoint).await.batches(&target.topic, 0).await;
     assert_eq!(
         batches.iter().map(|batch| batch.attributes.compression().unwrap().name()).collect::<Vec<_>>(),
         ["gzip", "lz4"]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use ottla::{ApiKey, ErrorCode, telemetry::TraceContext};
 use ottla_broker::{Broker, Fault};
-use ottla_tests::{Log, Raw, Target, read, take};
+use ottla_tests::{Inspector, Log, Target, read, take};
 use tokio::time::sleep;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -28,7 +28,8 @@ async fn a_producers_counters_agree_with_the_log() {
     target.broker().inject(Fault::on(ApiKey::PRODUCE).error(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
     producer.send(target.record()).await.unwrap_err();
 
-    let (stats, stored) = (producer.stats(), Raw::connect(&target.endpoint).await.batches(&target.topic, 0).await);
+    let (stats, stored) =
+        (producer.stats(), Inspector::connect(&target.endpoint).await.batches(&target.topic, 0).await);
     assert_eq!(
         (stats.records(), stats.batches(), stats.retries(), stats.failed_records()),
         (30, stored.len() as u64, 1, 1)

@@ -57,6 +57,16 @@ impl Authority {
         self.sign(params)
     }
 
+    /// A certificate whose subject has just these attributes, each by its OID.
+    pub fn issue_to(&self, attributes: &[(&[u64], &str)]) -> Identity {
+        let mut params = params("any", &[]);
+        params.distinguished_name = DistinguishedName::new();
+        for (oid, value) in attributes {
+            params.distinguished_name.push(DnType::from_oid(oid), *value);
+        }
+        self.sign(params)
+    }
+
     /// Issues a certificate that expired years ago.
     pub fn issue_expired(&self, name: &str, hosts: &[&str]) -> Identity {
         let mut params = params(name, hosts);

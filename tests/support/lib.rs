@@ -2,17 +2,17 @@
 
 mod certificates;
 pub mod failovers;
+mod inspector;
 mod log;
 pub mod outside;
-mod raw;
 pub mod scenarios;
 mod tap;
 mod target;
 mod tls_files;
 
 pub use certificates::{Authority, Identity};
+pub use inspector::Inspector;
 pub use log::Log;
-pub use raw::Raw;
 pub use tap::Tap;
 pub use target::{Target, events_until_assigned, idle, number, read, take, text, values};
 pub use tls_files::{CertificateCase, broker_showing, tls_file};

@@ -182,7 +182,7 @@ impl Inside {
 #[async_trait]
 impl Connector for Tap {
     async fn connect(&self, host: &str, port: u16) -> io::Result<Box<dyn ByteStream>> {
-        let broker = crate::raw::connector_of(&self.0.parts).connect(host, port).await?;
+        let broker = crate::inspector::connector_of(&self.0.parts).connect(host, port).await?;
         let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
         let inside = self.0.clone();
         inside.open.send_modify(|open| *open += 1);

@@ -14,7 +14,7 @@ use ottla_protocol::messages::{
     leave_group::LeaveGroupRequest,
 };
 
-use crate::Raw;
+use crate::Inspector;
 
 /// A test that takes this long hangs. Under a paused clock it costs nothing to wait.
 const DEADLINE: Duration = Duration::from_secs(200);
@@ -198,18 +198,18 @@ impl Target {
     pub async fn member_ids(&self) -> Vec<String> {
         if self.protocol == GroupProtocol::Consumer {
             let request = ConsumerGroupDescribeRequest { group_ids: vec![self.group.clone()], ..Default::default() };
-            let group = Raw::connect(&self.endpoint).await.call(&request, 0).await.groups.remove(0);
+            let group = Inspector::connect(&self.endpoint).await.call(&request, 0).await.groups.remove(0);
             return group.members.into_iter().map(|member| member.member_id).collect();
         }
         let request = DescribeGroupsRequest { groups: vec![self.group.clone()], ..Default::default() };
-        let group = Raw::connect(&self.endpoint).await.call(&request, 4).await.groups.remove(0);
+        let group = Inspector::connect(&self.endpoint).await.call(&request, 4).await.groups.remove(0);
         group.members.into_iter().map(|member| member.member_id).collect()
     }
 
     /// Removes the group's members behind their backs.
     pub async fn evict_members(&self) {
         for member_id in self.member_ids().await {
-            let (group_id, mut raw) = (self.group.clone(), Raw::connect(&self.endpoint).await);
+            let (group_id, mut inspector) = (self.group.clone(), Inspector::connect(&self.endpoint).await);
             let code = if self.protocol == GroupProtocol::Consumer {
                 let request = ConsumerGroupHeartbeatRequest {
                     group_id,
@@ -217,9 +217,9 @@ impl Target {
                     member_epoch: LEAVE_EPOCH,
                     ..Default::default()
                 };
-                raw.call(&request, 0).await.error_code
+                inspector.call(&request, 0).await.error_code
             } else {
-                raw.call(&LeaveGroupRequest { group_id, member_id, members: Vec::new() }, 2).await.error_code
+                inspector.call(&LeaveGroupRequest { group_id, member_id, members: Vec::new() }, 2).await.error_code
             };
             assert!(code.is_ok());
         }
@@ -227,13 +227,13 @@ impl Target {
 
     /// Whether an open transaction has an offset of the group's for a partition of the test's topic.
     pub async fn has_pending_offsets(&self, partition: i32) -> bool {
-        let answer = Raw::connect(&self.endpoint).await.offset(&self.group, &self.topic, partition, true).await;
+        let answer = Inspector::connect(&self.endpoint).await.offset(&self.group, &self.topic, partition, true).await;
         answer.error_code == ottla::ErrorCode::UNSTABLE_OFFSET_COMMIT
     }
 
     /// The group's offset for a partition of the test's topic.
     pub async fn committed(&self, partition: i32) -> Option<i64> {
-        Raw::connect(&self.endpoint).await.committed(&self.group, &self.topic, partition).await
+        Inspector::connect(&self.endpoint).await.committed(&self.group, &self.topic, partition).await
     }
 }
 

@@ -17,7 +17,7 @@ use ottla_protocol::messages::{
     metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponse},
 };
 
-use crate::{Raw, Target};
+use crate::{Inspector, Target};
 
 /// The power over the nodes 1 to 3, whose racks are `rack-1` to `rack-3`. Each call returns once it has taken effect.
 #[allow(async_fn_in_trait, reason = "no scenario is spawned")]
@@ -83,7 +83,7 @@ macro_rules! every_failover {
 /// The first node is never stopped, so its address always answers.
 async fn metadata(target: &Target) -> MetadataResponse {
     let topics = Some(vec![MetadataRequestTopic { name: Some(target.topic.clone()), ..Default::default() }]);
-    Raw::connect(&target.endpoint).await.call(&MetadataRequest { topics, ..Default::default() }, 12).await
+    Inspector::connect(&target.endpoint).await.call(&MetadataRequest { topics, ..Default::default() }, 12).await
 }
 
 /// By partition.
@@ -98,7 +98,7 @@ async fn reassign(target: &Target, node: i32) {
     let moves = (0..3).map(|partition_index| ReassignablePartition { partition_index, replicas: Some(vec![node]) });
     let topics = vec![ReassignableTopic { name: target.topic.clone(), partitions: moves.collect() }];
     let request = AlterPartitionReassignmentsRequest { topics, ..Default::default() };
-    let response = Raw::connect(&target.endpoint).await.call(&request, 0).await;
+    let response = Inspector::connect(&target.endpoint).await.call(&request, 0).await;
     assert!(response.responses[0].partitions.iter().all(|partition| partition.error_code == ErrorCode::NONE));
     while leaders(target).await != [node; 3] {}
 }

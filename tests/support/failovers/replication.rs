@@ -19,11 +19,11 @@ use ottla_protocol::{
 };
 
 use super::{Nodes, create};
-use crate::{Raw, Target};
+use crate::{Inspector, Target};
 
 /// A connection to one node, for partition 0 of one topic.
 struct Probe {
-    raw: Raw,
+    inspector: Inspector,
     topic: String,
     topic_id: Uuid,
 }
@@ -35,20 +35,20 @@ impl Probe {
         let configs = vec![CreatableTopicConfig { name: "min.insync.replicas".into(), value: Some("2".into()) }];
         let name = target.topic.clone();
         let topics = vec![CreatableTopic { name, num_partitions: -1, replication_factor: -1, assignments, configs }];
-        let mut raw = Raw::connect(&target.endpoint).await;
-        let created = raw.call(&CreateTopicsRequest { topics, ..Default::default() }, 7).await.topics.remove(0);
+        let mut inspector = Inspector::connect(&target.endpoint).await;
+        let created = inspector.call(&CreateTopicsRequest { topics, ..Default::default() }, 7).await.topics.remove(0);
         assert_eq!(created.error_code, ErrorCode::NONE);
-        let mut probe = Self { raw, topic: created.name, topic_id: created.topic_id };
+        let mut probe = Self { inspector, topic: created.name, topic_id: created.topic_id };
         while probe.fetch(0, 12).await.error_code != ErrorCode::NONE {}
         probe
     }
 
     async fn at(&mut self, node: i32) -> Self {
         let nothing = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
-        let brokers = self.raw.call(&nothing, 9).await.brokers;
+        let brokers = self.inspector.call(&nothing, 9).await.brokers;
         let broker = brokers.iter().find(|broker| broker.node_id == node).unwrap();
-        let raw = Raw::connect(&Endpoint::from(format!("{}:{}", broker.host, broker.port))).await;
-        Self { raw, topic: self.topic.clone(), topic_id: self.topic_id }
+        let inspector = Inspector::connect(&Endpoint::from(format!("{}:{}", broker.host, broker.port))).await;
+        Self { inspector, topic: self.topic.clone(), topic_id: self.topic_id }
     }
 
     async fn produce(&mut self, acks: i16) -> PartitionProduceResponse {
@@ -58,7 +58,7 @@ impl Probe {
         let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.finish(header).into()) }];
         let topic_data = vec![TopicProduceData { name: self.topic.clone(), partition_data, ..Default::default() }];
         let request = ProduceRequest { transactional_id: None, acks, timeout_ms: 60_000, topic_data };
-        self.raw.call(&request, 12).await.responses.remove(0).partition_responses.remove(0)
+        self.inspector.call(&request, 12).await.responses.remove(0).partition_responses.remove(0)
     }
 
     fn fetch_request(&self, fetch_offset: i64, current_leader_epoch: i32) -> FetchRequest {
@@ -69,33 +69,34 @@ impl Probe {
     }
 
     async fn fetch(&mut self, offset: i64, version: i16) -> PartitionData {
-        self.raw.call(&self.fetch_request(offset, -1), version).await.responses.remove(0).partitions.remove(0)
+        self.inspector.call(&self.fetch_request(offset, -1), version).await.responses.remove(0).partitions.remove(0)
     }
 
     async fn describe(&mut self) -> DescribeTopicPartitionsResponsePartition {
         let topics = vec![TopicRequest { name: self.topic.clone() }];
         let request = DescribeTopicPartitionsRequest { topics, ..Default::default() };
-        self.raw.call(&request, 0).await.topics.remove(0).partitions.remove(0)
+        self.inspector.call(&request, 0).await.topics.remove(0).partitions.remove(0)
     }
 
     async fn elect(&mut self, election_type: i8) -> ErrorCode {
         let topic_partitions = Some(vec![TopicPartitions { topic: self.topic.clone(), partitions: vec![0] }]);
         let request = ElectLeadersRequest { election_type, topic_partitions, ..Default::default() };
-        self.raw.call(&request, 2).await.replica_election_results[0].partition_result[0].error_code
+        self.inspector.call(&request, 2).await.replica_election_results[0].partition_result[0].error_code
     }
 
     async fn reassign(&mut self, replicas: Option<Vec<i32>>) -> ErrorCode {
         let partitions = vec![ReassignablePartition { partition_index: 0, replicas }];
         let topics = vec![ReassignableTopic { name: self.topic.clone(), partitions }];
         let request = AlterPartitionReassignmentsRequest { topics, ..Default::default() };
-        self.raw.call(&request, 0).await.responses[0].partitions[0].error_code
+        self.inspector.call(&request, 0).await.responses[0].partitions[0].error_code
     }
 
     async fn validate_factor(&mut self, replication_factor: i16) -> ErrorCode {
         let name = format!("{}-other", self.topic);
         let topics = vec![CreatableTopic { name, num_partitions: 1, replication_factor, ..Default::default() }];
-        self.raw.call(&CreateTopicsRequest { topics, validate_only: true, ..Default::default() }, 7).await.topics[0]
-            .error_code
+        self.inspector.call(&CreateTopicsRequest { topics, validate_only: true, ..Default::default() }, 7).await.topics
+            [0]
+        .error_code
     }
 }
 
@@ -140,7 +141,7 @@ pub async fn a_follower_serves_new_consumers_and_names_its_leader_to_everyone_el
     assert_eq!([first.reassign(Some(vec![2, 1])).await, first.elect(0).await], [ErrorCode::NONE; 2]);
     while first.fetch(0, 10).await.error_code == ErrorCode::NONE {}
     let epoch = first.describe().await.leader_epoch;
-    let response = first.raw.call(&first.fetch_request(0, 0), 16).await;
+    let response = first.inspector.call(&first.fetch_request(0, 0), 16).await;
     let PartitionData { error_code, current_leader: hint, .. } = &response.responses[0].partitions[0];
     assert_eq!((*error_code, hint.leader_id, hint.leader_epoch), (ErrorCode::FENCED_LEADER_EPOCH, 2, epoch));
     assert_eq!(Vec::from_iter(response.node_endpoints.iter().map(|endpoint| endpoint.node_id)), [2]);
@@ -148,12 +149,12 @@ pub async fn a_follower_serves_new_consumers_and_names_its_leader_to_everyone_el
 
 pub async fn a_fetch_session_gives_only_news_and_keeps_count(target: &Target, _: &impl Nodes) {
     let mut probe = Probe::create(target).await;
-    let opened = probe.raw.call(&FetchRequest { session_epoch: 0, ..probe.fetch_request(0, -1) }, 13).await;
+    let opened = probe.inspector.call(&FetchRequest { session_epoch: 0, ..probe.fetch_request(0, -1) }, 13).await;
     assert_eq!((opened.session_id != 0, opened.responses.len()), (true, 1));
     let id = opened.session_id;
     let next = async |probe: &mut Probe, session_epoch| {
         let request = FetchRequest { session_id: id, session_epoch, ..Default::default() };
-        let FetchResponse { error_code, session_id, responses, .. } = probe.raw.call(&request, 13).await;
+        let FetchResponse { error_code, session_id, responses, .. } = probe.inspector.call(&request, 13).await;
         (error_code, session_id, responses.len())
     };
     assert_eq!(next(&mut probe, 1).await, (ErrorCode::NONE, id, 0));
@@ -170,7 +171,10 @@ pub async fn retention_of_zero_leaves_an_empty_segment_on_every_replica(target: 
     let configs = vec![AlterableConfig { name: "retention.ms".into(), config_operation: 0, value: Some("0".into()) }];
     let resources = vec![AlterConfigsResource { resource_type: 2, resource_name: target.topic.clone(), configs }];
     let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
-    assert_eq!(Raw::connect(&target.endpoint).await.call(&request, 1).await.responses[0].error_code, ErrorCode::NONE);
+    assert_eq!(
+        Inspector::connect(&target.endpoint).await.call(&request, 1).await.responses[0].error_code,
+        ErrorCode::NONE
+    );
     for node in 1..=3 {
         let segments = || {
             let files =

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use ottla::{ErrorKind, Event, OffsetReset, Seek, SkipReason, TopicPartition};
 
-use crate::{Raw, Target, read, take, values};
+use crate::{Inspector, Target, read, take, values};
 
 pub async fn seek_goes_to_an_offset_either_end_or_a_time(target: &Target) {
     target.create(1, &[("retention.ms", "-1")]).await;
@@ -62,7 +62,7 @@ pub async fn an_offset_that_retention_passed_follows_the_policy_and_says_what_wa
     let mut first = by_hand().build().await.unwrap();
     let records = take(&mut first, 20).await;
     first.commit(&records[9]).await.unwrap();
-    Raw::connect(&target.endpoint).await.delete_records(&target.topic, 0, 15).await;
+    Inspector::connect(&target.endpoint).await.delete_records(&target.topic, 0, 15).await;
 
     for (policy, to) in [(OffsetReset::Earliest, 15), (OffsetReset::Latest, 20)] {
         let mut consumer = by_hand().auto_offset_reset(policy).build().await.unwrap();

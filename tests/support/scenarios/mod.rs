@@ -23,7 +23,8 @@ pub mod transactions;
 use std::time::Duration;
 
 /// Waits for a change that nothing announces, such as one that brokers learn of a moment after the controller.
-async fn eventually(is_done: impl AsyncFn() -> bool) {
+/// The deadline is the caller's.
+pub async fn eventually(mut is_done: impl AsyncFnMut() -> bool) {
     while !is_done().await {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -11,7 +11,7 @@ use ottla::{
 use ottla_protocol::messages::produce::ProduceRequest;
 use ottla_transport::EndpointParts;
 
-use crate::{Raw, Tap, Target, take, values};
+use crate::{Inspector, Tap, Target, take, values};
 
 /// The example that the API was designed around.
 pub async fn the_main_job(target: &Target) {
@@ -44,7 +44,7 @@ pub async fn the_main_job(target: &Target) {
         Ok::<_, ottla::Error>((stored.partition(), stored.offset(), delivery.await?.offset(), records.len()))
     };
     assert_eq!(job.await.unwrap(), (0, 0, 1, 2));
-    assert_eq!(Raw::connect(&target.endpoint).await.committed("billing", "orders", 0).await, Some(2));
+    assert_eq!(Inspector::connect(&target.endpoint).await.committed("billing", "orders", 0).await, Some(2));
 }
 
 pub async fn null_empty_headers_and_timestamps_arrive_as_sent_and_as_copied(target: &Target) {
@@ -110,7 +110,7 @@ pub async fn batches_of_several_blocks_round_trip_in_every_codec_and_level(targe
         }
         producer.close().await.unwrap();
         assert_eq!(values(&target.contents(partition).await), Vec::from_iter(0..200), "{codec}");
-        let [batch] = Raw::connect(&target.endpoint).await.batches(&target.topic, partition).await[..] else {
+        let [batch] = Inspector::connect(&target.endpoint).await.batches(&target.topic, partition).await[..] else {
             panic!("one batch")
         };
         assert_eq!(
@@ -134,7 +134,7 @@ pub async fn lesser_acks_deliver_in_order_without_idempotence(target: &Target) {
         producer.close().await.unwrap();
         let records = take(&mut target.reader([partition]).build().await.unwrap(), 300).await;
         assert_eq!(values(&records), Vec::from_iter(0..300));
-        let last = Raw::connect(&target.endpoint).await.batches(&target.topic, partition).await.pop().unwrap();
+        let last = Inspector::connect(&target.endpoint).await.batches(&target.topic, partition).await.pop().unwrap();
         assert_eq!(last.producer_id >= 0, acks == "all");
     }
 }

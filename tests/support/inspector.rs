@@ -12,12 +12,12 @@ use ottla_protocol::{
 use ottla_transport::{Address, EndpointParts, FrameReader, TcpConnector};
 use tokio::io::AsyncWriteExt;
 
-/// One connection.
-pub struct Raw(FrameReader<Box<dyn ByteStream>>);
+/// One connection, for the tests of the client. Those of the broker use `ottla-raw-requests`.
+pub struct Inspector(FrameReader<Box<dyn ByteStream>>);
 
-impl std::fmt::Debug for Raw {
+impl std::fmt::Debug for Inspector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Raw")
+        f.write_str("Inspector")
     }
 }
 
@@ -25,7 +25,7 @@ pub(crate) fn connector_of(parts: &EndpointParts) -> Arc<dyn Connector> {
     parts.connector.clone().unwrap_or_else(|| Arc::new(TcpConnector::default()))
 }
 
-impl Raw {
+impl Inspector {
     /// Connects to the first address.
     pub async fn connect(endpoint: &Endpoint) -> Self {
         let parts = EndpointParts::of(endpoint.clone());
@@ -35,7 +35,11 @@ impl Raw {
 
     /// One request and its response.
     pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
-        self.0.get_mut().write_all_buf(&mut frame::encode_request(request, version, 1, "raw").unwrap()).await.unwrap();
+        self.0
+            .get_mut()
+            .write_all_buf(&mut frame::encode_request(request, version, 1, "inspector").unwrap())
+            .await
+            .unwrap();
         frame::decode_response::<R>(self.0.next().await.unwrap().unwrap(), version).unwrap()
     }
 

@@ -5,7 +5,7 @@ use std::{error::Error as _, fmt, sync::OnceLock, time::Duration};
 use async_trait::async_trait;
 use ottla_security::{
     bearer,
-    settings::Setting,
+    settings::{Setting, TLS_NAMES},
     tls::{self, TlsSettings},
 };
 use ottla_transport::WallClock;
@@ -124,6 +124,14 @@ impl OidcClientCredentials {
         let setting = Setting { name: "the token endpoint's CA".to_owned(), value: pem.into().into() };
         self.options.tls.replace_authorities("ssl.truststore.certificates", setting);
         Self { http: OnceLock::new(), ..self }
+    }
+
+    /// Sets one of the endpoint's TLS settings by its name for Kafka connections, such as `ssl.keystore.location`.
+    pub fn tls_setting(mut self, name: &str, value: impl Into<String>) -> Result<Self> {
+        let names = TLS_NAMES.iter().find(|names| names.contains(&name));
+        let names = names.ok_or_else(|| Error::new(ErrorKind::Settings, format!("{name:?} is not a TLS setting")))?;
+        self.options.tls.set(names[0], value.into().into());
+        Ok(Self { http: OnceLock::new(), ..self })
     }
 
     /// The URL without what may be secret in it.

@@ -56,7 +56,7 @@ struct OAuth {
 }
 
 impl OAuth {
-    fn provider(&self) -> Result<Option<OidcClientCredentials>, String> {
+    fn provider(&self, tls: &RegistryTls) -> Result<Option<OidcClientCredentials>, String> {
         let is_set = [&self.endpoint, &self.client_id, &self.client_secret, &self.scope].iter().any(|it| it.is_some());
         if !self.is_source.unwrap_or(is_set) {
             return Ok(None);
@@ -67,6 +67,8 @@ impl OAuth {
         };
         let provider = OidcClientCredentials::new(endpoint.trim(), id, secret);
         let provider = provider.map_err(|error| format!("bearer.auth.issuer.endpoint.url: {error}"))?;
+        let provider = tls.for_issuer().try_fold(provider, |provider, (name, value)| provider.tls_setting(name, value));
+        let provider = provider.map_err(|error| error.to_string())?;
         Ok(Some(self.scope.iter().fold(provider, OidcClientCredentials::scope)))
     }
 }
@@ -243,7 +245,7 @@ impl RegistryBuilder {
         Ok(())
     }
 
-    /// Trusts these certificates, in PEM, instead of the system's.
+    /// Trusts these certificates, in PEM, instead of the system's, for the registry and for its OAuth issuer.
     pub fn ca_pem(mut self, certificates: impl Into<Vec<u8>>) -> Self {
         self.tls.set_pem("ssl.truststore.certificates", "the CA", &certificates.into());
         self
@@ -353,7 +355,7 @@ impl RegistryBuilder {
         if user_infos.iter().any(|user_info| !user_info.contains(':')) {
             self.problems.push("basic authentication takes user:password");
         }
-        let oauth = self.oauth.provider().map_err(|problem| self.problems.push(problem)).unwrap_or_default();
+        let oauth = self.oauth.provider(&self.tls).map_err(|problem| self.problems.push(problem)).unwrap_or_default();
         let proxy = self.proxy.proxy().map_err(|problem| self.problems.push(problem)).unwrap_or_default();
         if user_infos.len() + self.token.iter().count() + self.tokens.iter().count() + oauth.iter().count() > 1 {
             self.problems.push("it has more than one set of credentials");
@@ -368,7 +370,9 @@ impl RegistryBuilder {
                 None => self.problems.push(format!("the header {name:?} has a character that HTTP does not allow")),
             }
         }
-        let uses_https = urls.iter().any(|url| url.starts_with("https:"));
+        let shares_tls = oauth.is_some() && self.tls.for_issuer().next().is_some();
+        let issuer = self.oauth.endpoint.iter().filter(|_| shares_tls);
+        let uses_https = urls.iter().chain(issuer).any(|url| url.trim().starts_with("https:"));
         let tls = self.tls.client_config(uses_https);
         let tokens = self.tokens.take().or(oauth.map(|provider| Arc::new(provider) as _));
         let http = tls.and_then(|tls| Http::new(urls, tls, proxy, headers, tokens));

@@ -39,6 +39,15 @@ impl RegistryTls {
         self.0.push((name, setting));
     }
 
+    /// Those that also apply to an OAuth issuer, by their Java names.
+    ///
+    /// Confluent's Java client reaches the issuer with the registry's settings, and its Python client with none of them.
+    /// A CA under Python's name therefore leaves the issuer to the system's certificates.
+    pub(super) fn for_issuer(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let is_pythons = self.0.iter().any(|(_, setting)| setting.name == "ssl.ca.location");
+        self.0.iter().filter(move |_| !is_pythons).map(|(name, setting)| (*name, setting.value.expose()))
+    }
+
     pub(super) fn client_config(&self, uses_https: bool) -> Result<ClientConfig, String> {
         let find = |wanted| self.0.iter().find(|(name, _)| *name == wanted).map(|(_, setting)| setting.clone());
         let settings = TlsSettings::collect(find);

@@ -411,6 +411,27 @@ async fn oauth_is_set_up_by_confluents_names() {
 }
 
 #[tokio::test]
+async fn an_oauth_issuer_is_reached_with_the_registrys_stores_unless_they_have_pythons_names() {
+    let server = MockServer::builder().start().await;
+    Mock::given(path("/token")).respond_with(ok(json!({"access_token": "t0ken"}))).mount(&server).await;
+    Mock::given(header("authorization", "Bearer t0ken")).respond_with(a_long()).mount(&server).await;
+    let (private, client) = (identity("127.0.0.1"), identity("client"));
+    let secure = tls_front(server.uri(), &private, &client).await;
+    let ca = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&ca, private.cert.pem()).unwrap();
+    let look_up = async |url: &str, ca_setting: &str| {
+        let builder = builder(url).set("bearer.auth.issuer.endpoint.url", format!("{secure}/token"));
+        let builder = builder.set("bearer.auth.client.id", "ada").set("bearer.auth.client.secret", "s3cret");
+        let builder = builder.identity_pem(client.cert.pem(), client.signing_key.serialize_pem());
+        builder.set(ca_setting, ca.path().display()).build().unwrap().schema(1).await
+    };
+    look_up(&secure, "schema.registry.ssl.truststore.location").await.unwrap();
+    look_up(&server.uri(), "schema.registry.ssl.truststore.location").await.unwrap();
+    let error = look_up(&secure, "ssl.ca.location").await.unwrap_err().to_string();
+    assert!(error.contains("no bearer token") && error.contains("certificate"), "{error}");
+}
+
+#[tokio::test]
 async fn nothing_is_written_that_the_registry_cannot_name_or_wants_encrypted() {
     let rules = |disabled: bool| json!({"domainRules": [{"name": "pii", "type": "ENCRYPT", "disabled": disabled}]});
     let write = async |rule_set: Value, in_header: bool| {

@@ -30,7 +30,7 @@
 //! | `avro` | `Avro`, through serde |
 //! | `protobuf-prost-0-14` | `Protobuf`, through prost 0.14 |
 //! | `registry` | The `registry` module: a Schema Registry client, its codecs, and a registry in memory. It implies `avro` |
-//! | `json-schema` | `JsonSchema`, which validates. It implies `json` and `registry` |
+//! | `json-schema` | `JsonSchema`, which can validate. It implies `json` and `registry` |
 //! | `dynamic` | `Dynamic`, which reads any schema's records as JSON. It implies `registry` and `protobuf-prost-0-14` |
 
 #[cfg(feature = "avro")]

@@ -50,13 +50,6 @@ impl<'a> Input<'a> {
         Self { rest: bytes, empty_values: 0 }
     }
 
-    pub(super) fn finish(self) -> Result<()> {
-        match self.rest.len() {
-            0 => Ok(()),
-            left => Err(Error::decode(format!("{left} bytes follow the Avro data, so it has another schema"))),
-        }
-    }
-
     #[inline]
     pub(super) fn take(&mut self, count: usize) -> Result<&'a [u8]> {
         self.rest.split_off(..count).ok_or_else(truncated)

@@ -13,13 +13,13 @@ use super::{
 
 type Result<T> = std::result::Result<T, Failure>;
 
-/// Reads `bytes`, which must be exactly one value.
+/// Reads the value at the start of `bytes`, and returns how many follow it too.
 #[inline]
-pub(super) fn deserialize<T: DeserializeOwned>(types: &Types, bytes: &[u8]) -> crate::Result<T> {
+pub(super) fn deserialize<T: DeserializeOwned>(types: &Types, bytes: &[u8]) -> crate::Result<(T, usize)> {
     let mut input = Input::new(bytes);
     let deserializer = Deserializer { types, current: &types[ROOT], input: &mut input, depth: 0 };
     let value = T::deserialize(deserializer).map_err(|failure| failure.0)?;
-    input.finish().map(|()| value)
+    Ok((value, input.rest.len()))
 }
 
 struct Deserializer<'a, 'de> {

@@ -26,7 +26,7 @@ pub(crate) use types::Types;
 #[cfg(feature = "dynamic")]
 pub(crate) use {from_json::from_json, to_json::to_json};
 
-use crate::{Context, Decode, Encode, Result, Schema};
+use crate::{Context, Decode, Encode, Error, Result, Schema};
 
 /// A serde type as one Avro value, with no schema or id before it.
 ///
@@ -78,8 +78,9 @@ impl<T> Avro<T> {
         serializer::serialize(&self.types, value, out)
     }
 
+    /// Returns how many bytes follow the value too.
     #[inline]
-    pub(crate) fn read(&self, resolution: &Resolution, bytes: &[u8]) -> Result<T>
+    pub(crate) fn read(&self, resolution: &Resolution, bytes: &[u8]) -> Result<(T, usize)>
     where
         T: DeserializeOwned,
     {
@@ -101,7 +102,11 @@ impl<T: DeserializeOwned + Send + 'static> Decode for Avro<T> {
 
     #[inline]
     fn decode(&self, _: Context<'_>, bytes: &[u8]) -> Result<T> {
-        self.read(&self.reading, bytes)
+        // With no id to name the writer's schema, bytes that are left over are the only sign of a wrong one.
+        match self.read(&self.reading, bytes)? {
+            (value, 0) => Ok(value),
+            (_, left) => Err(Error::decode(format!("{left} bytes follow the Avro data, so it has another schema"))),
+        }
     }
 }
 

@@ -58,6 +58,9 @@ pub struct Resolution {
     /// The writer's fields that the reader has no place for.
     #[cfg(feature = "registry")]
     discarded: Vec<String>,
+    /// The first record that is read as one of another name.
+    #[cfg(feature = "registry")]
+    renaming: Option<String>,
 }
 
 impl Resolution {
@@ -68,30 +71,39 @@ impl Resolution {
     }
 
     pub(crate) fn new(writer: Arc<Types>, reader: &Types) -> Self {
-        let mut planner =
-            Planner { writer: &writer, reader, queue: Vec::new(), known: HashMap::new(), discarded: Vec::new() };
+        let mut planner = Planner {
+            writer: &writer,
+            reader,
+            queue: Vec::new(),
+            known: HashMap::new(),
+            discarded: Vec::new(),
+            renaming: None,
+        };
         planner.step_for(ROOT, ROOT);
         let mut steps = Vec::new();
-        while let Some(&(from, to)) = planner.queue.get(steps.len()) {
-            steps.push(planner.plan(from, to).unwrap_or_else(Step::Fail));
+        while let Some(&(from, to, naming)) = planner.queue.get(steps.len()) {
+            steps.push(planner.plan(from, to, naming).unwrap_or_else(Step::Fail));
         }
         Self {
             is_identity: keeps_bytes(&steps, ROOT, &mut vec![false; steps.len()]),
             #[cfg(feature = "registry")]
             discarded: planner.discarded,
+            #[cfg(feature = "registry")]
+            renaming: planner.renaming,
             writer,
             steps,
         }
     }
 
-    /// Why some data of the writer's could not be read, if any could not.
+    /// Why some data of the writer's could not be read, if any could not. As for the registry, a record's name counts.
     #[cfg(feature = "registry")]
     pub(crate) fn problem(&self) -> Option<&str> {
-        self.steps.iter().find_map(|step| match step {
+        let failure = self.steps.iter().find_map(|step| match step {
             Step::Fail(problem) => Some(problem.as_str()),
             Step::Enum(symbols) => symbols.iter().find_map(|symbol| symbol.as_ref().err()).map(String::as_str),
             _ => None,
-        })
+        });
+        failure.or(self.renaming.as_deref())
     }
 
     #[cfg(feature = "registry")]
@@ -104,7 +116,7 @@ impl Resolution {
         &self.writer
     }
 
-    /// Gives one value of the writer's as the reader would have written it.
+    /// Gives one value of the writer's as the reader would have written it. Any bytes that follow it are kept.
     #[inline]
     pub(crate) fn apply<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         if self.is_identity {
@@ -113,7 +125,8 @@ impl Resolution {
         let mut input = Input::new(bytes);
         let mut out = Vec::with_capacity(bytes.len() + 32);
         self.run(ROOT, &mut input, &mut out, 0)?;
-        input.finish().map(|()| out.into())
+        out.extend_from_slice(input.rest);
+        Ok(out.into())
     }
 
     fn run(&self, step: StepId, input: &mut Input<'_>, out: &mut Vec<u8>, depth: usize) -> Result<()> {
@@ -212,14 +225,24 @@ fn keeps_bytes(steps: &[Step], root: StepId, seen: &mut [bool]) -> bool {
     true
 }
 
+/// Whether a writer's record may be read as a record of another name.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Naming {
+    /// As in Java, the fields are matched whatever the records are called.
+    Free,
+    /// It is one of several records in a union. Only its name tells it from the others.
+    Strict,
+}
+
 /// It works from a queue, so no schema can make it recurse.
 struct Planner<'a> {
     writer: &'a Types,
     reader: &'a Types,
     /// The writer's and the reader's type of each step.
-    queue: Vec<(TypeId, TypeId)>,
-    known: HashMap<(TypeId, TypeId), StepId>,
+    queue: Vec<(TypeId, TypeId, Naming)>,
+    known: HashMap<(TypeId, TypeId, Naming), StepId>,
     discarded: Vec<String>,
+    renaming: Option<String>,
 }
 
 /// Milliseconds read as microseconds, or a decimal at another scale, would be wrong without any sign of it.
@@ -267,6 +290,19 @@ fn is_same_kind(from: &Type, to: &Type) -> bool {
         && names.any(|name| unqualified(name) == unqualified(&from.name))
 }
 
+fn is_record(avro_type: &Type) -> bool {
+    matches!(avro_type.shape, Shape::Record(_))
+}
+
+fn naming_among(types: &Types, branches: &[TypeId]) -> Naming {
+    if branches.iter().filter(|id| is_record(&types[**id])).count() > 1 { Naming::Strict } else { Naming::Free }
+}
+
+/// Whether a record could be another under a new name. With no field in common, all of its value would be made up.
+fn may_be_renamed(from: &Type, to: &Type) -> bool {
+    is_record(from) && is_record(to) && (to.fields().is_empty() || sources(from, to).iter().any(Option::is_some))
+}
+
 fn promotion(id: TypeId, from: &Shape, to: &Shape) -> Option<Step> {
     Some(match (from, to) {
         (Shape::Int, Shape::Long) | (Shape::String, Shape::Bytes) | (Shape::Bytes, Shape::String) => Step::Copy(id),
@@ -279,13 +315,17 @@ fn promotion(id: TypeId, from: &Shape, to: &Shape) -> Option<Step> {
 
 impl Planner<'_> {
     fn step_for(&mut self, from: TypeId, to: TypeId) -> StepId {
-        *self.known.entry((from, to)).or_insert_with(|| {
-            self.queue.push((from, to));
+        self.step_with(from, to, Naming::Free)
+    }
+
+    fn step_with(&mut self, from: TypeId, to: TypeId, naming: Naming) -> StepId {
+        *self.known.entry((from, to, naming)).or_insert_with(|| {
+            self.queue.push((from, to, naming));
             self.queue.len() - 1
         })
     }
 
-    fn plan(&mut self, from_id: TypeId, to_id: TypeId) -> Result<Step, String> {
+    fn plan(&mut self, from_id: TypeId, to_id: TypeId, naming: Naming) -> Result<Step, String> {
         let Self { writer, reader, .. } = *self;
         let from = &writer[from_id];
         let to = &reader[to_id];
@@ -294,16 +334,23 @@ impl Planner<'_> {
         }
         Ok(match (&from.shape, &to.shape) {
             (Shape::Union(branches), _) => {
-                Step::FromUnion(branches.iter().map(|branch| self.step_for(*branch, to_id)).collect())
+                let naming = naming_among(writer, branches);
+                Step::FromUnion(branches.iter().map(|branch| self.step_with(*branch, to_id, naming)).collect())
             }
             (_, Shape::Union(branches)) => {
                 let find = |fits: &dyn Fn(&Type) -> bool| branches.iter().position(|id| fits(&self.reader[*id]));
+                let is_free = naming == Naming::Free && naming_among(reader, branches) == Naming::Free;
                 let index = find(&|to| is_same_kind(from, to) && from.name == to.name)
                     .or_else(|| find(&|to| is_same_kind(from, to) && to.aliases.contains(&from.name)))
                     .or_else(|| find(&|to| is_same_kind(from, to)))
                     .or_else(|| find(&|to| promotion(from_id, &from.shape, &to.shape).is_some()))
+                    .or_else(|| find(&|to| is_free && may_be_renamed(from, to)))
                     .ok_or_else(|| mismatch(&from.name, "union"))?;
                 Step::IntoUnion(index as i64, self.step_for(from_id, branches[index]))
+            }
+            _ if !is_same_kind(from, to) && naming == Naming::Free && may_be_renamed(from, to) => {
+                self.renaming.get_or_insert_with(|| mismatch(&from.name, &to.name));
+                self.plan_record(from, to)?
             }
             _ if !is_same_kind(from, to) => {
                 promotion(from_id, &from.shape, &to.shape).ok_or_else(|| mismatch(&from.name, &to.name))?

@@ -11,11 +11,9 @@ use super::{
 };
 use crate::{Error, Result};
 
-/// Prints `bytes`, which must be exactly one value.
+/// Prints the value at the start of `bytes`.
 pub(crate) fn to_json(types: &Types, bytes: &[u8], out: &mut impl Write) -> Result<()> {
-    let mut input = Input::new(bytes);
-    Printer { types, out }.value(ROOT, &mut input, 0)?;
-    input.finish()
+    Printer { types, out }.value(ROOT, &mut Input::new(bytes), 0)
 }
 
 struct Printer<'a, W> {

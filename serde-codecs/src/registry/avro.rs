@@ -90,6 +90,7 @@ impl<T: Serialize + 'static> Write for Avro<T> {
 impl<T: DeserializeOwned + 'static> Read for Avro<T> {
     #[inline]
     fn read(&self, resolution: &Resolution, payload: Payload<'_>) -> Result<T> {
-        Avro::read(self, resolution, &with_length(resolution.writer(), payload))
+        // Confluent's deserializers ignore whatever follows the value.
+        Avro::read(self, resolution, &with_length(resolution.writer(), payload)).map(|(value, _)| value)
     }
 }

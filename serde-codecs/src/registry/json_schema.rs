@@ -1,10 +1,10 @@
-//! JSON that is checked against a JSON Schema, in the registry's wire format.
+//! JSON with a JSON Schema, in the registry's wire format.
 
 use std::{collections::HashMap, fmt, marker::PhantomData};
 
 use jsonschema::{Draft, Retrieve, Uri, Validator};
 use ottla::BoxError;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
@@ -16,29 +16,28 @@ use crate::{Error, Result, Schema, SchemaType};
 /// The format of [`Registry::json_schema`]: a serde type as JSON, with a schema.
 pub struct JsonSchema<T> {
     title: Option<String>,
-    /// `None` until the application sets it.
-    validates: Option<bool>,
+    validates: bool,
     value: PhantomData<fn() -> T>,
 }
 
 impl Registry {
-    /// A codec for `T` in JSON. A record is checked against the schema whose id it has, when it is written and when it
-    /// is read. The schema's `title` is its record name.
+    /// A codec for `T` in JSON. The schema's `title` is its record name.
+    ///
+    /// As in Confluent's Java serializers, records are checked against their schema only if you
+    /// call `validate(true)`.
     pub fn json_schema<T: 'static>(&self, schema: Schema) -> Result<RegistryCodec<JsonSchema<T>>> {
-        compile(&schema, false)?;
+        compile(&schema)?;
         let title = parse(&schema)?["title"].as_str().map(str::to_owned);
-        Ok(RegistryCodec::new(self, JsonSchema { title, validates: None, value: PhantomData }, Some(schema)))
+        Ok(RegistryCodec::new(self, JsonSchema { title, validates: false, value: PhantomData }, Some(schema)))
     }
 }
 
 impl<T: 'static> RegistryCodec<JsonSchema<T>> {
-    /// Whether records are checked against their schema. Serde checks them against `T` anyway.
-    ///
-    /// If this is not called they are, with two exceptions for what Confluent's clients write: `format` is not
-    /// checked, and a record whose writer's schema cannot be compiled is read unchecked, with a warning.
+    /// Whether a record is checked against the schema whose id it has, when it is written and when it is read. The
+    /// default is `false`. Serde checks it against `T` anyway.
     #[must_use]
     pub fn validate(self, validates: bool) -> Self {
-        self.with_format(|format| format.validates = Some(validates))
+        self.with_format(|format| format.validates = validates)
     }
 }
 
@@ -74,12 +73,11 @@ impl Retrieve for References {
     }
 }
 
-pub(super) fn compile(schema: &Schema, checks_formats: bool) -> Result<Validator> {
+pub(super) fn compile(schema: &Schema) -> Result<Validator> {
     let root = parse(schema)?;
     let references = schema.all_references().into_iter().map(|to| Ok((to.name().to_owned(), parse(to.schema())?)));
     let options = jsonschema::options().with_retriever(References(references.collect::<Result<_>>()?));
     let options = options.with_base_uri("registry:///");
-    let options = if checks_formats { options } else { options.should_validate_formats(false) };
     // Draft 7 is what Confluent assumes.
     let options = if root.get("$schema").is_none() { options.with_draft(Draft::Draft7) } else { options };
     options.build(&root).map_err(unusable)
@@ -108,18 +106,11 @@ impl<T: 'static> Format for JsonSchema<T> {
 
     fn writer(&self, schema: &Schema) -> Result<Option<Validator>> {
         schema.expect(SchemaType::Json)?;
-        self.validates.unwrap_or(true).then(|| compile(schema, self.validates.is_some())).transpose()
+        self.validates.then(|| compile(schema)).transpose()
     }
 
     fn reader(&self, schema: &Schema) -> Result<Option<Validator>> {
-        schema.expect(SchemaType::Json)?;
-        match self.writer(schema) {
-            Err(error) if self.validates.is_none() => {
-                tracing::warn!(%error, "the records of a schema will be read without being checked against it");
-                Ok(None)
-            }
-            outcome => outcome,
-        }
+        self.writer(schema)
     }
 }
 
@@ -136,9 +127,10 @@ impl<T: Serialize + 'static> Write for JsonSchema<T> {
 impl<T: DeserializeOwned + 'static> Read for JsonSchema<T> {
     #[inline]
     fn read(&self, validator: &Option<Validator>, payload: Payload<'_>) -> Result<T> {
-        let bytes = payload.body();
-        let Some(validator) = validator else { return serde_json::from_slice(bytes).map_err(Error::decode) };
-        let json = serde_json::from_slice(bytes).map_err(Error::decode)?;
+        // Confluent's deserializers ignore whatever follows the value.
+        let mut text = serde_json::Deserializer::from_slice(payload.body());
+        let Some(validator) = validator else { return T::deserialize(&mut text).map_err(Error::decode) };
+        let json = Value::deserialize(&mut text).map_err(Error::decode)?;
         check(validator, &json).map_err(Error::decode)?;
         serde_json::from_value(json).map_err(Error::decode)
     }

@@ -93,7 +93,7 @@ async fn json() {
     let read = |bytes: &[u8]| serde_json::from_slice(bytes).unwrap();
     measure("JSON", Json::new(), write, read).await;
     let codec = MemoryRegistry::new().client().json_schema(json_schema()).unwrap();
-    measure("JSON Schema, unchecked", codec.clone().validate(false), write, read).await;
+    measure("JSON Schema, unchecked", codec.clone(), write, read).await;
 
     let parse =
         |schema: &Schema| serde_json::from_str(&schema.text().replace("\"$ref\": \"", "\"$ref\": \"#/definitions/"));
@@ -109,7 +109,7 @@ async fn json() {
         assert!(validator.is_valid(&json));
         serde_json::from_value(json).unwrap()
     };
-    measure("JSON Schema", codec, checked_write, checked_read).await;
+    measure("JSON Schema, validated", codec.validate(true), checked_write, checked_read).await;
 }
 
 async fn protobuf() {

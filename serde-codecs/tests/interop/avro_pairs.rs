@@ -94,7 +94,7 @@ struct Tally {
     compatible: u64,
     both_read: u64,
     both_refused: u64,
-    /// Java's reader takes a record of any name for the one that it wants, though its check calls that incompatible.
+    /// Java's reader takes a renamed record even among several in a union, or if it has no field of the reader's.
     only_java_read: u64,
     /// Java's reader fails in some cases that its own check calls compatible.
     only_we_read: u64,
@@ -147,7 +147,9 @@ async fn javas_library_resolves_and_judges_as_we_do() {
                 }
             }
             (Some(_), Err(_)) => tally.both_refused += 1,
-            (None, Err(_)) if is_compatible == "false" => tally.only_java_read += 1,
+            (None, Err(error)) if is_compatible == "false" && error.to_string().contains("the writer's shop-eu.") => {
+                tally.only_java_read += 1
+            }
             (None, Err(error)) => differ(format!("only we fail: {error}")),
             (Some(failure), Ok(_)) if JAVAS_FAULTS.iter().any(|fault| failure.contains(fault)) => {
                 tally.only_we_read += 1

@@ -153,14 +153,41 @@ async fn each_rule_of_resolution_holds() {
 }
 
 #[tokio::test]
+async fn a_record_of_another_name_is_read_unless_only_its_name_could_say_what_it_is() {
+    let named = |name: &str| record(name, json!([{"name": "id", "type": "int"}]));
+    let [old, new, other] = ["Old", "New", "Other"].map(named);
+    for (writer, reader, bytes) in [
+        (old.clone(), new.clone(), &[14][..]),
+        (old.clone(), json!(["null", new]), &[14]),
+        (json!(["null", old]), json!(["null", new]), &[2, 14]),
+    ] {
+        assert_eq!(resolve(writer, reader, bytes).await.unwrap(), json!({"id": 7}));
+    }
+    let unrelated = record("New", json!([{"name": "count", "type": "int", "default": 0}]));
+    for (writer, reader, bytes) in [
+        (old.clone(), json!([new, other]), &[14][..]),
+        (json!([old, new]), new.clone(), &[0, 14]),
+        (json!([old, new]), json!(["null", new]), &[0, 14]),
+        (old.clone(), unrelated, &[14]),
+    ] {
+        assert_fails(resolve(writer, reader, bytes).await, ErrorKind::Decode, "the writer's Old does not fit");
+    }
+
+    let registry = MemoryRegistry::new().client();
+    let id = registry.register("orders-value", &schema(old)).await.unwrap();
+    let codec = registry.avro::<Value>(schema(new)).unwrap().schema_choice(SchemaChoice::Latest);
+    assert_eq!(decode(&codec, &framed(id, &[14])).await.unwrap(), json!({"id": 7}));
+    assert_fails(encode(&codec, &json!({"id": 7})).await, ErrorKind::InvalidSchema, "New does not fit");
+}
+
+#[tokio::test]
 async fn what_does_not_resolve_says_why() {
     let time = |unit: &str| json!({"type": "long", "logicalType": format!("timestamp-{unit}")});
     let symbols = |symbols: Value| json!({"type": "enum", "name": "E", "symbols": symbols});
     let fixed = |size: u8| json!({"type": "fixed", "name": "F", "size": size});
-    let cases: [(Value, Value, &[u8], &str); 7] = [
+    let cases: [(Value, Value, &[u8], &str); 6] = [
         (json!("long"), json!("int"), &[2], "the writer's long does not fit the reader's int"),
         (json!(["null", "int"]), json!("int"), &[0], "the writer's null does not fit"),
-        (record("A", json!([])), record("B", json!([])), &[], "the writer's A does not fit the reader's B"),
         (record("A", json!([])), record("A", json!([{"name": "x", "type": "int"}])), &[], "no field A.x"),
         (symbols(json!(["X", "Y"])), symbols(json!(["X"])), &[2], "no symbol Y"),
         (fixed(1), fixed(2), &[0], "F of 1 bytes"),

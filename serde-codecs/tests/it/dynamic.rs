@@ -159,7 +159,7 @@ async fn json_that_does_not_fit_is_refused_with_its_place() {
         (avro(&decimal(json!("bytes"), 4)), r#""1.234""#.into(), "more than 2 digits after its point"),
         (avro(&decimal(json!("bytes"), 4)), r#""100""#.into(), "more than 4 digits"),
         (avro(&decimal(json!("bytes"), 30)), "12345678901234567.89".into(), "in quotes"),
-        (codec(json_schema()), changed("/total/currency", json!("EURO")), "\"/total/currency\""),
+        (codec(json_schema()).validate(true), changed("/total/currency", json!("EURO")), "\"/total/currency\""),
         (codec(protobuf_schema()), r#"{"id": 1}"#.into(), "does not fit shop.Ping: unrecognized field name 'id'"),
         (
             codec(Schema::protobuf("message A { repeated A a = 1; required int32 b = 2; }")),
@@ -187,10 +187,9 @@ async fn json_that_does_not_fit_is_refused_with_its_place() {
 #[tokio::test]
 async fn a_json_record_keeps_its_digits_and_is_read_even_if_it_breaks_its_schema() {
     let codec = codec(Schema::json(r#"{"type": "string"}"#));
-    let bytes =
-        write(&codec.clone().validate(false), "{\n \"z\": 0.10000000000000000001,\n \"a\": \"b c\" }").await.unwrap();
+    let bytes = write(&codec, "{\n \"z\": 0.10000000000000000001,\n \"a\": \"b c\" }").await.unwrap();
     assert_eq!(decode(&codec, &bytes).await.unwrap().as_str(), r#"{"z":0.10000000000000000001,"a":"b c"}"#);
-    assert_fails(decode(&codec, &framed(1, b"1 2")).await, ErrorKind::Decode, "trailing characters");
+    assert_fails(decode(&codec, &framed(1, b" ")).await, ErrorKind::Decode, "no JSON value");
 }
 
 #[tokio::test]

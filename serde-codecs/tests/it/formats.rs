@@ -1,7 +1,7 @@
 //! Subjects, the choice of schema, Protobuf's message indexes, and JSON Schema's checks.
 
 use ottla_codecs::{
-    Context, Encode, ErrorKind, Schema,
+    Context, Decode, Encode, ErrorKind, Schema,
     registry::{MemoryRegistry, SchemaChoice, SubjectName},
 };
 use ottla_codecs_tests::{
@@ -115,11 +115,11 @@ fn a_bad_protobuf_schema_is_refused_at_once() {
 }
 
 #[tokio::test]
-async fn json_is_checked_through_its_references_both_ways() {
-    let codec = MemoryRegistry::new().client().json_schema::<Order>(json_schema()).unwrap();
+async fn json_is_checked_on_request_through_its_references_both_ways() {
+    let lenient = MemoryRegistry::new().client().json_schema::<Order>(json_schema()).unwrap();
     let mut wrong = order(1);
     wrong.lines[1].price = euros(1).map(|money| Money { currency: "EURO".into(), ..money });
-    let lenient = codec.clone().validate(false);
+    let codec = lenient.clone().validate(true);
     let bytes = encode(&lenient, &wrong).await.unwrap();
     assert_fails(encode(&codec, &wrong).await, ErrorKind::Encode, "\"/lines/1/price/currency\"");
     assert_fails(decode(&codec, &bytes).await, ErrorKind::Decode, "\"/lines/1/price/currency\"");
@@ -134,7 +134,7 @@ async fn a_json_reference_comes_from_the_schema_and_is_never_fetched() {
     );
     assert_fails(registry.json_schema::<Value>(root.clone()), ErrorKind::InvalidSchema, "not among the schema's");
     let codec = registry.json_schema::<Value>(root.reference("count.json", Schema::json(r#"{"type": "integer"}"#)));
-    assert_fails(encode(&codec.unwrap(), &json!("x")).await, ErrorKind::Encode, "integer");
+    assert_fails(encode(&codec.unwrap().validate(true), &json!("x")).await, ErrorKind::Encode, "integer");
     assert!(server.received_requests().await.unwrap().is_empty());
 }
 
@@ -142,7 +142,7 @@ async fn a_json_reference_comes_from_the_schema_and_is_never_fetched() {
 async fn a_json_schema_that_is_only_itself_does_not_overflow_the_stack() {
     let registry = MemoryRegistry::new().client();
     let id = registry.register("loop", &Schema::json(r##"{"allOf": [{"$ref": "#"}], "type": "string"}"##)).await;
-    let codec = registry.json_schema::<Value>(Schema::json("{}")).unwrap();
+    let codec = registry.json_schema::<Value>(Schema::json("{}")).unwrap().validate(true);
     assert_fails(decode(&codec, &framed(id.unwrap(), b"1")).await, ErrorKind::Decode, "string");
 }
 
@@ -163,4 +163,25 @@ async fn json_that_confluents_clients_accept_is_accepted_unless_validation_is_as
         ErrorKind::InvalidSchema,
         "cannot be used",
     );
+}
+
+#[tokio::test]
+async fn bytes_after_a_framed_value_are_ignored() {
+    async fn read_padded<C: Encode + Decode>(codec: C, value: &<C as Encode>::Value) -> <C as Decode>::Value {
+        decode(&codec, &[encode(&codec, value).await.unwrap(), b"\0\xff".to_vec()].concat()).await.unwrap()
+    }
+    let registry = || MemoryRegistry::new().client();
+    assert_eq!(read_padded(registry().avro::<Order>(avro_schema()).unwrap(), &order(1)).await, order(1));
+    for validates in [false, true] {
+        let codec = registry().json_schema::<Order>(json_schema()).unwrap().validate(validates);
+        assert_eq!(read_padded(codec, &order(1)).await, order(1));
+    }
+    for schema in [avro_schema(), json_schema()] {
+        let read = read_padded(registry().dynamic_with(schema).unwrap(), &json!(order(1)).into()).await;
+        assert_eq!(read.deserialize::<Order>().unwrap(), order(1));
+    }
+    let registry = registry();
+    let id = registry.register("orders-value", &Schema::avro(r#""int""#)).await.unwrap();
+    let promoting = registry.avro::<f64>(Schema::avro(r#""double""#)).unwrap();
+    assert_eq!(decode(&promoting, &framed(id, &[14, 0])).await.unwrap(), 7.0);
 }

@@ -44,8 +44,7 @@ pub struct Dynamic {
     /// The record name of the codec's own schema.
     own_name: Option<String>,
     message: Option<String>,
-    /// `None` until the application sets it.
-    validates: Option<bool>,
+    validates: bool,
 }
 
 impl Registry {
@@ -72,13 +71,13 @@ impl RegistryCodec<Dynamic> {
         self.with_format(|format| format.message = Some(name.to_owned()))
     }
 
-    /// Whether a value that is written under a JSON Schema is checked against it. By default it is, apart from
-    /// `format`. That takes the feature `json-schema`: without it, such a write fails unless this is `false`.
+    /// Whether a value that is written under a JSON Schema is checked against it. The default is `false`.
+    /// Checking takes the feature `json-schema`, without which such a write fails.
     ///
     /// What is read is never checked, so that a record which breaks its schema can still be seen.
     #[must_use]
     pub fn validate(self, validates: bool) -> Self {
-        self.with_format(|format| format.validates = Some(validates))
+        self.with_format(|format| format.validates = validates)
     }
 }
 
@@ -134,12 +133,12 @@ impl Dynamic {
     }
 
     #[cfg(feature = "json-schema")]
-    fn validating(&self, layout: Layout, schema: &Schema) -> Result<Prepared> {
-        Ok(Prepared { layout, validator: Some(super::json_schema::compile(schema, self.validates.is_some())?) })
+    fn validating(layout: Layout, schema: &Schema) -> Result<Prepared> {
+        Ok(Prepared { layout, validator: Some(super::json_schema::compile(schema)?) })
     }
 
     #[cfg(not(feature = "json-schema"))]
-    fn validating(&self, _: Layout, _: &Schema) -> Result<Prepared> {
+    fn validating(_: Layout, _: &Schema) -> Result<Prepared> {
         let problem =
             "checking a value against a JSON Schema takes the feature json-schema; validate(false) writes it unchecked";
         Err(Error::new(crate::ErrorKind::Settings, problem))
@@ -161,7 +160,7 @@ impl Format for Dynamic {
 
     fn writer(&self, schema: &Schema) -> Result<Prepared> {
         match Layout::new(schema, self.message.as_deref())? {
-            layout @ Layout::Json(_) if self.validates != Some(false) => self.validating(layout, schema),
+            layout @ Layout::Json(_) if self.validates => Self::validating(layout, schema),
             layout => Ok(layout.into()),
         }
     }
@@ -209,10 +208,7 @@ impl Read for Dynamic {
                 DynamicValue::read(text, origin)
             }
             Layout::Protobuf(messages) => messages.read(payload),
-            Layout::Json(origin) => {
-                let text = str::from_utf8(payload.body()).map_err(Error::decode)?;
-                DynamicValue::from_json(text, Some(origin.clone())).map_err(Error::decode)
-            }
+            Layout::Json(origin) => DynamicValue::read_json(payload.body(), origin),
         }
     }
 }

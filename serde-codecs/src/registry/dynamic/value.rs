@@ -30,10 +30,12 @@ impl DynamicValue {
         Ok(Self { json: String::from_utf8(text.0).map_err(Error::decode)?, origin: Some(origin.clone()) })
     }
 
-    /// Keeps the text of numbers, which may have more digits than any Rust type.
-    pub(super) fn from_json(text: &str, origin: Option<Arc<Origin>>) -> serde_json::Result<Self> {
-        serde_json::from_str::<IgnoredAny>(text)?;
-        Ok(Self { json: json_text::compact(text), origin })
+    /// Takes the value at the start of `bytes`. It keeps the text of numbers, which may have more digits than any Rust type.
+    pub(super) fn read_json(bytes: &[u8], origin: &Arc<Origin>) -> Result<Self> {
+        let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
+        values.next().ok_or_else(|| Error::decode("the record has no JSON value"))?.map_err(Error::decode)?;
+        let text = str::from_utf8(&bytes[..values.byte_offset()]).map_err(Error::decode)?;
+        Ok(Self { json: json_text::compact(text), origin: Some(origin.clone()) })
     }
 
     /// The JSON.
@@ -62,7 +64,8 @@ impl FromStr for DynamicValue {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        Self::from_json(text, None).map_err(|error| Error::encode(error).context("it is not JSON"))
+        serde_json::from_str::<IgnoredAny>(text).map_err(|error| Error::encode(error).context("it is not JSON"))?;
+        Ok(Self { json: json_text::compact(text), origin: None })
     }
 }
 

@@ -8,7 +8,6 @@ mod configs;
 mod connection;
 mod console_consumer;
 mod console_producer;
-mod consumer_groups;
 mod context_store;
 mod contexts;
 mod delete_records;
@@ -17,6 +16,7 @@ mod dump_log;
 mod failure;
 mod features;
 mod get_offsets;
+mod groups;
 mod hanging;
 mod interruption;
 mod json_file;
@@ -82,7 +82,11 @@ enum Command {
     #[command(visible_alias = "consume")]
     ConsoleConsumer(console_consumer::Arguments),
     /// Lists, describes, resets and deletes consumer groups.
-    ConsumerGroups(consumer_groups::Arguments),
+    ConsumerGroups(groups::ConsumerArguments),
+    /// Prints records as a member of a share group, and acknowledges each.
+    ConsoleShareConsumer(console_consumer::share::Arguments),
+    /// Lists, describes, resets and deletes share groups.
+    ShareGroups(groups::Arguments),
     /// Finds offsets at either end of partitions, or by time.
     GetOffsets(get_offsets::Arguments),
     /// Lists, adds and removes access rules.
@@ -128,7 +132,9 @@ impl Command {
             Self::Configs(arguments) => configs::run(arguments, out).await,
             Self::ConsoleProducer(arguments) => console_producer::run(arguments).await,
             Self::ConsoleConsumer(arguments) => console_consumer::run(arguments, out).await,
-            Self::ConsumerGroups(arguments) => consumer_groups::run(arguments, out).await,
+            Self::ConsumerGroups(arguments) => groups::run_consumer(arguments, out).await,
+            Self::ConsoleShareConsumer(arguments) => console_consumer::share::run(arguments, out).await,
+            Self::ShareGroups(arguments) => groups::run_share(arguments, out).await,
             Self::GetOffsets(arguments) => get_offsets::run(arguments, out).await,
             Self::Acls(arguments) => acls::run(arguments, out).await,
             Self::ReassignPartitions(arguments) => reassign::run(arguments, out).await,

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use regex_lite::Regex;
+use regex::Regex;
 
 /// Matches whole names. As in Kafka's tools, a comma separates alternatives, and spaces and outer quotes are dropped.
 #[derive(Debug, Clone)]
@@ -33,7 +33,11 @@ impl FromStr for TopicPattern {
         let alternatives = expression(text);
         // Alone first, or a stray parenthesis could pair up with the ones that are added.
         let whole = Regex::new(&alternatives).and_then(|_| Regex::new(&format!("^(?:{alternatives})$")));
-        let whole = whole.map_err(|cause| format!("it is not a regular expression: {cause}"))?;
+        // The lines before the last draw where the mistake is.
+        let whole = whole.map_err(|cause| {
+            let cause = cause.to_string();
+            format!("it is not a regular expression: {}", cause.rsplit("\nerror: ").next().unwrap_or_default())
+        })?;
         Ok(Self { text: text.to_owned(), whole })
     }
 }

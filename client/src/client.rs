@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use ottla_transport::{Address, Endpoint, EndpointParts};
 
 use crate::{
-    Admin, ConsumerBuilder, Error, ErrorKind, ProducerBuilder, Result, Sasl, SaslPlugin, Tls,
+    Admin, ConsumerBuilder, Error, ErrorKind, ProducerBuilder, Result, Sasl, SaslPlugin, ShareConsumerBuilder, Tls,
     context::ClientContext,
     security::{self, Security, SecurityOptions},
     settings::{self, Config, Role, Settings, setting_methods},
@@ -45,6 +45,11 @@ impl Client {
     /// Starts a consumer, which inherits this client's settings.
     pub fn consumer(&self) -> ConsumerBuilder {
         ConsumerBuilder::new(self.0.clone())
+    }
+
+    /// Starts a member of a share group, which takes records as jobs from a queue. It inherits this client's settings.
+    pub fn share_consumer(&self) -> ShareConsumerBuilder {
+        ShareConsumerBuilder::new(self.0.clone())
     }
 
     /// The calls that manage topics, settings, groups and offsets.
@@ -99,20 +104,20 @@ impl ClientBuilder {
 
     /// Encrypts every connection, whatever `security.protocol` says. What `tls` sets wins over the `ssl.*` settings.
     pub fn tls(mut self, tls: Tls) -> Self {
-        self.security.tls = Some(tls);
+        self.security.use_tls(tls);
         self
     }
 
     /// Logs in on every connection, whatever `security.protocol` says. It takes the place of the `sasl.*` settings.
     pub fn sasl(mut self, sasl: Sasl) -> Self {
-        self.security.sasl = Some(sasl);
+        self.security.use_sasl(sasl);
         self
     }
 
     /// Lets `plugin` read the `sasl.*` settings, so that a file that names a vendor's Java classes works unchanged.
     /// Plugins are asked in the order in which they were added.
     pub fn sasl_plugin(mut self, plugin: impl SaslPlugin) -> Self {
-        self.security.plugins.push(Arc::new(plugin));
+        self.security.add_plugin(Arc::new(plugin));
         self
     }
 

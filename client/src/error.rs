@@ -47,6 +47,10 @@ pub enum ErrorKind {
     StaleOffsets,
     /// A [`Message`](crate::Message) was dropped without being acknowledged, or a partition's stream before its end.
     Unacknowledged,
+    /// A [`ShareMessage`](crate::ShareMessage)'s lock has expired or ended, so its acknowledgement counts for nothing.
+    LockLost,
+    /// A [`ShareMessage`](crate::ShareMessage)'s acknowledgement was sent, and whether it is stored is unknown.
+    AcknowledgementUnknown,
     /// The application's own handler or assignor failed. [`Error::get_ref`] gives its error.
     Application,
     /// A transaction is aborted: no reader at `read_committed` will ever see any of it.
@@ -103,6 +107,7 @@ impl Error {
         match self.kind() {
             ErrorKind::Connection | ErrorKind::Credentials | ErrorKind::Timeout | ErrorKind::BufferFull => true,
             ErrorKind::TransactionUnknown | ErrorKind::Fenced => false,
+            ErrorKind::LockLost | ErrorKind::AcknowledgementUnknown => false,
             ErrorKind::Application => self.0.is_transient,
             ErrorKind::TransactionAborted => {
                 self.cause().is_none_or(|cause| cause.is_retriable() || cause.ends_only_its_transaction())

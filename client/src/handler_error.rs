@@ -73,12 +73,21 @@ impl std::error::Error for HandlerError {
 
 /// Turns a panic or a hang of `call` into an error.
 pub(crate) async fn guarded(call: impl Future<Output = Result<(), BoxError>>, limit: Duration) -> Result<(), BoxError> {
+    guarded_by(call, limit, "max.poll.interval.ms").await
+}
+
+/// Like [`guarded`], for a `limit` that comes from another `setting`.
+pub(crate) async fn guarded_by(
+    call: impl Future<Output = Result<(), BoxError>>,
+    limit: Duration,
+    setting: &str,
+) -> Result<(), BoxError> {
     match tokio::time::timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(panic)) => {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(format!("it panicked: {}", text.unwrap_or("with no message")).into())
         }
-        Err(_) => Err(format!("it did not end within {limit:?} (max.poll.interval.ms)").into()),
+        Err(_) => Err(format!("it did not end within {limit:?} ({setting})").into()),
     }
 }

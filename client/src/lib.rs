@@ -56,6 +56,7 @@ mod record;
 mod runner;
 mod security;
 mod settings;
+mod share;
 mod table;
 mod task;
 pub mod telemetry;
@@ -85,7 +86,7 @@ pub use producer::{
     Delivery, Failure, Partitioner, Placement, Producer, ProducerBuilder, Stored, Transaction, TransactionalProducer,
 };
 pub use record::{Payload, Record};
-pub use runner::{Batch, DeadLetters, Runner, Sink};
+pub use runner::{Batch, DeadLetters, Runner, ShareRunner, Sink};
 #[cfg(all(feature = "kerberos", unix))]
 pub use security::Kerberos;
 #[cfg(feature = "oidc")]
@@ -94,4 +95,5 @@ pub use security::{
     Login, LoginProvider, Sasl, SaslAuthenticator, SaslExchange, SaslPlugin, SaslSettings, Tls, Token, TokenProvider,
 };
 pub use settings::{Acks, GroupProtocol, IsolationLevel, KeyHash, Keyless, OffsetReset};
+pub use share::{Acknowledgement, ShareConsumer, ShareConsumerBuilder, ShareMessage};
 pub use table::{Change, Changes, Table, Update};

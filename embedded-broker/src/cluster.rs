@@ -18,6 +18,7 @@ use crate::{
     producers::TransactionVersion,
     replication::Replica,
     settings::NodeSettings,
+    share_state::FinishedRuns,
 };
 
 /// A broker that was just dropped lets go of its directory once the runtime has dropped its tasks.
@@ -31,6 +32,7 @@ pub(crate) struct ClusterConfig {
     pub(crate) environment: Environment,
     pub(crate) faults: Arc<FaultInjector>,
     pub(crate) network: Arc<Network>,
+    pub(crate) finished_runs: Arc<FinishedRuns>,
     /// Each node's settings, in the order of their ids.
     pub(crate) settings: Vec<Arc<NodeSettings>>,
     /// `None` unless the builder was given one.
@@ -119,7 +121,7 @@ impl Cluster {
             settings,
             self.controller.image(),
         );
-        Node::open(context, self.directory.clone()).await
+        Node::open(context, self.directory.clone(), config.finished_runs.clone()).await
     }
 
     /// Has a node make its replicas and recover their logs. Returns what the controller needs to unfence it.

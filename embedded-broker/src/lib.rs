@@ -44,6 +44,8 @@ mod requests;
 mod security;
 mod server;
 mod settings;
+mod share_state;
+mod shares;
 mod subjects;
 mod tasks;
 mod testing;
@@ -65,4 +67,5 @@ pub use ottla_security::{
 };
 pub use ottla_transport::Endpoint;
 pub use security::{ClientSettings, TokenOwner, TokenValidator};
-pub use testing::{BrokerThread, PartitionState, Wait};
+pub use share_state::DeliveryState;
+pub use testing::{BrokerThread, PartitionState, ShareRecord, Wait};

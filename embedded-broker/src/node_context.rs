@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ottla_protocol::ErrorCode;
 use tokio::sync::watch;
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     interconnect::Interconnect,
     metadata::{EVERY_NODE, Feature, MetadataCache, MetadataImage, NodeRun},
     producers::TransactionVersion,
-    settings::{Layers, NodeSettings},
+    settings::{Layers, NodeSettings, Scope, ShareGroupSettings},
 };
 
 #[derive(Debug)]
@@ -78,6 +79,16 @@ impl NodeContext {
 
     pub(crate) fn settings(&self) -> Arc<NodeSettings> {
         self.settings.borrow().clone()
+    }
+
+    pub(crate) fn check_share_groups_enabled(&self) -> Result<(), ErrorCode> {
+        if self.feature_level(&Feature::SHARE) == 0 { Err(ErrorCode::UNSUPPORTED_VERSION) } else { Ok(()) }
+    }
+
+    pub(crate) fn share_settings_of(&self, group: &str) -> ShareGroupSettings {
+        let settings = self.settings().shares.of_group(self.image().resource_settings(Scope::Group, group));
+        let dead_letter_topic = settings.dead_letter_topic.filter(|_| self.feature_level(&Feature::SHARE) >= 2);
+        ShareGroupSettings { dead_letter_topic, ..settings }
     }
 
     pub(crate) fn watch_settings(&self) -> watch::Receiver<Arc<NodeSettings>> {

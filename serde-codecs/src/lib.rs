@@ -71,5 +71,5 @@ pub use registry::protobuf::ProtobufSchema;
 pub use schema::{Reference, Schema, SchemaType};
 pub use typed::{
     BadRecord, Codecs, Decoded, DecodedRecords, IntoIter, Iter, Received, ReceivedMessage, TypedConsumer, TypedEvent,
-    TypedPartitionStream, TypedProducer, TypedRecord, TypedRecords, TypedStream,
+    TypedPartitionStream, TypedProducer, TypedRecord, TypedRecords, TypedShareConsumer, TypedStream,
 };

@@ -21,13 +21,13 @@ fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("interop/clients")
 }
 
-fn command(program: impl AsRef<Path>, directory: &str, arguments: &[&str]) -> Command {
+pub(crate) fn command(program: impl AsRef<Path>, directory: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(program.as_ref());
     command.current_dir(folder().join(directory)).args(arguments);
     command
 }
 
-async fn java(source: &str) -> Command {
+pub(crate) async fn java(source: &str) -> Command {
     let classpath = output_of(kafka_tool(["classpath"]), b"").await;
     let flags = ["-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"];
     command("java", ".", &[flags[0], flags[1], "-cp", classpath.trim(), source])

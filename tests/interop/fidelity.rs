@@ -8,6 +8,7 @@ mod consumer_groups;
 mod groups;
 mod quotas;
 mod records;
+mod share_groups;
 mod topics;
 mod transactions;
 
@@ -16,7 +17,7 @@ use std::{fmt::Debug, time::Duration};
 use ottla_broker::Broker;
 use ottla_protocol::{ErrorCode, Uuid, frame::Request, messages::list_groups::ListGroupsRequest};
 pub(crate) use ottla_raw_requests as raw;
-use ottla_tests::scenarios::eventually;
+use ottla_tests::{SHORT_GROUP_TIMES, scenarios::eventually};
 use ottla_transport::WallClock;
 
 use self::raw::{LATEST, Member, Raw, list_offsets_request};
@@ -51,8 +52,7 @@ struct Script {
 }
 
 async fn agree(name: &str, scenario: impl AsyncFn(&mut Script)) {
-    let ours =
-        Broker::builder().listen("127.0.0.1:0").set("group.consumer.heartbeat.interval.ms", 100).start().await.unwrap();
+    let ours = Broker::builder().listen("127.0.0.1:0").set_all(SHORT_GROUP_TIMES).start().await.unwrap();
     let now_ms = WallClock::system().now_ms();
     let mut runs = Vec::new();
     for address in [reference_address(), ours.bootstrap_servers()] {

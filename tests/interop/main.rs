@@ -5,6 +5,7 @@ mod clients;
 mod expired_ids;
 mod fidelity;
 mod foreign_failovers;
+mod foreign_shares;
 mod foreign_transactions;
 mod java_client;
 mod librdkafka_client;
@@ -13,6 +14,7 @@ mod members;
 mod metrics_push;
 mod migration;
 mod mixed_groups;
+mod no_share_groups_client;
 mod old_formats_client;
 mod own_kafka;
 mod racks;
@@ -35,6 +37,13 @@ mod scenarios {
 
 mod operations {
     ottla_tests::every_operation!(
+        #[tokio::test]
+        ottla_tests::Target::at(crate::outside::kafka_address())
+    );
+}
+
+mod share_groups {
+    ottla_tests::every_share_scenario!(
         #[tokio::test]
         ottla_tests::Target::at(crate::outside::kafka_address())
     );

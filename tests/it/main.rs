@@ -32,6 +32,7 @@ mod runner_progress;
 mod sasl;
 mod sasl_extensions;
 mod settings;
+mod shares;
 mod sinks;
 mod slow_link;
 mod stale_brokers;

@@ -14,7 +14,7 @@ pub use certificates::{Authority, Identity};
 pub use inspector::Inspector;
 pub use log::Log;
 pub use tap::Tap;
-pub use target::{Target, events_until_assigned, idle, number, read, take, text, values};
+pub use target::{SHORT_GROUP_TIMES, Target, events_until_assigned, idle, number, read, take, text, values};
 pub use tls_files::{CertificateCase, broker_showing, tls_file};
 
 /// The manual's examples, which run as tests.
@@ -24,6 +24,7 @@ pub use tls_files::{CertificateCase, broker_showing, tls_file};
 #[doc = include_str!("../../docs/consuming.md")]
 #[doc = include_str!("../../docs/groups.md")]
 #[doc = include_str!("../../docs/streams.md")]
+#[doc = include_str!("../../docs/share-groups.md")]
 #[doc = include_str!("../../docs/tables.md")]
 #[doc = include_str!("../../docs/admin.md")]
 #[doc = include_str!("../../docs/settings.md")]

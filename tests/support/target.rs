@@ -19,7 +19,12 @@ use crate::Inspector;
 /// A test that takes this long hangs. Under a paused clock it costs nothing to wait.
 const DEADLINE: Duration = Duration::from_secs(200);
 
-const CONSUMER_HEARTBEAT: &str = "group.consumer.heartbeat.interval.ms";
+/// What `tests/interop/run` sets on Apache Kafka, so that a test in real time need not wait long for a group.
+pub const SHORT_GROUP_TIMES: [(&str, i32); 3] = [
+    ("group.consumer.heartbeat.interval.ms", 100),
+    ("group.share.heartbeat.interval.ms", 100),
+    ("group.share.min.record.lock.duration.ms", 1000),
+];
 
 /// A cluster, a client of it, and names that no other test uses there.
 #[derive(Debug)]
@@ -59,12 +64,12 @@ impl Target {
 
     /// A new embedded broker, through its in-memory pipe.
     pub async fn in_memory() -> Self {
-        Self::on(Broker::builder().set(CONSUMER_HEARTBEAT, 100).start().await.unwrap()).await
+        Self::on(Broker::builder().set_all(SHORT_GROUP_TIMES).start().await.unwrap()).await
     }
 
     /// A new broker from `builder` for each group protocol, through its in-memory pipe.
     pub async fn for_each_protocol(builder: impl Fn() -> BrokerBuilder) -> [Self; 2] {
-        let start = async || Self::on(builder().set(CONSUMER_HEARTBEAT, 100).start().await.unwrap()).await;
+        let start = async || Self::on(builder().set_all(SHORT_GROUP_TIMES).start().await.unwrap()).await;
         [start().await, Self::with_consumer_protocol(start()).await]
     }
 
@@ -75,7 +80,7 @@ impl Target {
 
     /// This embedded broker, over TCP.
     pub async fn listening(builder: BrokerBuilder) -> Self {
-        let broker = builder.listen("127.0.0.1:0").set(CONSUMER_HEARTBEAT, 100).start().await.unwrap();
+        let broker = builder.listen("127.0.0.1:0").set_all(SHORT_GROUP_TIMES).start().await.unwrap();
         let target = Self::at(broker.bootstrap_servers()).await;
         Self { broker: Some(broker), ..target }
     }

@@ -76,10 +76,16 @@ pub(super) struct DecodedRecord<'a> {
     pub(super) record: RecordRef<'a>,
     pub(super) key: Shown<'a>,
     pub(super) value: Shown<'a>,
+    /// Only share groups count deliveries.
+    pub(super) delivery_count: Option<u32>,
     header_deserializer: Deserializer,
 }
 
 impl<'a> DecodedRecord<'a> {
+    pub(super) fn with_delivery_count(self, count: u32) -> Self {
+        Self { delivery_count: Some(count), ..self }
+    }
+
     pub(super) fn header_value(&self, bytes: Option<&'a [u8]>) -> Result<Shown<'a>> {
         self.header_deserializer.read(bytes)
     }
@@ -113,7 +119,8 @@ impl Decoder {
     pub(super) async fn decode<'a>(&mut self, record: RecordRef<'a>, needed: Needed) -> Result<DecodedRecord<'a>> {
         let key = self.part(&record, Part::Key, record.key().filter(|_| needed.key)).await?;
         let value = self.part(&record, Part::Value, record.value().filter(|_| needed.value)).await?;
-        Ok(DecodedRecord { record, key, value, header_deserializer: self.headers.unwrap_or(Deserializer::Bytes) })
+        let header_deserializer = self.headers.unwrap_or(Deserializer::Bytes);
+        Ok(DecodedRecord { record, key, value, delivery_count: None, header_deserializer })
     }
 
     async fn part<'a>(&mut self, record: &RecordRef<'a>, part: Part, bytes: Option<&'a [u8]>) -> Result<Shown<'a>> {

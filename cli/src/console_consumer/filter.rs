@@ -1,7 +1,7 @@
 //! The flags that choose which of the records that are read get printed.
 
 use ottla::RecordRef;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::decoding::{DecodedRecord, Needed, Shown};
 

@@ -87,6 +87,10 @@ impl Formatter {
                 Some(epoch) => write!(text, "{epoch}")?,
                 None => text.extend(b"NOT_PRESENT"),
             },
+            Piece::DeliveryCount => match decoded.delivery_count {
+                Some(count) => write!(text, "{count}")?,
+                None => text.extend(b"NOT_PRESENT"),
+            },
             Piece::TimestampType => text.extend(timestamp_type(record).as_bytes()),
             Piece::TimestampMs => write!(text, "{}", record.timestamp_ms())?,
             Piece::DateTime => match Timestamp::from_millisecond(record.timestamp_ms()) {
@@ -138,6 +142,9 @@ fn write_json(decoded: &DecodedRecord<'_>, line: &mut Vec<u8>) -> Result {
     let record = &decoded.record;
     write!(line, r#"{{"topic":{},"partition":{}"#, Value::from(record.topic()), record.partition())?;
     write!(line, r#","offset":{},"timestamp":{}"#, record.offset(), record.timestamp_ms())?;
+    if let Some(count) = decoded.delivery_count {
+        write!(line, r#","delivery_count":{count}"#)?;
+    }
     write!(line, r#","timestamp_type":"{}","headers":["#, timestamp_type(record))?;
     for (index, header) in record.headers().enumerate() {
         let comma = if index == 0 { "" } else { "," };

@@ -1,38 +1,33 @@
 //! `ottla console-consumer`: the counterpart of `kafka-console-consumer.sh`, with what kcat and rpk add to it.
 
+mod appearance;
 mod bounds;
 mod decoding;
 mod filter;
 mod formatter;
 mod printer;
+pub(crate) mod share;
 mod template;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use clap::ArgGroup;
 use ottla::{Admin, Client, Seek, TopicPartition};
 
 use self::{
+    appearance::Appearance,
     bounds::Bounds,
-    decoding::Decoder,
     filter::Filter,
-    formatter::{Formatter, Layout},
     printer::{Limits, Printer, Source},
-    template::Template,
 };
 use crate::{
     connection::{ClientSettings, Connection},
     failure::{Result, is_closed_pipe, misuse, tell},
     interruption::first_signal,
     output::Output,
-    properties::{Properties, name_and_value},
-    registry::{RegistryFlags, SchemaReader},
     topic_names,
     topic_pattern::TopicPattern,
 };
-
-/// What tutorials pass to Kafka's tool as formatter properties, to no effect.
-const HARMLESS: &[&str] = &["parse.key", "parse.headers"];
 
 #[derive(Debug, clap::Args)]
 #[command(group(ArgGroup::new("source").required(true)))]
@@ -79,50 +74,18 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "LEVEL", value_parser = ["read_uncommitted", "read_committed"], ignore_case = true)]
     isolation_level: Option<String>,
 
-    /// How a record is printed: print.key, .value, .partition, .offset, .timestamp, .headers or .epoch;
-    /// key.separator, line.separator, headers.separator, null.literal; key, value or headers.deserializer. It can be
-    /// repeated.
-    #[arg(long, value_name = "NAME=VALUE", alias = "property", value_parser = name_and_value)]
-    formatter_property: Vec<(String, String)>,
-
-    /// A .properties file of formatter properties. The flags win over it.
-    #[arg(long, value_name = "FILE")]
-    formatter_config: Option<PathBuf>,
-
-    /// Only Kafka's default formatter can be named.
-    #[arg(long, hide = true)]
-    #[arg(value_parser = ["org.apache.kafka.tools.consumer.DefaultMessageFormatter", "kafka.tools.DefaultMessageFormatter"])]
-    formatter: Option<String>,
-
-    /// One of Kafka's own deserializers, such as org.apache.kafka.common.serialization.LongDeserializer.
-    #[arg(long, value_name = "CLASS")]
-    key_deserializer: Option<String>,
-
-    /// As --key-deserializer, for values.
-    #[arg(long, value_name = "CLASS")]
-    value_deserializer: Option<String>,
-
     /// Warns of a record that a deserializer cannot read, and goes on.
     #[arg(long)]
     skip_message_on_error: bool,
 
-    /// Prints each record as one line of JSON, with all of its fields. `console-producer --json` reads it back.
-    #[arg(long)]
-    json: bool,
-
-    /// Prints each record by a format such as '%p:%o %k=%s\n'. %t topic, %p partition, %o offset, %e leader epoch,
-    /// %T timestamp, %D date and time, %h headers, %k key, %s value, %K and %S their lengths.
-    #[arg(long, short = 'f', conflicts_with = "json", allow_hyphen_values = true)]
-    format: Option<Template>,
+    #[command(flatten)]
+    appearance: Appearance,
 
     #[command(flatten)]
     bounds: Bounds,
 
     #[command(flatten)]
     filter: Filter,
-
-    #[command(flatten)]
-    registry: RegistryFlags,
 
     #[command(flatten)]
     connection: Connection,
@@ -138,21 +101,6 @@ fn parse_offset(text: &str) -> std::result::Result<Seek, &'static str> {
 }
 
 impl Arguments {
-    fn properties(&self) -> Result<Properties> {
-        let mut flags = self.formatter_property.clone();
-        flags.extend(self.key_deserializer.clone().map(|class| ("key.deserializer".to_owned(), class)));
-        flags.extend(self.value_deserializer.clone().map(|class| ("value.deserializer".to_owned(), class)));
-        Properties::load(self.formatter_config.as_deref(), &flags)
-    }
-
-    fn layout(&self) -> Layout {
-        match &self.format {
-            Some(template) => Layout::Format(template.clone()),
-            None if self.json => Layout::Json,
-            None => Layout::Kafka,
-        }
-    }
-
     fn settings(&self) -> Result<ClientSettings> {
         // A part of a topic is often read to be copied, and a copy must not bring aborted records to life.
         let isolation = if self.bounds.are_given() { "read_committed" } else { "read_uncommitted" };
@@ -243,11 +191,7 @@ pub(crate) async fn run(arguments: Arguments, out: &mut Output) -> Result {
         return misuse("--until is before --since");
     }
     let mut settings = arguments.settings()?;
-    let mut properties = arguments.properties()?;
-    let registry = arguments.registry.registry(&mut settings, &mut properties)?;
-    let decoder = Decoder::new(&mut properties, registry.map(SchemaReader::new))?;
-    let formatter = Formatter::new(&mut properties, arguments.layout(), out.is_terminal())?;
-    properties.finish("formatter", HARMLESS)?;
+    let (decoder, formatter) = arguments.appearance.load(&mut settings, out)?;
 
     let commits = settings.get("group.id").is_some()
         && settings.get("enable.auto.commit").is_none_or(|enabled| enabled.eq_ignore_ascii_case("true"));

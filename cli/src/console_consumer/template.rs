@@ -11,6 +11,7 @@ pub(super) enum Piece {
     Partition,
     Offset,
     LeaderEpoch,
+    DeliveryCount,
     TimestampType,
     TimestampMs,
     DateTime,
@@ -54,8 +55,7 @@ impl Template {
             vec![Piece::TimestampType, literal(":"), Piece::TimestampMs],
             vec![literal("Partition:"), Piece::Partition],
             vec![literal("Offset:"), Piece::Offset],
-            // Only share groups count deliveries.
-            vec![literal("Delivery:NOT_PRESENT")],
+            vec![literal("Delivery:"), Piece::DeliveryCount],
             vec![literal("Epoch:"), Piece::LeaderEpoch],
             vec![Piece::KafkaHeaders],
             vec![Piece::Key],

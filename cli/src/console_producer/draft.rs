@@ -14,12 +14,16 @@ pub(super) struct Content<'a> {
     /// What a schema encodes. Bytes that were given as base64 have none.
     json: Option<Cow<'a, [u8]>>,
     /// Whether `bytes` are those of a record that was read, so that a topic's subject does not apply to them.
-    pub(super) is_encoded: bool,
+    is_encoded: bool,
 }
 
 impl<'a> Content<'a> {
     pub(super) fn text(text: Cow<'a, [u8]>) -> Self {
         Self { bytes: text.clone(), json: Some(text), is_encoded: false }
+    }
+
+    pub(super) fn both(json: &'a str, bytes: Vec<u8>, is_encoded: bool) -> Self {
+        Self { bytes: bytes.into(), json: Some(json.as_bytes().into()), is_encoded }
     }
 
     pub(super) fn verbatim(bytes: Cow<'a, [u8]>) -> Self {

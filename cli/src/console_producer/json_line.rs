@@ -11,7 +11,7 @@ use super::draft::{Content, Draft, DraftHeader};
 type Parsed<T> = Result<T, String>;
 
 /// What the consumer prints about where a record was. A copy does not keep it.
-const IGNORED: [&str; 3] = ["topic", "offset", "timestamp_type"];
+const IGNORED: [&str; 4] = ["topic", "offset", "timestamp_type", "delivery_count"];
 const FIELDS: [&str; 7] = ["key", "key_bytes", "value", "value_bytes", "headers", "partition", "timestamp"];
 
 /// A JSON object whose values keep their text, so that a number or a document is sent as it was typed.
@@ -47,17 +47,16 @@ impl<'a> Object<'a> {
             let bytes = self.text(&format!("{name}_bytes")).map(|bytes| base64(name, bytes)).transpose()?;
             return Ok(bytes.map(|bytes| Content::verbatim(bytes.into())));
         };
-        let mut content = Content::text(json.as_bytes().into());
-        if let Some(bytes) = self.text(&format!("{name}_bytes")) {
-            content.bytes = base64(name, bytes)?.into();
-            content.is_encoded = true;
+        let content = if let Some(bytes) = self.text(&format!("{name}_bytes")) {
+            Content::both(json, base64(name, bytes)?, true)
         } else if json.starts_with('"') {
             let text: String = serde_json::from_str(json).map_err(|cause| format!("{name:?}: {cause}"))?;
-            content.bytes = text.into_bytes().into();
-            content.is_encoded = is_copy;
+            Content::both(json, text.into_bytes(), is_copy)
         } else if let Some(bytes) = Self::parse(json.as_bytes(), &["base64"]).ok().and_then(|it| it.text("base64")) {
-            content = Content::verbatim(base64(name, bytes)?.into());
-        }
+            Content::verbatim(base64(name, bytes)?.into())
+        } else {
+            Content::text(json.as_bytes().into())
+        };
         Ok(Some(content))
     }
 

@@ -1,7 +1,7 @@
 //! Making a record of a line: `HEADERS<headers.delimiter>KEY<key.separator>VALUE`, where only the value is required.
 
 use memchr::memmem;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::draft::{Content, Draft, DraftHeader};
 use crate::{
@@ -121,7 +121,7 @@ impl LineReader {
 /// Kafka's tool takes this separator, alone of all, for a regular expression. One such as `|` can only be meant literally.
 fn separator_pattern(text: &str) -> Result<Regex> {
     let pattern = Regex::new(text).ok().filter(|pattern| text.chars().count() > 1 && !pattern.is_match(""));
-    Ok(pattern.map_or_else(|| Regex::new(&regex_lite::escape(text)), Ok)?)
+    Ok(pattern.map_or_else(|| Regex::new(&regex::escape(text)), Ok)?)
 }
 
 /// A header's value may be any bytes, and a pattern matches only text. So each run of valid UTF-8 is searched alone.

@@ -8,7 +8,7 @@ use std::{
 use clap::{ArgGroup, ValueEnum};
 use encoding_rs::UTF_8;
 use ottla::Record;
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::{
     failure::{Result, misuse},

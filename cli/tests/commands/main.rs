@@ -10,6 +10,7 @@ mod everyday;
 mod operations;
 mod records;
 mod registry;
+mod shares;
 mod terminal;
 
 use std::{process::Stdio, time::Duration};

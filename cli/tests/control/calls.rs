@@ -26,6 +26,7 @@ async fn every_described_call_works() {
     faults(&kafka, &client).await;
     transactions(&kafka, &client).await;
     groups(&kafka, &client).await;
+    share_groups(&kafka, &client).await;
     nodes(&kafka).await;
     network(&kafka).await;
     time(&kafka).await;
@@ -113,6 +114,24 @@ async fn groups(kafka: &Served, client: &Client) {
     assert!(offsets["offsets"][0]["offset"].as_i64() >= Some(4), "{offsets}");
     assert_eq!(kafka.call("group_partition", json!({ "group": "billing" })).await["topic"], "__consumer_offsets");
     consumer.close().await.unwrap();
+}
+
+async fn share_groups(kafka: &Served, client: &Client) {
+    client.admin().set_share_group_offsets("workers", [(("orders", 0), 3)]).await.all().unwrap();
+    let mut consumer = client.share_consumer().group("workers").subscribe(["orders"]).build().await.unwrap();
+    consumer.recv().await.unwrap().ack();
+    consumer.recv().await.unwrap().reject();
+    let asked = json!({ "group": "workers", "topic": "orders" });
+    let drained = kafka.call("wait_for_drained", asked.clone());
+    // The consumer passes over the transaction's marker while it waits for more.
+    tokio::select! {
+        _ = drained => {}
+        message = consumer.recv() => panic!("{message:?}"),
+    }
+    let shown = kafka.call("share_records", asked).await;
+    let states = shown["records"].as_array().unwrap().iter().map(|it| it["state"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(states), ["passed", "passed", "passed", "acknowledged", "archived"]);
+    assert_eq!(shown["records"][3]["record"]["value"], "jug");
 }
 
 async fn nodes(kafka: &Served) {

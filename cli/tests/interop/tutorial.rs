@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::Stdio};
 
-use regex_lite::Regex;
+use regex::Regex;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
@@ -101,6 +101,11 @@ async fn basics(nodes: u8) {
 #[tokio::test]
 async fn a_tutorial_reads_the_same_four_ways() {
     basics(1).await;
+}
+
+#[tokio::test]
+async fn a_tutorial_on_share_groups_reads_the_same_four_ways() {
+    four_ways(Cluster::shared_kafka(1), &[], &["queues"], "Offset:1\tDelivery:1\t2\n").await;
 }
 
 /// A Kafka beside the shared one, which has no authorizer and where other tests' users and quotas would show.

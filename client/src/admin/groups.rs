@@ -9,6 +9,7 @@ use ottla_protocol::{
         delete_groups::DeleteGroupsRequest,
         describe_groups::{self, DescribeGroupsRequest},
         list_groups::{ListGroupsRequest, ListedGroup},
+        share_group_describe::{self, ShareGroupDescribeRequest},
     },
     wire::decode_versioned,
 };
@@ -65,7 +66,7 @@ described! {
         protocol_type: String => &str = String::as_str,
     }
 
-    /// A classic or consumer group, with its members.
+    /// A classic, consumer or share group, with its members.
     pub struct GroupDescription {
         /// Its `group.id`.
         id: String => &str = String::as_str,
@@ -79,9 +80,9 @@ described! {
         assignor: Option<String> => Option<&str> = Option::as_deref,
         /// The broker that coordinates it.
         coordinator: BrokerDescription => &BrokerDescription = std::convert::identity,
-        /// The group epoch, under KIP-848.
+        /// The group epoch, unless it is a classic group.
         epoch: Option<i32>,
-        /// The group epoch that the target assignment was computed for, under KIP-848.
+        /// The group epoch that the target assignment was computed for, unless it is a classic group.
         assignment_epoch: Option<i32>,
         /// Its members, by id.
         members: Vec<MemberDescription> => &[MemberDescription] = Vec::as_slice,
@@ -101,7 +102,7 @@ described! {
         assignment: Vec<TopicPartition> => &[TopicPartition] = Vec::as_slice,
         /// The partitions that it is to own, under KIP-848.
         target_assignment: Option<Vec<TopicPartition>> => Option<&[TopicPartition]> = Option::as_deref,
-        /// The member epoch, under KIP-848.
+        /// The member epoch, unless it is in a classic group.
         epoch: Option<i32>,
         /// Its subscription as it sent it, in a classic group. What that holds depends on the group's protocol type.
         encoded_subscription: Option<Bytes> => Option<&[u8]> = Option::as_deref,
@@ -171,7 +172,7 @@ impl Admin {
 }
 
 impl Operation {
-    /// Makes one attempt to describe a group. Each kind has its own API, which says that a group of the other kind
+    /// Makes one attempt to describe a group. Each kind has its own API, which says that a group of another kind
     /// does not exist.
     pub(super) async fn describe_group(&self, group: String) -> Result<GroupDescription> {
         let coordinator = self.coordinator(&group).await?;
@@ -184,8 +185,18 @@ impl Operation {
                 code => return Err(refusal(code, described.error_message.as_deref())),
             }
         }
-        let request = DescribeGroupsRequest { groups: vec![group], ..Default::default() };
+        let request = DescribeGroupsRequest { groups: vec![group.clone()], ..Default::default() };
         let described = self.send(&coordinator, &request).await?.groups.pop().ok_or_else(left_out)?;
+        if described.error_code == ErrorCode::GROUP_ID_NOT_FOUND
+            && self.version::<ShareGroupDescribeRequest>(&coordinator).await?.is_some()
+        {
+            let request = ShareGroupDescribeRequest { group_ids: vec![group], ..Default::default() };
+            let described = self.send(&coordinator, &request).await?.groups.pop().ok_or_else(left_out)?;
+            if described.error_code != ErrorCode::UNSUPPORTED_VERSION {
+                check_code(described.error_code, described.error_message.as_deref())?;
+                return Ok(share_group(described, coordinator));
+            }
+        }
         check_code(described.error_code, described.error_message.as_deref())?;
         match classic_group(described, coordinator) {
             // This is how brokers before Kafka 4.0 say it (KIP-1043).
@@ -236,10 +247,36 @@ fn classic_group(group: describe_groups::DescribedGroup, coordinator: BrokerDesc
     }
 }
 
+fn partitions(assignment: consumer_group_describe::Assignment) -> Vec<TopicPartition> {
+    sorted_partitions(assignment.topic_partitions.into_iter().map(|topic| (topic.topic_name, topic.partitions)))
+}
+
+fn share_group(group: share_group_describe::DescribedGroup, coordinator: BrokerDescription) -> GroupDescription {
+    let members = group.members.into_iter().map(|member| MemberDescription {
+        id: member.member_id,
+        instance_id: None,
+        client_id: member.client_id,
+        host: member.client_host,
+        assignment: partitions(member.assignment),
+        target_assignment: None,
+        epoch: Some(member.member_epoch),
+        encoded_subscription: None,
+        encoded_assignment: None,
+    });
+    GroupDescription {
+        members: by_id(members),
+        id: group.group_id,
+        state: GroupState::decode(&group.group_state),
+        group_type: GroupType::Share,
+        protocol_type: "share".to_owned(),
+        assignor: Some(group.assignor_name).filter(|name| !name.is_empty()),
+        coordinator,
+        epoch: Some(group.group_epoch),
+        assignment_epoch: Some(group.assignment_epoch),
+    }
+}
+
 fn consumer_group(group: consumer_group_describe::DescribedGroup, coordinator: BrokerDescription) -> GroupDescription {
-    let partitions = |assignment: consumer_group_describe::Assignment| {
-        sorted_partitions(assignment.topic_partitions.into_iter().map(|topic| (topic.topic_name, topic.partitions)))
-    };
     let members = group.members.into_iter().map(|member| MemberDescription {
         id: member.member_id,
         instance_id: member.instance_id,

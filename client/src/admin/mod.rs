@@ -22,6 +22,7 @@ mod reassignments;
 mod reset;
 mod routing;
 mod settings;
+mod share_groups;
 mod tokens;
 mod topic_changes;
 mod topics;
@@ -50,6 +51,7 @@ pub use self::{
     reassignments::{Election, ElectionOutcome, Reassignment},
     reset::ResetTo,
     settings::{Resource, Setting, SettingChanges, SettingSource, SettingSynonym},
+    share_groups::ShareOffset,
     tokens::{DelegationToken, NewDelegationToken, TokenDescription},
     topic_changes::{NewPartitions, NewTopic},
     topics::{PartitionDescription, TopicDescription, TopicId, TopicListing},

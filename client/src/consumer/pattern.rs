@@ -4,12 +4,12 @@
 
 use std::sync::Arc;
 
-use regex_lite::Regex;
+use regex::Regex;
 
 const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
 /// Every name that does not begin with two underscores.
 const ORDINARY_NAMES: &str = "_|_?[^_].*";
-/// RE2, which brokers use, reads these as plain characters, and `regex-lite` as word boundaries.
+/// RE2, which brokers use, reads these as plain characters, and `regex` as word boundaries.
 const READ_OTHERWISE_BY_BROKERS: [&str; 3] = [r"\<", r"\>", r"\b{"];
 
 #[derive(Debug, Clone)]

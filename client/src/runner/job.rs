@@ -11,7 +11,7 @@ use crate::{
     BoxError, Error, ErrorKind,
     consumer::{Message, MessageStatus},
     handler_error::{FailureKind, HandlerError, guarded},
-    telemetry::{TraceContext, messaging_span, record_failure},
+    telemetry::{Meter, TraceContext, messaging_span, record_failure},
     time::{Alarm, Backoff},
 };
 
@@ -29,7 +29,7 @@ pub(super) struct Job {
 
 /// What a job keeps between attempts.
 #[derive(Debug)]
-struct Retry {
+pub(super) struct Retry {
     backoff: Backoff,
     retries_left: u32,
     span: Span,
@@ -51,9 +51,11 @@ pub(super) enum AttemptOutcome {
 }
 
 /// What follows from an attempt that was not cancelled.
-enum Verdict {
+pub(super) enum Verdict {
     Acknowledge,
     Retry,
+    /// That was the last attempt, and the record has nowhere to go.
+    Unhandled(Error, Option<FailureKind>),
     Stop(Error),
 }
 
@@ -110,7 +112,7 @@ impl Job {
         let began = Instant::now();
         let mut retry = match self.retry.take() {
             Some(retry) => *retry,
-            None => Retry { backoff: policy.backoff.clone(), retries_left: policy.retries, span: self.span() },
+            None => Retry::new(policy, self.record(), self.message.meter()),
         };
         let span = retry.span.clone();
         let record = self.record().clone().with_attempt(retry.backoff.failures().saturating_add(1));
@@ -118,7 +120,7 @@ impl Job {
             let call = async { handler(record).await.map_err(Into::into) };
             match guarded(call, self.message.config().max_poll_interval).await {
                 Ok(()) => Verdict::Acknowledge,
-                Err(cause) => self.on_failure(cause, &mut retry, policy).await,
+                Err(cause) => retry.on_failure(self.record(), cause, policy).await,
             }
         };
         let mut cancellation = Alarm::default();
@@ -140,46 +142,62 @@ impl Job {
                 self.retry = Some(Box::new(retry));
                 AttemptOutcome::Retry(self)
             }
-            Some(Verdict::Stop(error)) => {
+            Some(Verdict::Unhandled(error, _) | Verdict::Stop(error)) => {
                 record_failure(&span, &error);
                 AttemptOutcome::Failed(self, error)
             }
             None => AttemptOutcome::Cancelled(self),
         }
     }
+}
 
-    async fn on_failure(&self, cause: BoxError, retry: &mut Retry, policy: &FailurePolicy) -> Verdict {
-        let partition = self.record().topic_partition();
-        let offset = self.record().offset();
+impl Retry {
+    pub(super) fn new(policy: &FailurePolicy, record: &OwnedRecord, meter: &Meter) -> Self {
+        let span = messaging_span!(
+            "process", "process", "consumer", meter,
+            otel.name = %format_args!("process {}", record.topic()),
+            messaging.destination.name = record.topic(),
+            messaging.destination.partition.id = %record.partition(),
+            messaging.kafka.offset = record.offset(),
+            traceparent = TraceContext::of(record).map(tracing::field::display),
+        );
+        Self { backoff: policy.backoff.clone(), retries_left: policy.retries, span }
+    }
+
+    pub(super) fn span(&self) -> &Span {
+        &self.span
+    }
+
+    pub(super) fn backoff(&self) -> &Backoff {
+        &self.backoff
+    }
+
+    /// Decides on a failed attempt, and stores the dead letter if that was the last.
+    pub(super) async fn on_failure(
+        &mut self,
+        record: &OwnedRecord,
+        cause: BoxError,
+        policy: &FailurePolicy,
+    ) -> Verdict {
+        let partition = record.topic_partition();
+        let offset = record.offset();
         let (nature, cause) = HandlerError::open(cause);
-        let has_retry_left = nature.is_none() && retry.retries_left > 0;
+        let has_retry_left = nature.is_none() && self.retries_left > 0;
         if has_retry_left || nature == Some(FailureKind::Transient) {
-            retry.retries_left -= u32::from(has_retry_left);
-            retry.backoff.fail(Instant::now());
-            let attempts = retry.backoff.failures();
+            self.retries_left -= u32::from(has_retry_left);
+            self.backoff.fail(Instant::now());
+            let attempts = self.backoff.failures();
             tracing::warn!(%partition, offset, %cause, attempts, "a handler will be tried again");
             return Verdict::Retry;
         }
         let what = format!("the handler failed on {partition} at offset {offset}");
         let Some(dead_letters) = policy.dead_letters.as_ref().filter(|_| nature != Some(FailureKind::Fatal)) else {
             let error = Error::new(ErrorKind::Application, what).in_partition(partition);
-            return Verdict::Stop(error.caused_by_boxed(cause));
+            return Verdict::Unhandled(error.caused_by_boxed(cause), nature);
         };
-        match dead_letters.set_aside(self.record(), &what, cause).await {
+        match dead_letters.set_aside(record, &what, cause).await {
             Ok(()) => Verdict::Acknowledge,
             Err(error) => Verdict::Stop(error),
         }
-    }
-
-    fn span(&self) -> Span {
-        let record = self.record();
-        messaging_span!(
-            "process", "process", "consumer", self.message.meter(),
-            otel.name = %format_args!("process {}", record.topic()),
-            messaging.destination.name = record.topic(),
-            messaging.destination.partition.id = %record.partition(),
-            messaging.kafka.offset = record.offset(),
-            traceparent = TraceContext::of(record).map(tracing::field::display),
-        )
     }
 }

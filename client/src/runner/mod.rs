@@ -5,6 +5,7 @@ mod dead_letters;
 mod job;
 mod options;
 mod scheduler;
+mod share;
 mod sink;
 
 use std::{fmt, future::poll_fn, pin::pin, sync::Arc, time::Duration};
@@ -12,15 +13,16 @@ use std::{fmt, future::poll_fn, pin::pin, sync::Arc, time::Duration};
 pub use batch::Batch;
 pub use dead_letters::DeadLetters;
 use ottla_protocol::consumed::OwnedRecord;
+pub use share::ShareRunner;
 pub use sink::Sink;
 use tokio::{task::JoinSet, time::Instant};
 
 use self::{
     job::AttemptOutcome,
-    options::{RunOptions, close_hooks, option_methods},
+    options::{RunOptions, check_concurrency, close_hooks, late_handlers, option_methods},
     scheduler::{Scheduler, Start},
 };
-use crate::{BoxError, Consumer, Error, ErrorKind, Message, Result};
+use crate::{BoxError, Consumer, Error, Message, Result, hooks::Hooks};
 
 /// Runs an async handler on a consumer's records. Records with the same key in a partition run one after another, in
 /// order. A record is acknowledged when its handler returns `Ok`.
@@ -57,6 +59,7 @@ pub struct Runner {
     consumer: Consumer,
     concurrency: usize,
     options: RunOptions,
+    hooks: Hooks,
 }
 
 /// What a runner's loop waits for.
@@ -77,7 +80,7 @@ impl Consumer {
 
 impl Runner {
     fn new(consumer: Consumer) -> Self {
-        Self { options: RunOptions::new(consumer.handle()), consumer, concurrency: 1 }
+        Self { options: RunOptions::default(), hooks: Hooks::new(consumer.handle()), consumer, concurrency: 1 }
     }
 
     /// How many records are handled at a time, each in a task of its own. The default is 1.
@@ -90,7 +93,7 @@ impl Runner {
     /// Runs until the shutdown signal, a record that fails for good, or an error that the consumer cannot retry by
     /// itself. Whichever it is, the runner then drains, commits what is done, and leaves the group.
     ///
-    /// It fails with the first error, or with [`ErrorKind::Timeout`] if draining took too long. Dropping the future
+    /// It fails with the first error, or with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) if draining took too long. Dropping the future
     /// cancels the handlers and closes the consumer in the background.
     pub async fn run<F, E>(self, handler: impl Fn(OwnedRecord) -> F + Send + Sync + 'static) -> Result<()>
     where
@@ -98,8 +101,8 @@ impl Runner {
         E: Into<BoxError>,
     {
         self.check()?;
-        let Self { consumer, concurrency, options } = self;
-        let RunOptions { policy, mut hooks, mut shutdown, drain_timeout } = options;
+        let Self { consumer, concurrency, options, mut hooks } = self;
+        let RunOptions { policy, mut shutdown, drain_timeout } = options;
         let policy = Arc::new(policy);
         let handler = Arc::new(handler);
         let handle = consumer.handle();
@@ -171,8 +174,7 @@ impl Runner {
             }
         };
         if !running.is_empty() {
-            let message = format!("{} handlers did not end within {drain_timeout:?} of the stop", running.len());
-            result = result.and(Err(Error::new(ErrorKind::Timeout, message)));
+            result = result.and(Err(late_handlers(running.len(), drain_timeout)));
         }
         running.shutdown().await;
         result = result.and(close_hooks(&mut hooks, stop_by).await);
@@ -180,9 +182,7 @@ impl Runner {
     }
 
     fn check(&self) -> Result<()> {
-        if self.concurrency == 0 {
-            return Err(Error::new(ErrorKind::Settings, "a runner's concurrency must be at least 1"));
-        }
+        check_concurrency(self.concurrency)?;
         self.options.check("runner", self.consumer.handle().config())
     }
 }

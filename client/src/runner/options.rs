@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 
 use super::DeadLetters;
-use crate::{ConsumerHandle, Error, ErrorKind, Result, hooks::Hooks, settings::ConsumerConfig, time::Backoff};
+use crate::{Error, ErrorKind, Result, hooks::Hooks, settings::ConsumerConfig, time::Backoff};
 
 /// What is done when a handler fails.
 #[derive(Debug)]
@@ -18,22 +18,28 @@ pub(super) struct FailurePolicy {
 
 pub(super) struct RunOptions {
     pub(super) policy: FailurePolicy,
-    pub(super) hooks: Hooks,
     pub(super) shutdown: BoxFuture<'static, ()>,
     pub(super) drain_timeout: Duration,
 }
 
-impl RunOptions {
-    pub(super) fn new(consumer: ConsumerHandle) -> Self {
+impl FailurePolicy {
+    pub(super) fn check(&self) -> Result<()> {
+        self.dead_letters.as_ref().map_or(Ok(()), DeadLetters::check)
+    }
+}
+
+impl Default for RunOptions {
+    fn default() -> Self {
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
         Self {
             policy: FailurePolicy { retries: 0, backoff, dead_letters: None },
-            hooks: Hooks::new(consumer),
             shutdown: std::future::pending().boxed(),
             drain_timeout: Duration::from_secs(20),
         }
     }
+}
 
+impl RunOptions {
     /// `name` is `runner` or `sink`.
     pub(super) fn check(&self, name: &str, config: &ConsumerConfig) -> Result<()> {
         if config.group.is_some() && !config.commits_processed() {
@@ -41,8 +47,20 @@ impl RunOptions {
             let message = format!("a {name} commits what it has handled, so it cannot have {setting}=false");
             return Err(Error::new(ErrorKind::Settings, message));
         }
-        self.policy.dead_letters.as_ref().map_or(Ok(()), DeadLetters::check)
+        self.policy.check()
     }
+}
+
+pub(super) fn check_concurrency(concurrency: usize) -> Result<()> {
+    if concurrency == 0 {
+        Err(Error::new(ErrorKind::Settings, "a runner's concurrency must be at least 1"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn late_handlers(count: usize, drain_timeout: Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("{count} handlers did not end within {drain_timeout:?} of the stop"))
 }
 
 /// Runs the hooks that a stop calls for, unless the time for draining ends first.
@@ -51,8 +69,8 @@ pub(super) async fn close_hooks(hooks: &mut Hooks, deadline: Instant) -> Result<
     tokio::time::timeout_at(deadline, hooks.close()).await.map_err(late)?
 }
 
-/// Declares the builder methods of a type with the fields `options` and `consumer`.
-macro_rules! option_methods {
+/// Declares the builder methods of a type with the field `options`.
+macro_rules! policy_methods {
     () => {
         /// How many times a failed attempt is made again. The default is 0. The consumer stays in its group however long
         /// that takes.
@@ -85,8 +103,15 @@ macro_rules! option_methods {
             self.options.drain_timeout = drain_timeout.min($crate::time::FOREVER);
             self
         }
+    };
+}
+pub(super) use policy_methods;
 
-        $crate::hooks::hook_methods!(options.hooks);
+/// Declares the builder methods of a type with the fields `options`, `hooks` and `consumer`.
+macro_rules! option_methods {
+    () => {
+        $crate::runner::options::policy_methods!();
+        $crate::hooks::hook_methods!(hooks);
 
         /// A handle that subscribes, seeks, pauses and inspects the consumer while it runs.
         pub fn handle(&self) -> $crate::ConsumerHandle {

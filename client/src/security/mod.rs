@@ -54,9 +54,23 @@ pub(crate) struct Security {
 /// What a client's builder was given beside the settings, which it overrides.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct SecurityOptions {
-    pub(crate) tls: Option<Tls>,
-    pub(crate) sasl: Option<Sasl>,
-    pub(crate) plugins: Vec<Arc<dyn SaslPlugin>>,
+    tls: Option<Tls>,
+    sasl: Option<Sasl>,
+    plugins: Vec<Arc<dyn SaslPlugin>>,
+}
+
+impl SecurityOptions {
+    pub(crate) fn use_tls(&mut self, tls: Tls) {
+        self.tls = Some(tls);
+    }
+
+    pub(crate) fn use_sasl(&mut self, sasl: Sasl) {
+        self.sasl = Some(sasl);
+    }
+
+    pub(crate) fn add_plugin(&mut self, plugin: Arc<dyn SaslPlugin>) {
+        self.plugins.push(plugin);
+    }
 }
 
 impl Security {

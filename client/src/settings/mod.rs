@@ -26,6 +26,7 @@ pub(crate) enum Role {
     Client,
     Producer,
     Consumer,
+    ShareConsumer,
 }
 
 /// Names and values as the user gave them.
@@ -85,11 +86,15 @@ impl Settings {
                 problems.bad_value(name, value, reason);
             }
             match (setting.scope, role) {
-                (Scope::Client, Role::Producer | Role::Consumer) => problems.push(only_on_client(name)),
-                (Scope::Producer, Role::Consumer) | (Scope::Consumer, Role::Producer) => {
-                    tracing::warn!("the setting {name} has no effect on a {role:?}");
-                }
-                _ => {}
+                (_, Role::Client) | (Scope::Any, _) | (Scope::Producer, Role::Producer) => {}
+                (Scope::Consumer, Role::Consumer) | (Scope::ShareConsumer, Role::ShareConsumer) => {}
+                (Scope::Client, _) => problems.push(only_on_client(name)),
+                (Scope::Consumer, Role::ShareConsumer) => match unsupported::for_share_consumer(setting.names[0]) {
+                    Treatment::AsOttlaDoes => {}
+                    Treatment::NoEffect(reason) => tracing::warn!("the setting {name} has no effect: {reason}"),
+                    Treatment::Refused(reason) => problems.bad_value(name, value, reason),
+                },
+                _ => tracing::warn!("the setting {name} has no effect on a {role:?}"),
             }
         }
         problems

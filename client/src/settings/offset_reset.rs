@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use ottla_settings::value;
-use regex_lite::Regex;
 
 use super::SettingValue;
 
@@ -26,10 +25,9 @@ pub enum OffsetReset {
 }
 
 impl OffsetReset {
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         if let Some(duration) = text.strip_prefix("by_duration:") {
-            let expected = "expected an ISO 8601 duration in days, hours, minutes and seconds, such as P2D or PT1H30M";
-            return iso_duration(duration).map(Self::ByDuration).ok_or_else(|| expected.to_owned());
+            return value::iso_duration(duration).map(Self::ByDuration);
         }
         let named = [
             ("latest", Self::Latest),
@@ -54,18 +52,6 @@ impl SettingValue for OffsetReset {
             Self::ByDuration(ago) => format!("by_duration:PT{}.{:09}S", ago.as_secs(), ago.subsec_nanos()),
         }
     }
-}
-
-/// The durations that Java's `Duration.parse` reads, but for those with a sign.
-fn iso_duration(text: &str) -> Option<Duration> {
-    let form = Regex::new(r"(?i)^P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)(?:[.,](\d{0,9}))?S)?)?$").ok()?;
-    let parts = form.captures(text).filter(|_| !text.ends_with(['P', 'p', 'T', 't']))?;
-    let part = |index| parts.get(index).map_or("0", |part| part.as_str());
-    let mut seconds: u64 = 0;
-    for (index, unit_seconds) in [(1, 86_400), (2, 3600), (3, 60), (4, 1)] {
-        seconds = seconds.checked_add(part(index).parse::<u64>().ok()?.checked_mul(unit_seconds)?)?;
-    }
-    Some(Duration::new(seconds, format!("{:0<9}", part(5)).parse().ok()?))
 }
 
 #[cfg(test)]

@@ -19,7 +19,9 @@ pub(super) enum Scope {
     /// A producer or consumer may have its own value.
     Any,
     Producer,
+    /// A share consumer obeys some of these too.
     Consumer,
+    ShareConsumer,
 }
 
 pub(super) struct SupportedSetting {
@@ -125,6 +127,9 @@ settings! { |c, text|
     Consumer: "client.rack" => c.consumer.rack = optional(text)?;
     Consumer: "exclude.internal.topics" => c.consumer.exclude_internal_topics = boolean(text)?;
     Consumer: "max.unacknowledged.records" => c.consumer.max_unacknowledged = Some(size(text, 1)?);
+
+    ShareConsumer: "share.acquire.mode" => c.consumer.acquires_whole_batches = one_of(text, &[("batch_optimized", true), ("record_limit", false)])?;
+    ShareConsumer: "share.lock.renewal.max.ms" => c.consumer.lock_renewal = wait(text)?;
 }
 
 const MAX_WIRE_MS: u64 = i32::MAX as u64;

@@ -24,6 +24,29 @@ pub(super) fn treatment(name: &str, value: &str) -> Option<Treatment> {
     group.map(|(reason, _)| Treatment::NoEffect(reason))
 }
 
+/// What a share consumer does with one of a consumer's settings.
+pub(super) fn for_share_consumer(name: &str) -> Treatment {
+    match name {
+        "group.id" | "client.rack" | "check.crcs" | "max.decompressed.message.bytes" => Treatment::AsOttlaDoes,
+        "fetch.min.bytes" | "fetch.max.bytes" | "fetch.max.wait.ms" => Treatment::AsOttlaDoes,
+        "max.poll.records" | "max.unacknowledged.records" => Treatment::AsOttlaDoes,
+        "auto.offset.reset" => {
+            Treatment::Refused("set share.auto.offset.reset on the group, with Admin or `ottla configs`")
+        }
+        "isolation.level" => {
+            Treatment::Refused("set share.isolation.level on the group, with Admin or `ottla configs`")
+        }
+        "enable.auto.commit" | "group.instance.id" | "group.protocol" | "partition.assignment.strategy" => {
+            Treatment::Refused("it is for consumer groups, and this is a share group")
+        }
+        "session.timeout.ms" | "heartbeat.interval.ms" => {
+            Treatment::Refused("a share group has its own setting for it")
+        }
+        "max.poll.interval.ms" => Treatment::NoEffect("share.lock.renewal.max.ms limits how long a message is held"),
+        _ => Treatment::NoEffect("a share consumer has no use for it"),
+    }
+}
+
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
     ONE_VALUE_ONLY.iter().map(|(name, ..)| *name).chain(NO_EFFECT.iter().flat_map(|(_, names)| names.split(' ')))
 }
@@ -89,11 +112,8 @@ const NO_EFFECT: &[(&str, &str)] = &[
         "buffers are bounded in bytes, by buffer.memory and queued.max.messages.kbytes",
         "queue.buffering.max.messages queued.min.messages",
     ),
-    (
-        "it belongs to a feature that Ottla does not have",
-        "partitioner.availability.timeout.ms partitioner.rack.aware \
-         share.acknowledgement.mode share.acquire.mode",
-    ),
+    ("it belongs to a feature that Ottla does not have", "partitioner.availability.timeout.ms partitioner.rack.aware"),
+    ("a share consumer accepts only the messages that are acknowledged", "share.acknowledgement.mode"),
     (
         "it tunes a part of another client that works differently here",
         "api.version.fallback.ms api.version.request api.version.request.timeout.ms bootstrap.resolve.timeout.ms \

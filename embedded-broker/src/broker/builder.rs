@@ -154,8 +154,15 @@ impl BrokerBuilder {
         let (storage, temporary) = storage(data_dir)?;
         let environment = Environment::new(clock, matches!(storage, Storage::Disk(_)), temporary);
         let network = Arc::new(Network::new(environment.clock.clone()));
-        let config =
-            ClusterConfig { environment, faults: Arc::default(), network, settings, transaction_version, storage };
+        let config = ClusterConfig {
+            environment,
+            faults: Arc::default(),
+            network,
+            finished_runs: Arc::default(),
+            settings,
+            transaction_version,
+            storage,
+        };
         let listeners = Listeners::bind(&listeners, &config.node_ids(), config.environment.is_on_disk()).await?;
         Broker::open(config, listeners, security.into(), self.topics).await
     }

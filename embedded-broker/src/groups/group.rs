@@ -1,10 +1,10 @@
-//! A group of either kind, and what offsets, deadlines and deletion need to know of both.
+//! A group of any kind, and what offsets, deadlines and deletion need to know of each.
 
 use std::collections::BTreeSet;
 
 use ottla_protocol::{ErrorCode, messages::list_groups::ListedGroup};
 
-use super::{GroupContext, classic::ClassicGroup, consumer::ConsumerGroup, records::GroupRecord};
+use super::{GroupContext, classic::ClassicGroup, consumer::ConsumerGroup, records::GroupRecord, share::ShareGroup};
 
 /// A classic group becomes a consumer group when a member of that protocol joins, and a classic one again when only
 /// classic members are left.
@@ -13,6 +13,8 @@ pub(crate) enum Group {
     Classic(ClassicGroup),
     /// KIP-848.
     Consumer(ConsumerGroup),
+    /// KIP-932. It never changes its kind.
+    Share(ShareGroup),
 }
 
 /// Which of a group's offsets may expire.
@@ -32,14 +34,16 @@ impl Group {
         match self {
             Self::Classic(group) => group.has_members(),
             Self::Consumer(group) => group.has_members(),
+            Self::Share(group) => group.has_members(),
         }
     }
 
-    /// Whether nobody is in the group or about to be.
+    /// Whether nobody is in the group or about to be, so that it may expire. As in Kafka, a share group never does.
     pub(super) fn is_vacant(&self) -> bool {
         match self {
             Self::Classic(group) => group.is_vacant(),
             Self::Consumer(group) => !group.has_members(),
+            Self::Share(_) => false,
         }
     }
 
@@ -48,6 +52,7 @@ impl Group {
         match self {
             Self::Classic(group) => group.topics_in_use(),
             Self::Consumer(group) => Ok(group.topics_in_use()),
+            Self::Share(_) => Err(ErrorCode::GROUP_ID_NOT_FOUND),
         }
     }
 
@@ -55,6 +60,7 @@ impl Group {
         match self {
             Self::Classic(group) => group.offset_expiry(),
             Self::Consumer(group) => group.topics_in_use().map_or(OffsetExpiry::None, OffsetExpiry::Except),
+            Self::Share(_) => OffsetExpiry::None,
         }
     }
 
@@ -62,6 +68,7 @@ impl Group {
         match self {
             Self::Classic(group) => group.next_deadline_ms(),
             Self::Consumer(group) => group.next_deadline_ms(context.timing_of(id).session_timeout_ms),
+            Self::Share(group) => group.next_deadline_ms(context.share_settings_of(id).session_timeout_ms),
         }
     }
 
@@ -70,6 +77,7 @@ impl Group {
         match self {
             Self::Classic(_) => vec![GroupRecord::Group(id.to_owned(), None)],
             Self::Consumer(_) => GroupRecord::of_consumer_group(id, ConsumerGroup::deletion()),
+            Self::Share(group) => GroupRecord::of_share_group(id, group.deletion()),
         }
     }
 
@@ -77,6 +85,7 @@ impl Group {
         match self {
             Self::Classic(group) => group.listed(),
             Self::Consumer(group) => group.listed(id),
+            Self::Share(group) => group.listed(id),
         }
     }
 }

@@ -5,10 +5,10 @@
 use bytes::Bytes;
 use ottla_protocol::{
     Uuid, messages,
-    wire::{DecodeError, EncodeError, encode_versioned},
+    wire::{DecodeError, EncodeError, Wire, encode_versioned},
 };
 
-use super::consumer::ConsumerGroupRecord;
+use super::{consumer::ConsumerGroupRecord, share::ShareGroupRecord};
 use crate::keyed_records::{self, record_type};
 
 const LEGACY_OFFSET_TYPE: i16 = 0;
@@ -18,6 +18,11 @@ const GROUP_TYPE: i16 = 2;
 const FLEXIBLE_FROM: i16 = 4;
 
 messages! {
+    pub(crate) struct MemberKey {
+        group: String,
+        member_id: String,
+    }
+
     pub(crate) struct OffsetCommitKey {
         group: String,
         topic: String,
@@ -60,11 +65,16 @@ pub(crate) enum GroupRecord {
     Offset(OffsetCommitKey, Option<OffsetCommitValue>),
     Group(String, Option<GroupMetadataValue>),
     Consumer(String, ConsumerGroupRecord),
+    Share(String, ShareGroupRecord),
 }
 
 impl GroupRecord {
     pub(super) fn of_consumer_group(id: &str, changes: impl IntoIterator<Item = ConsumerGroupRecord>) -> Vec<Self> {
         changes.into_iter().map(|change| Self::Consumer(id.to_owned(), change)).collect()
+    }
+
+    pub(super) fn of_share_group(id: &str, changes: impl IntoIterator<Item = ShareGroupRecord>) -> Vec<Self> {
+        changes.into_iter().map(|change| Self::Share(id.to_owned(), change)).collect()
     }
 
     /// The key and value, at the versions that Kafka 4 writes.
@@ -82,6 +92,7 @@ impl GroupRecord {
                 (encode_versioned(id, GROUP_TYPE, false), value.as_ref().map(|value| encode_versioned(value, 3, false)))
             }
             Self::Consumer(id, change) => return change.encode(id),
+            Self::Share(id, change) => return change.encode(id),
         };
         Ok((key?, value.transpose()?))
     }
@@ -97,7 +108,19 @@ impl GroupRecord {
                 keyed_records::decode(key, None)?,
                 value.map(|value| keyed_records::decode(value, Some(FLEXIBLE_FROM))).transpose()?,
             )),
-            kind => ConsumerGroupRecord::decode(kind, key, value)?.map(|(id, change)| Self::Consumer(id, change)),
+            kind => match ConsumerGroupRecord::decode(kind, key, value)? {
+                Some((id, change)) => Some(Self::Consumer(id, change)),
+                None => ShareGroupRecord::decode(kind, key, value)?.map(|(id, change)| Self::Share(id, change)),
+            },
         })
     }
+}
+
+/// Encodes a value that has only version 0, which is flexible.
+pub(super) fn encode_flexible(value: &Option<impl Wire>) -> Result<Option<Bytes>, EncodeError> {
+    value.as_ref().map(|value| encode_versioned(value, 0, true)).transpose()
+}
+
+pub(super) fn decode_flexible<T: Wire>(value: Option<&[u8]>) -> Result<Option<T>, DecodeError> {
+    value.map(|value| keyed_records::decode(value, Some(0))).transpose()
 }

@@ -11,6 +11,7 @@ use crate::{
     error::Refusal,
     metadata::{LogEnd, MetadataDelta, MetadataImage, NodeRun, PartitionId},
     producers::{PartitionCheck, ProducerIdAndEpoch, TransactionMarker},
+    share_state::{Claim, SharePartitionKey, ShareState},
 };
 
 #[async_trait]
@@ -38,6 +39,27 @@ pub(crate) trait NodeApi: Send + Sync {
         marker: TransactionMarker,
         deadline_ms: i64,
     ) -> Result<(), Refusal>;
+
+    /// The high watermark of a partition that the node leads.
+    async fn high_watermark(self: Arc<Self>, partition: PartitionId) -> Result<i64, Refusal>;
+
+    /// Has a share group's coordinator give one of its partitions to that partition's leader.
+    async fn claim_share_state(
+        self: Arc<Self>,
+        key: Arc<SharePartitionKey>,
+        leader_epoch: i32,
+    ) -> Result<(Claim, ShareState), Refusal>;
+
+    /// Has a share group's coordinator store what a leader knows, and waits until that is replicated.
+    async fn store_share_state(
+        self: Arc<Self>,
+        key: Arc<SharePartitionKey>,
+        claim: Claim,
+        state: ShareState,
+    ) -> Result<(), Refusal>;
+
+    /// Appends a batch to a partition that the node leads, and waits until it is replicated.
+    async fn append_dead_letters(self: Arc<Self>, partition: TopicPartition, batch: Bytes) -> Result<(), Refusal>;
 }
 
 #[derive(Debug, Clone, Copy)]

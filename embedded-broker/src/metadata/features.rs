@@ -21,11 +21,13 @@ impl Feature {
     pub(crate) const KRAFT: Self = Self { name: "kraft.version", supported: 0..=1, default: 0 };
     /// From 3.3-IV3 to the level of Kafka 4.4.
     pub(crate) const METADATA: Self = Self { name: "metadata.version", supported: 7..=33, default: 33 };
+    /// KIP-932, and from level 2 on KIP-1191.
+    pub(crate) const SHARE: Self = Self { name: "share.version", supported: 0..=2, default: 2 };
     /// KIP-890.
     pub(crate) const TRANSACTION: Self = Self { name: "transaction.version", supported: 0..=2, default: 2 };
 
-    pub(crate) const ALL: [Self; 5] =
-        [Self::ELIGIBLE_LEADERS, Self::GROUP, Self::KRAFT, Self::METADATA, Self::TRANSACTION];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::ELIGIBLE_LEADERS, Self::GROUP, Self::KRAFT, Self::METADATA, Self::SHARE, Self::TRANSACTION];
 }
 
 messages! {

@@ -49,6 +49,12 @@ impl TopicImage {
     }
 }
 
+/// It changes when one of these topics appears, goes or grows. It is stored, so it must not depend on the build.
+pub(crate) fn shape_hash<'a>(topics: impl Iterator<Item = &'a TopicImage>) -> i64 {
+    let words = topics.flat_map(|topic| [(topic.id.0 >> 64) as u64, topic.id.0 as u64, topic.partitions.len() as u64]);
+    words.fold(0, |hash: u64, word| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)) as i64
+}
+
 /// A partition by its topic's id, which a new topic of the same name does not share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PartitionId {

@@ -13,7 +13,9 @@ mod records;
 pub(crate) use access::{AclsRecord, CredentialRecord, DelegationToken, TokensRecord};
 pub(crate) use cache::MetadataCache;
 pub(crate) use features::{Feature, FeatureLevel, FeaturesRecord};
-pub(crate) use image::{EVERY_NODE, MetadataDelta, MetadataImage, NodeRun, PartitionId, RunningNode, TopicImage};
+pub(crate) use image::{
+    EVERY_NODE, MetadataDelta, MetadataImage, NodeRun, PartitionId, RunningNode, TopicImage, shape_hash,
+};
 pub(crate) use partition::{LogEnd, NO_LEADER, Partition, Shutdown};
 pub(crate) use quotas::{CLIENT_ID, IP, Quota, QuotaEntity, QuotaKind, QuotaRecord, USER};
 pub(crate) use records::{

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use ottla_protocol::TopicPartition;
 use ottla_storage::Origin;
 
@@ -12,7 +13,9 @@ use crate::{
     interconnect::{EpochQuery, EpochReply, NodeApi, ReplicaFetch, ReplicaFetchReply, TransactionQuery},
     metadata::{LogEnd, MetadataDelta, MetadataImage, PartitionId},
     producers::{PartitionCheck, TransactionMarker, TransactionVersion},
+    replication::Validators,
     settings::OFFSETS_TOPIC,
+    share_state::{Claim, SharePartitionKey, ShareState},
     transactions::Operation,
 };
 
@@ -86,6 +89,41 @@ impl NodeApi for Node {
         let epoch = replica.leading_epoch()?;
         let batch = marker.to_batch(self.environment.clock.time_of_day_ms());
         let appended = replica.append(epoch, batch, Origin::Coordinator, None).await?;
+        Ok(replica.replicated(epoch, appended.last_offset + 1, deadline_ms).await?)
+    }
+
+    async fn high_watermark(self: Arc<Self>, partition: PartitionId) -> Result<i64, Refusal> {
+        Ok(self.replicas.leader("", Some(partition.topic_id), partition.index)?.position().high_watermark)
+    }
+
+    async fn claim_share_state(
+        self: Arc<Self>,
+        key: Arc<SharePartitionKey>,
+        leader_epoch: i32,
+    ) -> Result<(Claim, ShareState), Refusal> {
+        let shard = self.groups.shard_for(&key.group)?;
+        shard.submit(move |shard, context, reply| shard.claim_share_state(context, &key, leader_epoch, reply)).await?
+    }
+
+    async fn store_share_state(
+        self: Arc<Self>,
+        key: Arc<SharePartitionKey>,
+        claim: Claim,
+        state: ShareState,
+    ) -> Result<(), Refusal> {
+        let shard = self.groups.shard_for(&key.group)?;
+        shard.submit(move |shard, context, reply| shard.store_share_state(context, &key, claim, state, reply)).await?
+    }
+
+    async fn append_dead_letters(self: Arc<Self>, partition: TopicPartition, batch: Bytes) -> Result<(), Refusal> {
+        let replica = self.replicas.leader(partition.topic(), None, partition.partition())?;
+        let epoch = replica.leading_epoch()?;
+        replica.check_in_sync_replicas(epoch)?;
+        self.replicas.check_room(batch.len())?;
+        let clock = &self.environment.clock;
+        let checked = Validators::new(batch.len()).check(batch, &replica.settings(), clock.time_of_day_ms()).await;
+        let appended = replica.append(epoch, checked.map_err(|it| it.refusal)?, Origin::Client, None).await?;
+        let deadline_ms = clock.after(self.settings().groups.commit_timeout_ms);
         Ok(replica.replicated(epoch, appended.last_offset + 1, deadline_ms).await?)
     }
 }

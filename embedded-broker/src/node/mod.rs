@@ -1,4 +1,4 @@
-//! One node: its replicas, its two coordinators and its fetch sessions, put together.
+//! One node: its replicas, its two coordinators, and its fetch and share sessions, put together.
 //!
 //! A node holds no other node and no controller. It reaches them through its interconnect, and [`api`] serves
 //! their calls.
@@ -23,6 +23,8 @@ use crate::{
     producers::{PartitionCheck, ProducerIdAndEpoch},
     replication::{Replica, ReplicaManager, VerificationGuard},
     settings::{Loggers, TRANSACTIONS_TOPIC},
+    share_state::FinishedRuns,
+    shares::Shares,
     throttle::{Rate, Throttle},
     transactions::TransactionShard,
 };
@@ -36,6 +38,7 @@ pub(crate) struct Node {
     pub(crate) transactions: Coordinator<TransactionShard>,
     pub(crate) fetch_sessions: Mutex<fetch_sessions::FetchSessions>,
     pub(crate) loggers: Mutex<Loggers>,
+    pub(crate) shares: Arc<Shares>,
     quota_use: Throttle<(QuotaKind, QuotaEntity)>,
 }
 
@@ -49,7 +52,11 @@ impl Deref for Node {
 
 impl Node {
     /// Opens the node's directory, and begins to take calls from the controller and the other nodes.
-    pub(crate) async fn open(context: NodeContext, data: DataDirectory) -> Result<Arc<Self>, Error> {
+    pub(crate) async fn open(
+        context: NodeContext,
+        data: DataDirectory,
+        finished_runs: Arc<FinishedRuns>,
+    ) -> Result<Arc<Self>, Error> {
         let context = Arc::new(context);
         let replicas = Arc::new(ReplicaManager::open(context.clone(), data).await?);
         let node = Arc::new(Self {
@@ -57,6 +64,7 @@ impl Node {
             transactions: Coordinator::new(context.clone(), replicas.clone()),
             fetch_sessions: Mutex::default(),
             loggers: Mutex::default(),
+            shares: Arc::new(Shares::new(context.clone(), replicas.clone(), finished_runs)),
             quota_use: Throttle::default(),
             context,
             replicas,

@@ -72,6 +72,17 @@ impl ReadBuffer {
         }
     }
 
+    /// Takes room for a response that is read into other memory. `None` if there is none for a batch.
+    pub(crate) fn reserve(&mut self, wanted_bytes: usize) -> Option<usize> {
+        self.kept = Bytes::new();
+        self.lease.renew(wanted_bytes)
+    }
+
+    /// Says how much of what was [reserved](Self::reserve) is used.
+    pub(crate) fn hold(&mut self, bytes: usize) {
+        self.lease.set(bytes);
+    }
+
     pub(crate) fn release(&mut self) {
         self.kept = Bytes::new();
         self.lease.set(0);
@@ -110,6 +121,30 @@ impl Replica {
         let read = move |log: &mut Log, _| {
             let mut buffer = Vec::new();
             Ok(read_onto(log, offsets, limit, &mut buffer)?.within(&buffer.into()))
+        };
+        self.with_log(read).await
+    }
+
+    /// Like [`read`](Self::read), and it also takes the batch in which `offsets` end, if that lies before `log_end`.
+    pub(crate) async fn read_through(
+        self: &Arc<Self>,
+        offsets: Range<i64>,
+        log_end: i64,
+        limit: ReadLimit,
+    ) -> Result<ReadBatches, Refusal> {
+        let read = move |log: &mut Log, _| {
+            let mut buffer = Vec::new();
+            let mut read = read_onto(log, offsets.clone(), limit, &mut buffer)?;
+            if read.next_offset < offsets.end {
+                let one_batch = ReadLimit { max_bytes: 0, at_least_one: true, ..limit };
+                let last = read_onto(log, read.next_offset..log_end, one_batch, &mut buffer)?;
+                if buffer.len() <= limit.max_bytes || (limit.at_least_one && read.batches.is_empty()) {
+                    read.batches.end = last.batches.end;
+                    read.next_offset = last.next_offset;
+                    read.aborted.extend(last.aborted);
+                }
+            }
+            Ok(read.within(&buffer.into()))
         };
         self.with_log(read).await
     }

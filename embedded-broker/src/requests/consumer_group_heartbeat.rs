@@ -16,8 +16,8 @@ impl Serve for ConsumerGroupHeartbeatRequest {
         let heartbeat = Heartbeat {
             request: self,
             version: call.version(),
-            client_id: call.header.client_id.as_deref().unwrap_or_default().to_owned(),
-            client_host: format!("/{}", call.peer.host),
+            client_id: call.client_id(),
+            client_host: call.client_host(),
         };
         let answered = async {
             heartbeat.validate(&call.node.settings().groups)?;

@@ -24,7 +24,7 @@ impl Serve for JoinGroupRequest {
             let attempt = JoinAttempt {
                 request: self,
                 version: call.version(),
-                client_id: call.header.client_id.as_deref().unwrap_or_default().to_owned(),
+                client_id: call.client_id(),
                 client_host: call.peer.host,
             };
             shard.submit(|shard, context, reply| shard.join(context, attempt, reply)).await

@@ -68,7 +68,9 @@ impl Serve for MetadataRequest {
 /// The answer at the newest version, for the APIs that tell the same in another shape.
 pub(super) async fn answer(request: MetadataRequest, call: &mut Call<'_>) -> MetadataResponse {
     let header = &RequestHeader { api_version: *MetadataRequest::VERSIONS.end(), ..call.header.clone() };
-    super::acls::serve(request, &mut Call { header, buffers: call.buffers, session: call.session, ..*call }).await
+    let mut call =
+        Call { header, buffers: call.buffers, session: call.session, share_sessions: call.share_sessions, ..*call };
+    super::acls::serve(request, &mut call).await
 }
 
 fn cluster(call: &Call<'_>) -> MetadataResponse {

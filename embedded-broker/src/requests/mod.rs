@@ -57,6 +57,11 @@ mod produce;
 mod quotas;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod share_acknowledge;
+mod share_fetch;
+mod share_group_describe;
+mod share_group_heartbeat;
+mod share_group_offsets;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
@@ -85,6 +90,7 @@ use crate::{
     node::Node,
     replication::{ReadBuffer, Validators},
     security::{ClientSession, Security},
+    shares::ConnectionSessions,
     tasks::BoxFuture,
 };
 
@@ -98,6 +104,7 @@ pub(crate) struct Call<'a> {
     pub(crate) buffers: &'a mut Buffers,
     pub(crate) security: &'a Security,
     pub(crate) session: &'a mut ClientSession,
+    pub(crate) share_sessions: &'a mut ConnectionSessions,
     /// The longest wait that this request has earned under any quota.
     pub(crate) mute_ms: &'a AtomicI64,
 }
@@ -122,6 +129,16 @@ impl Buffers {
 impl Call<'_> {
     fn version(&self) -> i16 {
         self.header.api_version
+    }
+
+    /// The client's id, as a group shows it.
+    fn client_id(&self) -> String {
+        self.header.client_id.as_deref().unwrap_or_default().to_owned()
+    }
+
+    /// The client's address, as a group shows it.
+    fn client_host(&self) -> String {
+        format!("/{}", self.peer.host)
     }
 
     /// `error`, or its older name if it is `PRODUCER_FENCED` and this version of the request predates that.
@@ -279,6 +296,13 @@ served! {
     update_features::UpdateFeaturesRequest,
     unregister_broker::UnregisterBrokerRequest,
     write_txn_markers::WriteTxnMarkersRequest,
+    share_group_heartbeat::ShareGroupHeartbeatRequest,
+    share_group_describe::ShareGroupDescribeRequest,
+    share_fetch::ShareFetchRequest,
+    share_acknowledge::ShareAcknowledgeRequest,
+    describe_share_group_offsets::DescribeShareGroupOffsetsRequest,
+    alter_share_group_offsets::AlterShareGroupOffsetsRequest,
+    delete_share_group_offsets::DeleteShareGroupOffsetsRequest,
 }
 
 /// An error is a request that cannot be answered at all, which costs the client its connection.

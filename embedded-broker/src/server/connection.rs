@@ -21,6 +21,7 @@ use crate::{
     listeners::Peer,
     requests::{self, Answer, Buffers, Call},
     security::ClientSession,
+    shares::ConnectionSessions,
 };
 
 /// After this long without a request, a connection gives back the memory that it kept for the next.
@@ -49,7 +50,8 @@ async fn open(stream: Box<dyn ByteStream>, peer: &Peer, server: &Server) -> Resu
     let frames = Frames::new(stream, max_request_bytes, server.memory.requests.clone());
     let session = ClientSession::new(listener.clone(), certified, deadline_ms);
     let buffers = Buffers::new(server.memory.validators.clone(), server.memory.fetches.clone());
-    Connection { frames, peer, server, session, buffers, client_id: None, mute_ms: AtomicI64::new(0) }
+    let share_sessions = ConnectionSessions::default();
+    Connection { frames, peer, server, session, share_sessions, buffers, client_id: None, mute_ms: AtomicI64::new(0) }
         .answer_all(max_request_bytes)
         .await
 }
@@ -59,6 +61,7 @@ struct Connection<'a> {
     peer: &'a Peer,
     server: &'a Server,
     session: ClientSession,
+    share_sessions: ConnectionSessions,
     buffers: Buffers,
     /// The id in the last request, which the next one shares if it is equal.
     client_id: Option<Arc<str>>,
@@ -156,7 +159,16 @@ impl Connection<'_> {
     }
 
     async fn answer(&mut self, frame: Bytes) -> Result<Answer, String> {
-        let Self { frames, peer, server: Server { node, security, .. }, session, buffers, client_id, mute_ms } = self;
+        let Self {
+            frames,
+            peer,
+            server: Server { node, security, .. },
+            session,
+            share_sessions,
+            buffers,
+            client_id,
+            mute_ms,
+        } = self;
         if session.expects_bare_message() {
             let (answer, _) = session.step(&frame, node).await.map_err(|refusal| refusal.to_string())?;
             // Bytes are written with their length first, which makes them a frame.
@@ -167,7 +179,7 @@ impl Connection<'_> {
         let (header, body) = RequestHeader::decode_after(frame, client_id.take()).map_err(|error| error.to_string())?;
         client_id.clone_from(&header.client_id);
         session.admit(header.api_key, node)?;
-        let call = Call { node, peer, header: &header, buffers, security, session, mute_ms };
+        let call = Call { node, peer, header: &header, buffers, security, session, share_sessions, mute_ms };
         tokio::select! {
             biased;
             answer = requests::answer(call, body) => answer,

@@ -48,7 +48,9 @@ impl Alteration {
         let mut problems = Problems::default();
         values.extend(scope.check(changed, &mut problems));
         if scope == Scope::Group {
-            NodeSettings::new(self.broker_settings.clone(), 1).groups.check_group(&values, &mut problems);
+            let broker = NodeSettings::new(self.broker_settings.clone(), 1);
+            broker.groups.check_group(&values, &mut problems);
+            broker.shares.check_group(&values, &mut problems);
         }
         let code = if scope == Scope::Group { ErrorCode::INVALID_CONFIG } else { ErrorCode::INVALID_REQUEST };
         problems.into_result().map(|()| values).map_err(|problems| Refusal::new(code, problems))

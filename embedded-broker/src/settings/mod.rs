@@ -11,6 +11,7 @@ mod new_topic;
 mod resolved;
 mod resources;
 mod security;
+mod share;
 mod table;
 mod unsupported;
 
@@ -27,6 +28,7 @@ pub(crate) use new_topic::{MAX_NEW_PARTITIONS, NewTopic, OFFSETS_TOPIC, Placemen
 pub(crate) use resolved::{GroupSettings, NodeSettings, TokenSettings, TopicSettings};
 pub(crate) use resources::{GroupTiming, is_unlisted};
 pub(crate) use security::is_security_setting;
+pub(crate) use share::{ShareGroupSettings, ShareStart, TAKES_DEAD_LETTERS};
 pub(crate) use table::{INTERNAL_SEGMENT_BYTES, TOPIC_SETTINGS, typed_broker_settings};
 
 /// Checked values by name.

@@ -10,6 +10,7 @@ use ottla_storage::LogConfig;
 use super::{
     INTERNAL_SEGMENT_BYTES, Layers, MAX_NEW_PARTITIONS, NewTopic, OFFSETS_TOPIC, Placement, TRANSACTIONS_TOPIC, Values,
     definition::counts_by_address,
+    share::ShareSettings,
     table::{RACK_AWARE_SELECTOR, broker_row, topic_row},
 };
 
@@ -47,6 +48,7 @@ pub(crate) struct NodeSettings {
     pub(crate) fetch_session_slots: usize,
     pub(crate) replication: ReplicationSettings,
     pub(crate) groups: GroupSettings,
+    pub(crate) shares: ShareSettings,
     pub(crate) transactions: TransactionSettings,
 }
 
@@ -214,6 +216,7 @@ impl NodeSettings {
                 offsets_retention_ms: layers.get::<i64>(broker_row!("offsets.retention.minutes")) * 60_000,
                 offsets_retention_check_interval_ms: layers.get(broker_row!("offsets.retention.check.interval.ms")),
             },
+            shares: ShareSettings::new(&layers),
             transactions: TransactionSettings {
                 max_timeout_ms: layers.get(broker_row!("transaction.max.timeout.ms")),
                 id_expiration_ms: layers.get(broker_row!("transactional.id.expiration.ms")),
@@ -231,6 +234,7 @@ impl NodeSettings {
         if self.groups.consumer_heartbeat_interval_ms >= self.groups.consumer_session_timeout_ms {
             problems.push("group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms");
         }
+        self.shares.check_group(&Values::new(), problems);
         let migration: String = layers.get(broker_row!("group.consumer.migration.policy"));
         if !self.groups.may_upgrade && !self.groups.may_downgrade && !migration.eq_ignore_ascii_case("disabled") {
             let reason = "expected one of bidirectional, upgrade, downgrade, disabled";

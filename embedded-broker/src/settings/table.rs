@@ -4,7 +4,8 @@
 
 use super::definition::{Setting, Treatment, ValueType, int, long};
 use super::security::{SECURITY_SETTINGS, is_security_setting};
-use super::unsupported::{ALTERABLE, NO_SHARE_GROUPS, NO_THROTTLING, NO_TIERED_STORAGE, UNSUPPORTED};
+use super::share::TAKES_DEAD_LETTERS;
+use super::unsupported::{ALTERABLE, NO_THROTTLING, NO_TIERED_STORAGE, UNSUPPORTED};
 
 const FOREVER: &str = "9223372036854775807";
 const MINUTE_MS: i64 = 60_000;
@@ -65,7 +66,7 @@ pub(crate) const TOPIC_SETTINGS: &[TopicSetting] = &[
     topic("compression.type", CODECS, "producer").inherits_namesake(),
     topic("compression.zstd.level", ValueType::Int { min: -131_072, max: 22 }, "3").inherits_namesake(),
     topic("delete.retention.ms", long(0), "86400000").inherits("log.cleaner.delete.retention.ms"),
-    topic("errors.deadletterqueue.group.enable", ValueType::Boolean, "false").treated(NO_SHARE_GROUPS),
+    topic(TAKES_DEAD_LETTERS, ValueType::Boolean, "false"),
     topic("file.delete.delay.ms", long(0), "60000").inherits("log.segment.delete.delay.ms")
         .treated(Treatment::NoEffect("no reader outlives a deleted file, so files are removed at once")),
     topic("flush.messages", long(1), FOREVER).inherits("log.flush.interval.messages"),
@@ -126,6 +127,8 @@ const BROKER_SETTINGS: &[Setting] = &[
     Setting::new("delegation.token.max.lifetime.ms", long(1), "604800000"),
     Setting::optional("delegation.token.secret.key", ValueType::Opaque),
     Setting::new("delete.topic.enable", ValueType::Boolean, "true"),
+    Setting::new("errors.deadletterqueue.auto.create.topics.enable", ValueType::Boolean, "false").dynamic(),
+    Setting::new("errors.deadletterqueue.topic.name.prefix", ValueType::Text, "dlq.").dynamic(),
     Setting::new("fetch.max.bytes", int(1024), "57671680"),
     Setting::new("group.consumer.assignors", ValueType::List, "uniform,range"),
     Setting::new("group.consumer.heartbeat.interval.ms", int(1), "5000"),
@@ -140,6 +143,23 @@ const BROKER_SETTINGS: &[Setting] = &[
     Setting::new("group.max.session.timeout.ms", int(0), "1800000"),
     Setting::new("group.max.size", int(1), "2147483647"),
     Setting::new("group.min.session.timeout.ms", int(0), "6000"),
+    Setting::new("group.share.delivery.count.limit", ValueType::Int { min: 2, max: 10 }, "5"),
+    Setting::new("group.share.heartbeat.interval.ms", int(1), "5000"),
+    Setting::new("group.share.max.delivery.count.limit", ValueType::Int { min: 5, max: 25 }, "10"),
+    Setting::new("group.share.max.heartbeat.interval.ms", int(1), "15000"),
+    Setting::new("group.share.max.partition.max.record.locks", ValueType::Int { min: 2000, max: 10_000 }, "4000"),
+    Setting::new("group.share.max.record.lock.duration.ms", ValueType::Int { min: 30_000, max: 3_600_000 }, "60000"),
+    Setting::new("group.share.max.session.timeout.ms", int(1), "60000"),
+    Setting::new("group.share.max.share.sessions", int(1), "2000"),
+    Setting::new("group.share.max.size", ValueType::Int { min: 1, max: 1000 }, "200"),
+    Setting::new("group.share.min.delivery.count.limit", ValueType::Int { min: 2, max: 5 }, "2"),
+    Setting::new("group.share.min.heartbeat.interval.ms", int(1), "5000"),
+    Setting::new("group.share.min.partition.max.record.locks", ValueType::Int { min: 100, max: 2000 }, "100"),
+    Setting::new("group.share.min.record.lock.duration.ms", ValueType::Int { min: 1000, max: 30_000 }, "15000"),
+    Setting::new("group.share.min.session.timeout.ms", int(1), "45000"),
+    Setting::new("group.share.partition.max.record.locks", ValueType::Int { min: 100, max: 10_000 }, "2000"),
+    Setting::new("group.share.record.lock.duration.ms", ValueType::Int { min: 1000, max: 3_600_000 }, "30000"),
+    Setting::new("group.share.session.timeout.ms", int(1), "45000"),
     Setting::new("leader.imbalance.check.interval.seconds", long(1), "300"),
     Setting::optional("listener.security.protocol.map", ValueType::Text),
     Setting::optional("listeners", ValueType::List),

@@ -7,12 +7,11 @@ use super::definition::{
 };
 
 pub(super) const NO_THROTTLING: Treatment = NoEffect("replication is never throttled");
-pub(super) const NO_SHARE_GROUPS: Treatment = NoEffect("share groups are not served");
 pub(super) const NO_TIERED_STORAGE: Treatment = NoEffect("there is no tiered storage");
 pub(super) const NO_STREAMS_GROUPS: Treatment =
-    NoEffect("classic and consumer groups are always served, and streams groups are not");
+    NoEffect("classic, consumer and share groups are always served, and streams groups are not");
 pub(super) const ASSIGNS_AT_ONCE: Treatment =
-    NoEffect("a consumer group's assignment and patterns are brought up to date at each heartbeat");
+    NoEffect("a group's assignment and patterns are brought up to date at each heartbeat");
 const UNLIMITED: &str = "9223372036854775807";
 const DEFAULT_PRINCIPALS: &str = "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
 
@@ -69,19 +68,11 @@ pub(super) const UNSUPPORTED: &[(Treatment, &str)] = &[
          remote.log.storage.manager.impl.prefix",
     ),
     (
-        NO_SHARE_GROUPS,
-        "errors.deadletterqueue.auto.create.topics.enable errors.deadletterqueue.topic.name.prefix
-         group.share.assignment.interval.ms group.share.assignor.offload.enable group.share.assignors
-         group.share.delivery.count.limit group.share.dlq.manager.class.name group.share.heartbeat.interval.ms
-         group.share.initialize.retry.interval.ms group.share.max.assignment.interval.ms
-         group.share.max.delivery.count.limit group.share.max.heartbeat.interval.ms
-         group.share.max.partition.max.record.locks group.share.max.record.lock.duration.ms
-         group.share.max.session.timeout.ms group.share.max.share.sessions group.share.max.size
-         group.share.min.assignment.interval.ms group.share.min.delivery.count.limit
-         group.share.min.heartbeat.interval.ms group.share.min.partition.max.record.locks
-         group.share.min.record.lock.duration.ms group.share.min.session.timeout.ms
-         group.share.partition.max.record.locks group.share.persister.class.name group.share.record.lock.duration.ms
-         group.share.session.timeout.ms share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
+        NoEffect(
+            "a share group's state is stored beside the group in __consumer_offsets, with no Java class to plug in",
+        ),
+        "group.share.assignors group.share.dlq.manager.class.name group.share.initialize.retry.interval.ms
+         group.share.persister.class.name share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
          share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
          share.coordinator.snapshot.update.records.per.snapshot share.coordinator.state.topic.compression.codec
          share.coordinator.state.topic.min.isr share.coordinator.state.topic.num.partitions
@@ -93,7 +84,8 @@ pub(super) const UNSUPPORTED: &[(Treatment, &str)] = &[
         ASSIGNS_AT_ONCE,
         "group.consumer.assignment.interval.ms group.consumer.assignor.offload.enable
          group.consumer.max.assignment.interval.ms group.consumer.min.assignment.interval.ms
-         group.consumer.regex.refresh.interval.ms",
+         group.consumer.regex.refresh.interval.ms group.share.assignment.interval.ms group.share.assignor.offload.enable
+         group.share.max.assignment.interval.ms group.share.min.assignment.interval.ms",
     ),
     (
         NO_STREAMS_GROUPS,
@@ -212,8 +204,6 @@ pub(super) const UNSUPPORTED: &[(Treatment, &str)] = &[
 pub(super) const ALTERABLE: &[Setting] = &[
     Setting::new("background.threads", int(1), "10"),
     Setting::new("cordoned.log.dirs", ValueType::List, ""),
-    Setting::new("errors.deadletterqueue.auto.create.topics.enable", ValueType::Boolean, "false"),
-    Setting::new("errors.deadletterqueue.topic.name.prefix", ValueType::Text, "dlq."),
     Setting::new("follower.fetch.last.tiered.offset.enable", ValueType::Boolean, "false"),
     Setting::new("follower.replication.throttled.rate", long(0), UNLIMITED),
     Setting::new("group.consumer.assignment.interval.ms", int(0), "1000"),

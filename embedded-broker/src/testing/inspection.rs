@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use ottla_protocol::{ErrorCode, TopicPartition, consumed::OwnedRecord};
 
-use super::{nodes::refused, reader};
+use super::nodes::refused;
 use crate::{
     Broker, Error, ErrorKind, SeenRequest,
     cluster::Cluster,
@@ -151,7 +151,7 @@ impl Broker {
             for replica in leaders(&cluster, &topic).map_err(failed)? {
                 let position = replica.position();
                 let offsets = position.log_start..position.visible_end(committed);
-                records.extend(reader::read(&replica, offsets, committed, usize::MAX).await.map_err(failed)?);
+                records.extend(replica.records(offsets, committed, usize::MAX).await.map_err(failed)?);
             }
             Ok(records)
         })
@@ -173,7 +173,7 @@ impl Broker {
             let replica = node.replicas.find(partition.topic(), None, partition.partition());
             let replica = replica.map_err(|_| missing("has no such replica"))?;
             let position = replica.position();
-            let read = reader::read(&replica, position.log_start..position.log_end, false, usize::MAX).await;
+            let read = replica.records(position.log_start..position.log_end, false, usize::MAX).await;
             read.map_err(|refusal| refused(format!("cannot read {partition}"), refusal))
         })
         .await

@@ -3,12 +3,13 @@
 mod inspection;
 mod network;
 mod nodes;
-mod reader;
+mod shares;
 mod thread;
 mod time;
 mod topics;
 mod wait;
 
 pub use inspection::PartitionState;
+pub use shares::ShareRecord;
 pub use thread::BrokerThread;
 pub use wait::Wait;

@@ -11,9 +11,9 @@ const MAX_STEP: Duration = Duration::from_secs(1000 * 365 * 86_400);
 impl Broker {
     /// Moves the broker's clock forward at once. Tokio's clock, and so every client's timers, stay as they are.
     ///
-    /// When this returns, followers that lag are out of sync, nodes that are cut off are fenced, and the sessions and
-    /// transactions whose time is up have ended. That includes those of live members, which join again. Retention and compaction begin in the
-    /// background if they are due: to be sure that they are done, call [`run_retention`](Self::run_retention) or
+    /// When this returns, followers that lag are out of sync, nodes that are cut off are fenced, and the sessions,
+    /// transactions and record locks whose time is up have ended. That includes the sessions of live members, which join
+    /// again. Retention and compaction begin in the background if they are due: to be sure that they are done, call [`run_retention`](Self::run_retention) or
     /// [`run_compaction`](Self::run_compaction).
     ///
     /// A client that came through [`endpoint`](Self::endpoint) stamps its records by this clock. One that came over TCP
@@ -40,6 +40,9 @@ impl Broker {
                 }
                 for shard in node.transactions.shards() {
                     shard.finish_operations().await;
+                }
+                for partition in node.shares.all_in_use() {
+                    let _ = partition.inspect().await;
                 }
             }
             Ok(())

@@ -8,7 +8,7 @@ use tokio::{sync::futures::OwnedNotified, time::Instant};
 use super::{
     PartitionState,
     inspection::{ask_group, leaders, offsets},
-    reader,
+    shares::{self, StoredPartition},
 };
 use crate::{
     Broker, Error, ErrorKind,
@@ -160,6 +160,15 @@ impl Broker {
         wait!(self, goal, |cluster| zero_lag(&cluster, &group, &topic).await)
     }
 
+    /// Waits until a share group has finished with every record of a topic: each is accepted or archived, and that is
+    /// stored. Records before the group's start offset do not count.
+    pub fn wait_for_drained(&self, group: &str, topic: &str) -> Wait<'_, ()> {
+        let goal = format!("the share group {group} to drain {topic}");
+        let group = group.to_owned();
+        let topic = topic.to_owned();
+        wait!(self, goal, |cluster| drained(&cluster, &group, &topic).await)
+    }
+
     /// Waits until a group has committed past the record at `offset`. Whatever a service does before it commits has
     /// then been done, so this is the moment to assert that something did not happen.
     pub fn wait_for_commit(&self, group: &str, partition: impl Into<TopicPartition>, offset: i64) -> Wait<'_, ()> {
@@ -202,6 +211,12 @@ async fn stable_group(cluster: &Cluster, group: &str, wanted: usize) -> Result<(
             let group = group.described(id, context);
             Some((group.group_state, Vec::from_iter(group.members.into_iter().map(|member| member.client_id))))
         }
+        Group::Share(group) => {
+            let group = group.described(id, context.image);
+            let is_assigned = group.members.iter().all(|member| member.member_epoch == group.group_epoch);
+            let state = if is_assigned { group.group_state } else { "Assigning".to_owned() };
+            Some((state, Vec::from_iter(group.members.into_iter().map(|member| member.client_id))))
+        }
         Group::Classic(group) => {
             let group = group.described();
             Some((group.group_state, Vec::from_iter(group.members.into_iter().map(|member| member.client_id))))
@@ -228,12 +243,33 @@ async fn zero_lag(cluster: &Cluster, group: &str, topic: &str) -> Result<(), Not
         let unread = offset.unwrap_or(0).max(position.log_start)..position.last_stable;
         if position.high_watermark < position.log_end {
             lagging.push(format!("{name} is replicated up to {} of {}", position.high_watermark, position.log_end));
-        } else if !reader::read(&replica, unread, true, 1).await?.is_empty() {
+        } else if !replica.records(unread, true, 1).await?.is_empty() {
             let offset = offset.map_or("nothing".into(), |offset| offset.to_string());
             lagging.push(format!("{name} ends at {} and has {offset} committed", position.last_stable));
         }
     }
     if lagging.is_empty() { Ok(()) } else { Err(NotYet(lagging.join(", and "))) }
+}
+
+async fn drained(cluster: &Cluster, group: &str, topic: &str) -> Result<(), NotYet> {
+    for StoredPartition { leader, state, is_read_committed } in shares::stored(cluster, group, topic).await? {
+        let name = &leader.partition;
+        let position = leader.position();
+        if position.high_watermark < position.log_end {
+            return Err(NotYet(format!(
+                "{name} is replicated up to {} of {}",
+                position.high_watermark, position.log_end
+            )));
+        }
+        // Markers and aborted records need no acknowledgement. One record more than are finished is enough to tell.
+        let unread = state.start_offset.max(position.log_start)..position.visible_end(is_read_committed);
+        let records = leader.records(unread, is_read_committed, state.finished_count() as usize + 1).await?;
+        let is_finished = |offset| state.runs().any(|run| run.state.is_finished() && run.offsets.contains(&offset));
+        if let Some(offset) = records.iter().map(OwnedRecord::offset).find(|offset| !is_finished(*offset)) {
+            return Err(NotYet(format!("offset {offset} of {name} is not finished")));
+        }
+    }
+    Ok(())
 }
 
 async fn commit(cluster: &Cluster, group: &str, partition: &TopicPartition, offset: i64) -> Result<(), NotYet> {
@@ -293,9 +329,7 @@ impl RecordCounter {
             if counted.origin != origin {
                 *counted = PartitionRecords { origin, next_offset: position.log_start, records: Vec::new() };
             }
-            counted
-                .records
-                .extend(reader::read(&replica, counted.next_offset..position.last_stable, true, usize::MAX).await?);
+            counted.records.extend(replica.records(counted.next_offset..position.last_stable, true, usize::MAX).await?);
             counted.next_offset = counted.next_offset.max(position.last_stable);
             unstable += position.log_end - position.last_stable;
         }

@@ -22,6 +22,7 @@ mod quotas;
 mod replication;
 mod retention;
 mod settings;
+mod shares;
 mod testing;
 mod tokens;
 mod topics;

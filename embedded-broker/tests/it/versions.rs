@@ -219,6 +219,24 @@ impl Tour<'_> {
         assert_eq!(self.visit(&describe, version).await.groups[0].group_state, "Stable");
     }
 
+    async fn share_group(&mut self) {
+        self.raw.create("jobs", 1, &[]).await;
+        self.raw.store("jobs", &["a", "b", "c"]).await;
+        self.visit(&alter_share_offset_request("sharers", "jobs", 0, 1), 0).await;
+        let mut member = ShareMember::new(self.broker.endpoint(), "sharers", "m", "jobs").await;
+        assert_eq!(self.visit(&member.heartbeat, 1).await.assignment.unwrap().topic_partitions.len(), 1);
+        assert_eq!(self.visit(&describe_share_group_request("sharers"), 1).await.groups[0].group_state, "Stable");
+        for version in 1..=2 {
+            let fetched = self.visit(&member.fetch_request(10, &[]), version).await;
+            assert_eq!(acquired_in(&fetched), [(1, version), (2, version)]);
+            self.visit(&member.acknowledge_request(&[(1, 2, AcknowledgeType::Release)]), version).await;
+            let described = self.visit(&share_offsets_request("sharers", None), version - 1).await;
+            assert_eq!(described.groups[0].topics[0].partitions[0].start_offset, 1);
+        }
+        self.raw.call(&member.leave_request()).await;
+        self.visit(&delete_share_offsets_request("sharers", "jobs"), 0).await;
+    }
+
     /// It moves the tour to the secured broker.
     async fn security(&mut self) {
         self.broker = self.secured;
@@ -292,6 +310,7 @@ async fn exactly_what_is_advertised_is_served() {
     for version in 0..=9 {
         tour.membership(version).await;
     }
+    tour.share_group().await;
     tour.security().await;
     // Kafka's quirk, on which older releases of librdkafka depend.
     tour.visited.extend((0..3).map(|version| (ApiKey::PRODUCE, version)));

@@ -2,15 +2,15 @@
 
 use std::{fmt, ops::Deref};
 
-use ottla::{Message, Offsets, OwnedRecord, RecordRef};
+use ottla::{Message, Offsets, OwnedRecord, RecordRef, ShareMessage};
 
 use crate::{Error, Part};
 
 /// One record of a poll.
 pub type Received<K, V> = Result<Decoded<K, V>, BadRecord>;
 
-/// One message of a stream. Either side must be acknowledged.
-pub type ReceivedMessage<K, V> = Result<Decoded<K, V, Message>, BadRecord<Message>>;
+/// One message of a stream or a share consumer. Either side must be acknowledged.
+pub type ReceivedMessage<K, V, M = Message> = Result<Decoded<K, V, M>, BadRecord<M>>;
 
 /// A record with its key and value decoded. It dereferences to the raw one, for its topic, offset and headers.
 #[derive(Debug, Clone)]
@@ -152,7 +152,7 @@ stands_for_its_raw_record! {
     BadRecord<R>;
 }
 
-/// An [`OwnedRecord`] or a [`Message`].
+/// An [`OwnedRecord`], a [`Message`] or a [`ShareMessage`].
 pub trait Raw {
     /// The record, borrowed.
     fn view(&self) -> RecordRef<'_>;
@@ -165,6 +165,12 @@ impl Raw for OwnedRecord {
 }
 
 impl Raw for Message {
+    fn view(&self) -> RecordRef<'_> {
+        self.record().view()
+    }
+}
+
+impl Raw for ShareMessage {
     fn view(&self) -> RecordRef<'_> {
         self.record().view()
     }

@@ -72,7 +72,8 @@ impl<K: Decode, V: Decode> Codecs<K, V> {
         self.decode_rest(records, &mut received).await.map(|()| DecodedRecords(received))
     }
 
-    /// Turns a handler of decoded records into one for [`Runner::run`](ottla::Runner::run).
+    /// Turns a handler of decoded records into one for [`Runner::run`](ottla::Runner::run) or
+    /// [`ShareRunner::run`](ottla::ShareRunner::run).
     ///
     /// A bad record goes to the runner's dead letters with no retry, or stops the runner if it has none. An outage of
     /// the registry is waited out, and any other failure of it stops the runner. Neither makes a dead letter.

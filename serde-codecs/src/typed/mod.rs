@@ -6,9 +6,11 @@
 mod consumer;
 mod decoded;
 mod decoding;
+mod message_decoder;
 mod producer;
 mod record;
 mod records;
+mod share;
 mod sink;
 mod streams;
 mod table;
@@ -20,6 +22,7 @@ pub use decoded::{BadRecord, Decoded, Received, ReceivedMessage};
 pub use producer::TypedProducer;
 pub use record::TypedRecord;
 pub use records::{DecodedRecords, IntoIter, Iter, TypedRecords};
+pub use share::TypedShareConsumer;
 pub use streams::{TypedPartitionStream, TypedStream};
 
 /// How often one record's codecs may prepare. Each needs once, and again only if its cache lost the result meanwhile.
@@ -32,6 +35,7 @@ const MAX_PREPARATIONS: usize = 8;
 /// | Send, alone or in a transaction | [`producer`](Self::producer) |
 /// | Poll | [`consumer`](Self::consumer) |
 /// | Read a stream | [`stream`](Self::stream), [`partition_stream`](Self::partition_stream) |
+/// | Take jobs from a share group | [`share_consumer`](Self::share_consumer) |
 /// | Use a runner | [`handler`](Self::handler) |
 /// | Use a batching sink | [`batch_handler`](Self::batch_handler) |
 /// | Keep a table | [`table`](Self::table) |

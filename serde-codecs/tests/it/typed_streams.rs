@@ -147,3 +147,25 @@ async fn refused_credentials_stop_a_runner_and_make_no_dead_letter() {
     let onlooker = world.client.consumer().assign([("out", 0)]).build().await.unwrap();
     assert_eq!((onlooker.watermarks(("out", 0)).await.unwrap().high(), world.committed().await), (0, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_share_consumer_keeps_its_message_locked_through_an_outage() {
+    let world = World::start().await;
+    let plain = world.client.share_consumer().group("workers").subscribe(["orders"]).build().await.unwrap();
+    let mut consumer = world.orders().share_consumer(plain);
+    consumer.plain().wait_until_assigned().await.unwrap();
+    world.send_orders(0, [1]).await;
+    world.send_raw(b"bad").await;
+    world.registry.set_available(false);
+    assert_fails(consumer.recv().await, ErrorKind::Unavailable, "orders-0 at offset 0");
+    consumer.drain().await.unwrap();
+    tokio::time::sleep(Duration::from_secs(120)).await;
+    world.registry.set_available(true);
+
+    let order = consumer.recv().await.unwrap().unwrap();
+    assert_eq!((order.value().unwrap().id, order.delivery_count()), (1, 1));
+    order.ack().await.unwrap();
+    consumer.next().await.unwrap().unwrap().unwrap_err().reject();
+    consumer.close().await.unwrap();
+    world.broker.wait_for_drained("workers", "orders").await.unwrap();
+}

@@ -48,8 +48,8 @@ async fn quotas_are_checked_and_described_alike() {
 async fn features_and_tokens_are_answered_alike() {
     agree("features", async |script| {
         let mut versions = script.raw.call(&hello()).await;
-        // These are for kinds of group that we do not serve.
-        let is_ours = |name: &str| !["share.version", "streams.version"].contains(&name);
+        // This is for a kind of group that we do not serve.
+        let is_ours = |name: &str| name != "streams.version";
         versions.supported_features.retain(|feature| is_ours(&feature.name));
         versions.supported_features.sort_by_key(|feature| feature.name.clone());
         versions.finalized_features.retain(|feature| is_ours(&feature.name));

@@ -33,6 +33,9 @@ use ottla_protocol::{
         produce::ProduceRequest,
         sasl_authenticate::SaslAuthenticateRequest,
         sasl_handshake::SaslHandshakeRequest,
+        share_acknowledge::{AcknowledgeTopic, ShareAcknowledgeRequest},
+        share_fetch::ShareFetchRequest,
+        share_group_heartbeat::ShareGroupHeartbeatRequest,
         sync_group::SyncGroupRequest,
         txn_offset_commit::{TxnOffsetCommitRequest, TxnOffsetCommitRequestTopic},
     },
@@ -110,6 +113,7 @@ impl Probe {
         let topic_id = probe.admin.create("probed", 1, &[]).await;
         probe.records(topic_id).await;
         probe.groups().await;
+        probe.share_groups(topic_id).await;
         probe.transactions().await;
         probe.topics().await;
         probe.cluster().await;
@@ -224,6 +228,35 @@ impl Probe {
         let subscribed_topic_names = Some(vec!["probed".into()]);
         let heartbeat = ConsumerGroupHeartbeatRequest { group_id: id(), subscribed_topic_names, ..Default::default() };
         self.needs(&heartbeat, &[group(Read), topic(Describe)]).await;
+    }
+
+    async fn share_groups(&mut self, topic_id: Uuid) {
+        let group = |operation| (operation, AclResource::group("sharers"));
+        let heartbeat = ShareGroupHeartbeatRequest {
+            group_id: "sharers".into(),
+            subscribed_topic_names: Some(vec!["probed".into()]),
+            member_id: "probe".into(),
+            member_epoch: 7,
+            ..Default::default()
+        };
+        self.needs(&heartbeat, &[group(Read), topic(Describe)]).await;
+        self.needs(&describe_share_group_request("sharers"), &[group(Describe)]).await;
+        self.needs(&alter_share_offset_request("sharers", "probed", 0, 1), &[group(Read), topic(Read)]).await;
+        self.needs(&share_offsets_request("sharers", Some("probed")), &[group(Describe), topic(Describe)]).await;
+        self.shows(&share_offsets_request("sharers", None), "probed", &[topic(Describe), group(Describe)]).await;
+
+        let (group_id, member_id) = (Some("sharers".to_owned()), Some("probe".to_owned()));
+        let topics = vec![AcknowledgeTopic { topic_id, partitions: vec![Default::default()] }];
+        let fetch =
+            ShareFetchRequest { group_id, member_id, topics, max_records: 1, batch_size: 1, ..Default::default() };
+        self.needs(&fetch, &[group(Read), topic(Read)]).await;
+        let ShareFetchRequest { group_id, member_id, mut topics, .. } = fetch;
+        topics[0].partitions[0].acknowledgement_batches.push(Default::default());
+        topics[0].partitions[0].acknowledgement_batches[0].acknowledge_types.push(AcknowledgeType::Accept as i8);
+        let acknowledge =
+            ShareAcknowledgeRequest { group_id, member_id, topics, share_session_epoch: 1, is_renew_ack: false };
+        self.needs(&acknowledge, &[group(Read), topic(Read)]).await;
+        self.needs(&delete_share_offsets_request("sharers", "probed"), &[group(Delete), topic(Read)]).await;
     }
 
     async fn transactions(&mut self) {

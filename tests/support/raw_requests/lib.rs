@@ -8,6 +8,7 @@ mod admin;
 mod groups;
 mod quotas;
 mod records;
+mod shares;
 mod transactions;
 
 use bytes::{Buf, Bytes};
@@ -18,7 +19,7 @@ use ottla_protocol::{
 use ottla_transport::{Address, ByteStream, Connector, Endpoint, EndpointParts, FrameReader, TcpConnector, WallClock};
 use tokio::io::AsyncWriteExt;
 
-pub use self::{access::*, admin::*, groups::*, quotas::*, records::*, transactions::*};
+pub use self::{access::*, admin::*, groups::*, quotas::*, records::*, shares::*, transactions::*};
 
 pub struct Raw {
     reader: FrameReader<Box<dyn ByteStream>>,

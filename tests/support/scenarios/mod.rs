@@ -13,6 +13,7 @@ pub mod offsets;
 pub mod operations;
 pub mod places;
 pub mod producing;
+pub mod shares;
 pub mod sinks;
 pub mod starts;
 pub mod streams;

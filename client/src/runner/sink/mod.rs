@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     BoxError, Consumer, Error, ErrorKind, Result,
+    hooks::Hooks,
     time::{Alarm, FOREVER},
 };
 
@@ -52,13 +53,14 @@ pub struct Sink {
     consumer: Consumer,
     limits: BatchLimits,
     options: RunOptions,
+    hooks: Hooks,
 }
 
 impl Consumer {
     /// Prepares to run a handler on batches of the records, as for bulk writes to a database.
     pub fn into_sink(self) -> Sink {
         let limits = BatchLimits { records: 1000, bytes: 8 << 20, wait: Duration::from_secs(1) };
-        Sink { options: RunOptions::new(self.handle()), consumer: self, limits }
+        Sink { options: RunOptions::default(), hooks: Hooks::new(self.handle()), consumer: self, limits }
     }
 }
 
@@ -91,8 +93,8 @@ impl Sink {
         E: Into<BoxError>,
     {
         self.check()?;
-        let Self { consumer, limits, options } = self;
-        let RunOptions { policy, mut hooks, mut shutdown, drain_timeout } = options;
+        let Self { consumer, limits, options, mut hooks } = self;
+        let RunOptions { policy, mut shutdown, drain_timeout } = options;
         let handle = consumer.handle();
         handle.allow_batches_of(limits.records);
         let mut stream = consumer.into_stream_for_runner();

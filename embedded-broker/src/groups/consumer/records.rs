@@ -4,10 +4,13 @@ use bytes::Bytes;
 use ottla_protocol::{
     Uuid, messages,
     messages::join_group::JoinGroupRequestProtocol,
-    wire::{DecodeError, EncodeError, Wire, encode_versioned},
+    wire::{DecodeError, EncodeError, encode_versioned},
 };
 
-use crate::keyed_records;
+use crate::{
+    groups::records::{MemberKey, decode_flexible, encode_flexible},
+    keyed_records,
+};
 
 const GROUP_TYPE: i16 = 3;
 const PROFILE_TYPE: i16 = 5;
@@ -16,11 +19,6 @@ const TARGET_TYPE: i16 = 7;
 const CURRENT_TYPE: i16 = 8;
 
 messages! {
-    pub(crate) struct MemberKey {
-        group: String,
-        member_id: String,
-    }
-
     pub(crate) struct GroupValue {
         epoch: i32,
         metadata_hash: i64 [0.., tag 0],
@@ -80,25 +78,17 @@ pub(crate) enum ConsumerGroupRecord {
     CurrentAssignment(String, Option<CurrentValue>),
 }
 
-fn encode_value(value: &Option<impl Wire>) -> Result<Option<Bytes>, EncodeError> {
-    value.as_ref().map(|value| encode_versioned(value, 0, true)).transpose()
-}
-
-fn decode_value<T: Wire>(value: Option<&[u8]>) -> Result<Option<T>, DecodeError> {
-    value.map(|value| keyed_records::decode(value, Some(0))).transpose()
-}
-
 impl ConsumerGroupRecord {
     pub(in crate::groups) fn encode(&self, group: &String) -> Result<(Bytes, Option<Bytes>), EncodeError> {
         let of_member = |id: &String, kind| {
             encode_versioned(&MemberKey { group: group.clone(), member_id: id.clone() }, kind, false)
         };
         Ok(match self {
-            Self::Group(value) => (encode_versioned(group, GROUP_TYPE, false)?, encode_value(value)?),
-            Self::TargetEpoch(value) => (encode_versioned(group, TARGET_EPOCH_TYPE, false)?, encode_value(value)?),
-            Self::MemberProfile(id, value) => (of_member(id, PROFILE_TYPE)?, encode_value(value)?),
-            Self::Target(id, value) => (of_member(id, TARGET_TYPE)?, encode_value(value)?),
-            Self::CurrentAssignment(id, value) => (of_member(id, CURRENT_TYPE)?, encode_value(value)?),
+            Self::Group(value) => (encode_versioned(group, GROUP_TYPE, false)?, encode_flexible(value)?),
+            Self::TargetEpoch(value) => (encode_versioned(group, TARGET_EPOCH_TYPE, false)?, encode_flexible(value)?),
+            Self::MemberProfile(id, value) => (of_member(id, PROFILE_TYPE)?, encode_flexible(value)?),
+            Self::Target(id, value) => (of_member(id, TARGET_TYPE)?, encode_flexible(value)?),
+            Self::CurrentAssignment(id, value) => (of_member(id, CURRENT_TYPE)?, encode_flexible(value)?),
         })
     }
 
@@ -109,14 +99,14 @@ impl ConsumerGroupRecord {
         value: Option<&[u8]>,
     ) -> Result<Option<(String, Self)>, DecodeError> {
         Ok(Some(match kind {
-            GROUP_TYPE => (keyed_records::decode(key, None)?, Self::Group(decode_value(value)?)),
-            TARGET_EPOCH_TYPE => (keyed_records::decode(key, None)?, Self::TargetEpoch(decode_value(value)?)),
+            GROUP_TYPE => (keyed_records::decode(key, None)?, Self::Group(decode_flexible(value)?)),
+            TARGET_EPOCH_TYPE => (keyed_records::decode(key, None)?, Self::TargetEpoch(decode_flexible(value)?)),
             PROFILE_TYPE | TARGET_TYPE | CURRENT_TYPE => {
                 let MemberKey { group, member_id } = keyed_records::decode(key, None)?;
                 match kind {
-                    PROFILE_TYPE => (group, Self::MemberProfile(member_id, decode_value(value)?)),
-                    TARGET_TYPE => (group, Self::Target(member_id, decode_value(value)?)),
-                    _ => (group, Self::CurrentAssignment(member_id, decode_value(value)?)),
+                    PROFILE_TYPE => (group, Self::MemberProfile(member_id, decode_flexible(value)?)),
+                    TARGET_TYPE => (group, Self::Target(member_id, decode_flexible(value)?)),
+                    _ => (group, Self::CurrentAssignment(member_id, decode_flexible(value)?)),
                 }
             }
             _ => return Ok(None),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{ConsumerMember, assignment::PartitionSet};
-use crate::metadata::{MetadataImage, TopicImage};
+use crate::metadata::{MetadataImage, TopicImage, shape_hash};
 
 /// The topics that exist and that some member reads.
 pub(super) struct Subscriptions<'a> {
@@ -41,13 +41,8 @@ impl<'a> Subscriptions<'a> {
         self.topics.keys().map(|name| (*name).to_owned()).collect()
     }
 
-    /// It changes when a topic appears, goes or grows. It is stored, so it must not depend on the build.
     pub(super) fn hash(&self) -> i64 {
-        let words = self
-            .topics
-            .values()
-            .flat_map(|(topic, _)| [(topic.id.0 >> 64) as u64, topic.id.0 as u64, topic.partitions.len() as u64]);
-        words.fold(0, |hash: u64, word| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)) as i64
+        shape_hash(self.topics.values().map(|(topic, _)| &***topic))
     }
 
     /// Each member's next target.

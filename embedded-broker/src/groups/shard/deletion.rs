@@ -9,7 +9,7 @@ use ottla_protocol::{
     },
 };
 
-use super::GroupShard;
+use super::{GroupShard, append_in_parts};
 use crate::{
     coordinator::Reply,
     groups::{
@@ -26,6 +26,9 @@ impl GroupShard {
                 context.after_replication(|_, _, outcome| reply.send(outcome.and(Err(ErrorCode::GROUP_ID_NOT_FOUND))))
             }
             Some(group) if group.has_members() => reply.send(Err(ErrorCode::NON_EMPTY_GROUP)),
+            Some(group @ Group::Share(_)) => {
+                append_in_parts(context, group.tombstones(group_id), |outcome| reply.send(outcome));
+            }
             Some(group) => {
                 let held = self.held_partitions(group_id).into_iter();
                 let mut records: Vec<_> = held.map(|(topic, index)| tombstone(group_id, topic, index)).collect();

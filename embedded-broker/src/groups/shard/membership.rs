@@ -44,10 +44,9 @@ impl GroupShard {
         let group_id = heartbeat.request.group_id.clone();
         let decided = match self.groups.get_mut(&group_id) {
             Some(Group::Consumer(group)) => group.heartbeat(context, heartbeat),
-            _ if heartbeat.request.member_epoch != JOIN_EPOCH => Err(Refusal::new(
-                ErrorCode::GROUP_ID_NOT_FOUND,
-                format!("Group {group_id:.1024} is not a consumer group."),
-            )),
+            other if heartbeat.request.member_epoch != JOIN_EPOCH || matches!(other, Some(Group::Share(_))) => Err(
+                Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, format!("Group {group_id:.1024} is not a consumer group.")),
+            ),
             Some(classic) if classic.has_members() => return self.upgrade(context, heartbeat, reply),
             _ => ConsumerGroup::default().heartbeat(context, heartbeat),
         };
@@ -102,6 +101,9 @@ impl GroupShard {
         let group_id = request.group_id.clone();
         match self.groups.get(&group_id) {
             Some(Group::Classic(_)) => {}
+            Some(Group::Share(_)) => {
+                return reply.send(join_error(&request.member_id, ErrorCode::INCONSISTENT_GROUP_PROTOCOL));
+            }
             Some(consumer) if consumer.has_members() => return self.join_consumer_group(context, attempt, reply),
             _ if !request.member_id.is_empty() => {
                 return reply.send(join_error(&request.member_id, ErrorCode::UNKNOWN_MEMBER_ID));
@@ -157,7 +159,7 @@ impl GroupShard {
                 }
                 Err(error) => reply.send(sync_error(error)),
             },
-            None => reply.send(sync_error(ErrorCode::UNKNOWN_MEMBER_ID)),
+            Some(Group::Share(_)) | None => reply.send(sync_error(ErrorCode::UNKNOWN_MEMBER_ID)),
         }
     }
 

@@ -10,6 +10,7 @@
 mod deletion;
 mod membership;
 mod offsets;
+mod shares;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +19,7 @@ pub(crate) use offsets::Committer;
 use offsets::GroupOffsets;
 pub(super) use offsets::TXN_GROUP_ERRORS_FROM;
 use ottla_protocol::{
+    ErrorCode,
     messages::list_groups::ListedGroup,
     wire::{DecodeError, EncodeError},
 };
@@ -39,7 +41,7 @@ pub(crate) struct GroupShard {
     groups: BTreeMap<String, Group>,
     /// By group id. They are kept apart from membership, because every kind of group stores them alike.
     offsets: BTreeMap<String, GroupOffsets>,
-    /// Each topic with each group that has offsets in it, so that deleting a topic visits no other group.
+    /// Each topic with each group that has offsets or progress in it, so that deleting a topic visits no other group.
     groups_by_topic: BTreeSet<(String, String)>,
     pending: PendingOffsets,
     /// No group has an earlier deadline. A heartbeat leaves it alone, which costs one early wake-up.
@@ -90,6 +92,7 @@ impl StateMachine for GroupShard {
                 }
             }
             GroupRecord::Consumer(id, record) => self.replay_consumer(id, record, now_ms),
+            GroupRecord::Share(id, record) => self.replay_share(id, record, now_ms),
             GroupRecord::Offset(key, Some(value)) => match transaction {
                 Some(producer_id) => {
                     self.give_offsets_a_group(&key.group, now_ms);
@@ -195,6 +198,10 @@ impl GroupShard {
         for (id, group) in &mut self.groups {
             match group {
                 Group::Classic(group) => group.expire(context),
+                Group::Share(group) => {
+                    let removal = group.expire(id, context);
+                    context.append(GroupRecord::of_share_group(id, removal));
+                }
                 Group::Consumer(group) => {
                     let expired = group.expire(id, context);
                     if let Some(last) = expired.last() {
@@ -214,4 +221,18 @@ impl GroupShard {
         let deadlines = self.groups.iter().filter_map(|(id, group)| group.next_deadline_ms(id, context));
         self.groups_due_ms = deadlines.min().unwrap_or(i64::MAX);
     }
+}
+
+/// Appends records that may be too many for one batch, and runs `then` once the last are replicated.
+fn append_in_parts(
+    context: &mut GroupContext,
+    records: Vec<GroupRecord>,
+    then: impl FnOnce(Result<(), ErrorCode>) + Send + 'static,
+) {
+    const RECORDS_IN_A_PART: usize = 200;
+    let mut records = records.into_iter();
+    while records.len() > RECORDS_IN_A_PART {
+        context.append(records.by_ref().take(RECORDS_IN_A_PART).collect());
+    }
+    context.append_then(records.collect(), |_, _, outcome| then(outcome));
 }

@@ -136,6 +136,7 @@ impl GroupShard {
     ) -> Result<(), ErrorCode> {
         match (self.groups.get_mut(&request.group_id), committer) {
             (Some(Group::Consumer(group)), _) => group.admit_commit(request, committer, context.image),
+            (Some(Group::Share(_)), _) => Err(ErrorCode::GROUP_ID_NOT_FOUND),
             (Some(Group::Classic(group)), Committer::Consumer(_)) => group.admit_commit(context, request),
             (Some(Group::Classic(group)), Committer::Transaction(..)) => group.admit_transactional_commit(request),
             (None, _) if request.generation_id_or_member_epoch < 0 => Ok(()),
@@ -173,9 +174,14 @@ impl GroupShard {
                 let from_topic = self.groups_by_topic.range((topic.to_owned(), String::new())..);
                 from_topic.take_while(|(name, _)| name == topic).map(|(_, group_id)| group_id).collect()
             }
-            None => self.offsets.keys().collect(),
+            None => self.groups.keys().collect(),
         };
         for group_id in group_ids {
+            if let Ok(group) = self.share_group(group_id) {
+                for record in group.progress().tombstones(|_, topic_id| image.topic_by_id(topic_id).is_none()) {
+                    context.append(GroupRecord::of_share_group(group_id, [record]));
+                }
+            }
             let records = self.tombstones(group_id, |topic, offset| !offset.belongs_to(topic, image));
             context.append(records);
         }

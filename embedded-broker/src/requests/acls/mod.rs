@@ -6,6 +6,7 @@
 
 mod cluster;
 mod groups;
+mod shares;
 mod topics;
 mod transactions;
 

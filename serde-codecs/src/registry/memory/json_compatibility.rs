@@ -214,7 +214,7 @@ impl<'a> Place<'a> {
     /// What an object accepts under a name that is not one of its properties.
     fn other_property(self, name: &str) -> Self {
         let mut patterns = self.json["patternProperties"].as_object().into_iter().flatten();
-        let matching = patterns.find(|(pattern, _)| regex_lite::Regex::new(pattern).is_ok_and(|it| it.is_match(name)));
+        let matching = patterns.find(|(pattern, _)| regex::Regex::new(pattern).is_ok_and(|it| it.is_match(name)));
         matching.map_or_else(|| self.or_anything("additionalProperties"), |(_, json)| self.at(json))
     }
 

@@ -49,6 +49,13 @@ struct OfGroup {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+struct OfGroupInTopic {
+    group: String,
+    topic: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct OfTransaction {
     transactional_id: String,
 }
@@ -77,6 +84,20 @@ struct Record {
     key: Data,
     value: Data,
     headers: Vec<Header>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ShareRecords {
+    /// By partition, and then by offset.
+    records: Vec<ShareRecord>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ShareRecord {
+    record: Record,
+    /// One of `available`, `acquired`, `acknowledged`, `archiving`, `archived` and `passed`.
+    state: String,
+    delivery_count: u32,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -129,6 +150,7 @@ pub(super) fn add(api: &mut Api) {
     api.query("records", "What a `read_committed` consumer would read of a topic.", records);
     api.query("all_records", "What a `read_uncommitted` consumer would read of a topic.", all_records);
     api.query("replica_records", "One node's log of a partition, replicated or not.", replica_records);
+    api.query("share_records", "Each record of a topic, with its state in a share group.", share_records);
     api.query("group_offsets", "A group's committed offsets.", group_offsets);
     api.query("partition", "A partition's leader, replicas and offsets.", partition);
     api.query("group_partition", "The partition whose leader coordinates a group.", group_partition);
@@ -148,6 +170,16 @@ async fn all_records(kit: Loan, OfTopic { topic }: OfTopic) -> Outcome<Records> 
 async fn replica_records(kit: Loan, Replica { topic, partition, node }: Replica) -> Outcome<Records> {
     let partition = kit.partition(&topic, partition)?;
     Records::of(kit.broker().replica_records(partition, kit.node("node", node)?).await.map_err(blame("node"))?)
+}
+
+async fn share_records(kit: Loan, OfGroupInTopic { group, topic }: OfGroupInTopic) -> Outcome<ShareRecords> {
+    let found = kit.broker().share_records(&group, &topic).await?;
+    let Records { records } = Records::of(found.iter().map(|it| it.record().clone()).collect())?;
+    let records = records.into_iter().zip(found).map(|(record, it)| {
+        let state = format!("{:?}", it.state()).to_lowercase();
+        ShareRecord { record, state, delivery_count: it.delivery_count() }
+    });
+    Ok(ShareRecords { records: records.collect() })
 }
 
 async fn group_offsets(kit: Loan, OfGroup { group }: OfGroup) -> Outcome<Offsets> {

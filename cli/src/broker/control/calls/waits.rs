@@ -40,7 +40,7 @@ struct WaitForCommit {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct WaitForZeroLag {
+struct WaitForGroupInTopic {
     group: String,
     topic: String,
     timeout_ms: Option<Timeout>,
@@ -82,6 +82,7 @@ pub(super) fn add(api: &mut Api) {
     api.query("wait_for_records", "Waits until a topic has `count` committed records, and gives them.", records);
     api.action("wait_for_commit", "Waits until a group has committed past the record at `offset`.", commit);
     api.action("wait_for_zero_lag", "Waits until a group has committed past every readable record.", zero_lag);
+    api.action("wait_for_drained", "Waits until a share group has finished with every record of a topic.", drained);
     api.action("wait_for_stable_group", "Waits until a group has `members`, each with its partitions.", stable_group);
     api.action("wait_for_in_sync", "Waits until exactly these nodes are a partition's in-sync replicas.", in_sync);
     api.action("wait_for_replication", "Waits until every running replica has caught up.", replication);
@@ -97,8 +98,12 @@ async fn commit(kit: Loan, wait: WaitForCommit) -> Outcome<()> {
     Ok(kit.broker().wait_for_commit(&wait.group, partition, wait.offset).within(limit(wait.timeout_ms)).await?)
 }
 
-async fn zero_lag(kit: Loan, wait: WaitForZeroLag) -> Outcome<()> {
+async fn zero_lag(kit: Loan, wait: WaitForGroupInTopic) -> Outcome<()> {
     Ok(kit.broker().wait_for_zero_lag(&wait.group, &wait.topic).within(limit(wait.timeout_ms)).await?)
+}
+
+async fn drained(kit: Loan, wait: WaitForGroupInTopic) -> Outcome<()> {
+    Ok(kit.broker().wait_for_drained(&wait.group, &wait.topic).within(limit(wait.timeout_ms)).await?)
 }
 
 async fn stable_group(kit: Loan, wait: WaitForStableGroup) -> Outcome<()> {

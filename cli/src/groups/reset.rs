@@ -1,15 +1,16 @@
-//! `ottla consumer-groups --reset-offsets`.
+//! `--reset-offsets`.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::ArgGroup;
 use ottla::{
     Admin, ErrorCode, TopicPartition,
-    admin::{GroupState, ResetTo},
+    admin::{GroupState, ResetTo, ShareOffset},
 };
 use serde_json::json;
 
 use super::{
+    Kind,
     plan_file::{self, Plan},
     selection,
 };
@@ -83,7 +84,7 @@ impl Arguments {
     }
 }
 
-pub(super) async fn run(arguments: &super::Arguments, admin: &Admin, out: &mut Output) -> Result {
+pub(super) async fn run(arguments: &super::Arguments, kind: Kind, admin: &Admin, out: &mut Output) -> Result {
     let reset = &arguments.reset;
     let only_group = if let [group] = &arguments.group[..] { Some(&**group) } else { None };
     if !reset.all_topics && arguments.topic.is_empty() && reset.from_file.is_none() {
@@ -92,8 +93,9 @@ pub(super) async fn run(arguments: &super::Arguments, admin: &Admin, out: &mut O
     let file = reset.from_file.as_deref().map(|path| plan_file::read(path, only_group)).transpose()?;
     let mut failures = Failures::default();
     let mut plan = Plan::new();
-    for group in arguments.groups(admin).await? {
-        let offsets = failures.check(reset_group(arguments, admin, &group, file.as_ref()).await).unwrap_or_default();
+    for group in arguments.groups(kind, admin).await? {
+        let offsets =
+            failures.check(reset_group(arguments, kind, admin, &group, file.as_ref()).await).unwrap_or_default();
         plan.extend(
             offsets.into_iter().filter_map(|(at, offset)| Some(((group.clone(), at), failures.check(offset)?))),
         );
@@ -122,22 +124,28 @@ pub(super) async fn run(arguments: &super::Arguments, admin: &Admin, out: &mut O
 /// Changes nothing unless every partition's new offset can be found.
 async fn reset_group(
     arguments: &super::Arguments,
+    kind: Kind,
     admin: &Admin,
     group: &str,
     file: Option<&Plan>,
 ) -> Result<Vec<(TopicPartition, ottla::Result<i64>)>> {
     match admin.describe_group(group).await {
-        Ok(described) if described.state() != GroupState::Empty => {
-            return Err(format!("cannot reset group {group:?} while it has members: stop them first").into());
+        Ok(described) => {
+            if kind.check(described)?.state() != GroupState::Empty {
+                return Err(format!("cannot reset group {group:?} while it has members: stop them first").into());
+            }
         }
-        Err(error) if error.code() != Some(ErrorCode::GROUP_ID_NOT_FOUND) => return Err(error.into()),
-        _ => {}
+        Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) => {}
+        Err(error) => return Err(error.into()),
     }
+    let share_offsets = if kind == Kind::Share { admin.share_group_offsets(group).await? } else { BTreeMap::new() };
     let mut partitions = selection::partitions(admin, &arguments.topic).await?;
-    if arguments.reset.all_topics {
-        partitions.extend(admin.group_offsets(group).await?.into_keys());
+    match kind {
+        _ if !arguments.reset.all_topics => {}
+        Kind::Consumer => partitions.extend(admin.group_offsets(group).await?.into_keys()),
+        Kind::Share => partitions.extend(share_offsets.keys().cloned()),
     }
-    let targets: Vec<_> = match file {
+    let mut targets: Vec<_> = match file {
         Some(file) => {
             let wanted = |at: &TopicPartition| arguments.topic.is_empty() || partitions.contains(at);
             let rows = file.iter().filter(|((of, at), _)| of == group && wanted(at));
@@ -149,10 +157,29 @@ async fn reset_group(
         let holder = if file.is_some() { "the file" } else { "the cluster" };
         return Err(format!("{holder} has no offsets of group {group:?} to reset").into());
     }
+    if kind == Kind::Share {
+        for (at, target) in &mut targets {
+            *target = from_start_offset(*target, at, share_offsets.get(at).and_then(ShareOffset::start_offset))?;
+        }
+    }
     let planned = admin.plan_offset_reset(group, targets).await.all()?;
     if !arguments.reset.execute {
         return Ok(planned.into_iter().map(|(at, offset)| (at, Ok(offset))).collect());
     }
-    let committed = admin.set_group_offsets(group, planned.clone()).await.into_iter();
-    Ok(committed.zip(planned.into_values()).map(|((at, outcome), offset)| (at, outcome.map(|()| offset))).collect())
+    let committed = match kind {
+        Kind::Consumer => admin.set_group_offsets(group, planned.clone()).await,
+        Kind::Share => admin.set_share_group_offsets(group, planned.clone()).await,
+    };
+    let outcomes = committed.into_iter().zip(planned.into_values());
+    Ok(outcomes.map(|((at, outcome), offset)| (at, outcome.map(|()| offset))).collect())
+}
+
+/// A share group has no committed offset, so a target that counts from there counts from its start offset.
+fn from_start_offset(target: ResetTo, at: &TopicPartition, start_offset: Option<i64>) -> Result<ResetTo> {
+    Ok(match (target, start_offset) {
+        (ResetTo::Current, start) => start.map_or(ResetTo::Latest, ResetTo::Offset),
+        (ResetTo::ShiftBy(count), Some(start)) => ResetTo::Offset(start.saturating_add(count)),
+        (ResetTo::ShiftBy(_), None) => return Err(format!("the group has no offset in {at} to shift").into()),
+        (target, _) => target,
+    })
 }

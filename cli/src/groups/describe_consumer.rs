@@ -3,29 +3,33 @@
 use std::{cmp::Reverse, io::Write};
 
 use ottla::{
-    Admin, TopicPartition,
+    Admin,
     admin::{GroupDescription, GroupState, MemberDescription, PartitionLag},
 };
 use serde_json::{Value, json};
 
-use super::Arguments;
+use super::{
+    Arguments, Kind,
+    describe::{assignment, coordinator, group_json},
+};
 use crate::{
     failure::{Failures, Result, tell},
-    output::{Output, Table, joined, json_line, or_dash},
+    output::{Output, Table, json_line, or_dash},
 };
 
 pub(super) async fn run(arguments: &Arguments, admin: &Admin, out: &mut Output) -> Result {
     let mut failures = Failures::default();
     let mut objects = Vec::new();
-    for (id, group) in admin.describe_groups(arguments.groups(admin).await?).await {
+    for (id, group) in admin.describe_groups(arguments.groups(Kind::Consumer, admin).await?).await {
         let Some(group) = failures.check(group) else { continue };
+        let Some(group) = failures.check(Kind::Consumer.check(group)) else { continue };
         let mut lag = None;
         if !arguments.members && arguments.state.is_none() {
             let Some(rows) = failures.check(admin.group_lag(&id).await) else { continue };
             lag = Some(rows);
         }
         if arguments.json {
-            objects.push(group_json(&group, lag.as_deref()));
+            objects.push(group_json(&group, lag.map(|rows| rows.iter().map(lag_json).collect())));
             continue;
         }
         out.flush()?;
@@ -92,19 +96,10 @@ fn members(group: &GroupDescription, verbose: bool) -> Table {
     table
 }
 
-/// Such as `a:0,1;b:2`.
-fn assignment(partitions: &[TopicPartition]) -> String {
-    let topics = partitions.chunk_by(|a, b| a.topic() == b.topic());
-    let topics =
-        topics.map(|run| format!("{}:{}", run[0].topic(), joined(run.iter().map(TopicPartition::partition), ",")));
-    or_dash(Some(joined(topics, ";")).filter(|text| !text.is_empty()))
-}
-
 fn state(group: &GroupDescription, verbose: bool) -> Table {
-    let broker = group.coordinator();
     let mut table = Table::default();
     table.fitted("GROUP", 15, [group.id()]);
-    table.fitted("COORDINATOR (ID)", 25, [format!("{}:{}  ({})", broker.host(), broker.port(), broker.id())]);
+    table.fitted("COORDINATOR (ID)", 25, [coordinator(group)]);
     table.fixed("ASSIGNMENT-STRATEGY", 20, [or_dash(group.assignor())]);
     table.fixed("STATE", 20, [group.state()]);
     if verbose {
@@ -113,37 +108,6 @@ fn state(group: &GroupDescription, verbose: bool) -> Table {
     }
     table.fixed("#MEMBERS", 0, [group.members().len()]);
     table
-}
-
-fn group_json(group: &GroupDescription, lag: Option<&[PartitionLag]>) -> Value {
-    let partitions = |all: &[TopicPartition]| -> Value {
-        all.iter().map(|at| json!({ "topic": at.topic(), "partition": at.partition() })).collect()
-    };
-    let members = group.members().iter().map(|member| {
-        json!({
-            "consumer_id": member.id(),
-            "group_instance_id": member.instance_id(),
-            "client_id": member.client_id(),
-            "host": member.host(),
-            "epoch": member.epoch(),
-            "assignment": partitions(member.assignment()),
-            "target_assignment": member.target_assignment().map(partitions),
-        })
-    });
-    let broker = group.coordinator();
-    let mut object = json!({
-        "group": group.id(),
-        "type": group.group_type().to_string(),
-        "state": group.state().to_string(),
-        "assignment_strategy": group.assignor(),
-        "epoch": group.epoch(),
-        "coordinator": { "id": broker.id(), "host": broker.host(), "port": broker.port() },
-        "members": members.collect::<Value>(),
-    });
-    if let Some(rows) = lag {
-        object["offsets"] = rows.iter().map(lag_json).collect();
-    }
-    object
 }
 
 pub(super) fn lag_json(row: &PartitionLag) -> Value {

@@ -11,7 +11,7 @@ use ottla::{Admin, TopicPartition, admin::PartitionLag};
 use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::{Arguments, describe::lag_json};
+use super::{Arguments, Kind, describe_consumer::lag_json};
 use crate::{
     failure::Result,
     interruption::{closed_stdout, first_signal},
@@ -83,7 +83,7 @@ async fn watch(arguments: &Arguments, admin: &Admin, interval: Duration, out: &m
 async fn sample(arguments: &Arguments, admin: &Admin, trends: &mut Trends) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     let mut earlier = std::mem::take(trends);
-    for group in arguments.groups(admin).await? {
+    for group in arguments.groups(Kind::Consumer, admin).await? {
         let partitions = admin.group_lag(&group).await?;
         let now = Instant::now();
         for lag in partitions {

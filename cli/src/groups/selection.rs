@@ -13,6 +13,13 @@ pub(super) struct Selection {
     partitions: Option<Vec<i32>>,
 }
 
+impl Selection {
+    /// The topic, unless only some of its partitions are meant.
+    pub(super) fn whole_topic(&self) -> Option<&str> {
+        self.partitions.is_none().then_some(&self.topic)
+    }
+}
+
 impl FromStr for Selection {
     type Err = &'static str;
 

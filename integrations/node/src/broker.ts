@@ -4,6 +4,7 @@ import { Process } from "./process";
 import {
   type Data,
   decodeRecords,
+  decodeShareRecords,
   encodeSeeds,
   type Fault,
   type FaultOptions,
@@ -12,6 +13,7 @@ import {
   type Seed,
   type SeenRequest,
   type Settings,
+  type ShareRecord,
   type StoredRecord,
   toCamelCase,
   type TopicOptions,
@@ -160,6 +162,11 @@ export class Broker {
     await this.call("wait_for_zero_lag", { ...options, group, topic });
   }
 
+  /** Waits until a share group has finished with every record of a topic. */
+  async waitForDrained(group: string, topic: string, options?: WaitOptions): Promise<void> {
+    await this.call("wait_for_drained", { ...options, group, topic });
+  }
+
   /** Waits until a group has exactly this many members, each with its partitions. */
   async waitForStableGroup(group: string, members: number, options?: WaitOptions): Promise<void> {
     await this.call("wait_for_stable_group", { ...options, group, members });
@@ -195,6 +202,11 @@ export class Broker {
   /** One node's log of a partition, replicated or not. */
   async replicaRecords(topic: string, partition: number, node: number): Promise<StoredRecord[]> {
     return decodeRecords(await this.call("replica_records", { topic, partition, node }));
+  }
+
+  /** Each record of a topic, with its state in a share group. */
+  async shareRecords(group: string, topic: string): Promise<ShareRecord[]> {
+    return decodeShareRecords(await this.call("share_records", { group, topic }));
   }
 
   /** A group's committed offsets. */

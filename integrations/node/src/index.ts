@@ -9,6 +9,7 @@ export type {
   Seed,
   SeenRequest,
   Settings,
+  ShareRecord,
   StoredRecord,
   TopicOptions,
   TopicPartition,

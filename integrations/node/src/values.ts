@@ -30,6 +30,13 @@ export interface StoredRecord {
   headers: [string, Buffer | null][];
 }
 
+/** A record, and what has become of it in one share group. */
+export interface ShareRecord {
+  record: StoredRecord;
+  state: "available" | "acquired" | "acknowledged" | "archiving" | "archived" | "passed";
+  deliveryCount: number;
+}
+
 export interface TopicOptions {
   /** 1 by default. */
   partitions?: number;
@@ -99,15 +106,21 @@ export interface SeenRequest {
 
 type JsonData = string | { base64: string } | null;
 
+interface JsonRecord {
+  partition: number;
+  offset: number;
+  timestamp_ms: number;
+  key: JsonData;
+  value: JsonData;
+  headers: { key: string; value: JsonData }[];
+}
+
 export interface JsonRecords {
-  records: {
-    partition: number;
-    offset: number;
-    timestamp_ms: number;
-    key: JsonData;
-    value: JsonData;
-    headers: { key: string; value: JsonData }[];
-  }[];
+  records: JsonRecord[];
+}
+
+export interface JsonShareRecords {
+  records: { record: JsonRecord; state: ShareRecord["state"]; delivery_count: number }[];
 }
 
 /** Unknown options go to the broker too, so that a misspelt one is an error. */
@@ -150,12 +163,20 @@ function decodeData(data: JsonData): Buffer | null {
 }
 
 export function decodeRecords({ records }: JsonRecords): StoredRecord[] {
-  return records.map((record) => ({
+  return records.map(decodeRecord);
+}
+
+export function decodeShareRecords({ records }: JsonShareRecords): ShareRecord[] {
+  return records.map((it) => ({ record: decodeRecord(it.record), state: it.state, deliveryCount: it.delivery_count }));
+}
+
+function decodeRecord(record: JsonRecord): StoredRecord {
+  return {
     partition: record.partition,
     offset: record.offset,
     timestampMs: record.timestamp_ms,
     key: decodeData(record.key),
     value: decodeData(record.value),
     headers: record.headers.map(({ key, value }) => [key, decodeData(value)]),
-  }));
+  };
 }

@@ -1,7 +1,9 @@
 // Every method reaches its call, and values survive the trip.
 
 import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
 import { test } from "node:test";
+import { promisify } from "node:util";
 
 import { Kafka, logLevel, Partitioners } from "kafkajs";
 import { Broker } from "ottla";
@@ -55,6 +57,18 @@ test("faults act on a client, and its requests and offsets show", async (t) => {
   assert.deepEqual(await kafka.groupOffsets("billing"), [{ topic: "orders", partition: 0, offset: 1 }]);
   assert.equal((await kafka.groupPartition("billing")).topic, "__consumer_offsets");
   assert.equal((await kafka.transactionPartition("till")).topic, "__transaction_state");
+});
+
+test("a share group's records show their states", async (t) => {
+  const kafka = await Broker.forTest(t);
+  await kafka.topic("jobs", { records: ["old", "new"] });
+  const where = ["--bootstrap-server", kafka.bootstrapServers, "--group", "workers", "--topic", "jobs"];
+  const ottla = (...flags) => promisify(execFile)("node_modules/.bin/ottla", [...flags, ...where]);
+  await ottla("share-groups", "--reset-offsets", "--to-offset", "1", "--execute");
+  await ottla("console-share-consumer", "--max-messages", "1");
+  await kafka.waitForDrained("workers", "jobs");
+  const shown = (await kafka.shareRecords("workers", "jobs")).map((it) => [`${it.record.value}`, it.state, it.deliveryCount]);
+  assert.deepEqual(shown, [["old", "passed", 0], ["new", "acknowledged", 1]]);
 });
 
 test("nodes stop, start and move", async (t) => {

@@ -3,6 +3,8 @@
 import asyncio
 import http.client
 import json
+import os
+import subprocess
 from collections.abc import Mapping
 from contextlib import closing
 from datetime import timedelta
@@ -14,6 +16,7 @@ import pytest
 from confluent_kafka import Consumer, Producer
 from confluent_kafka import TopicPartition as Position
 from ottla import AsyncBroker, Broker, BrokerError, Log, Record, Seed, WaitTimeout
+from ottla._process import installed_binary
 
 
 def get(url: str, path: str, token: str = "") -> tuple[int, Any]:
@@ -89,6 +92,17 @@ def tour_clients(kafka: Broker) -> None:
     assert kafka.group_partition("billing").topic == "__consumer_offsets"
 
 
+def tour_share_groups(kafka: Broker) -> None:
+    kafka.topic("jobs", records=["old", "new"])
+    where = ["--bootstrap-server", kafka.bootstrap_servers, "--group", "workers", "--topic", "jobs"]
+    binary = os.environ.get("OTTLA_BINARY") or installed_binary()
+    subprocess.run([binary, "share-groups", *where, "--reset-offsets", "--to-offset", "1", "--execute"], check=True)
+    subprocess.run([binary, "console-share-consumer", *where, "--max-messages", "1"], check=True)
+    kafka.wait_for_drained("workers", "jobs")
+    shown = [(it.record.value, it.state, it.delivery_count) for it in kafka.share_records("workers", "jobs")]
+    assert shown == [(b"old", "passed", 0), (b"new", "acknowledged", 1)]
+
+
 def tour_nodes(kafka: Broker) -> None:
     kafka.move_leader("orders", 0, 2)
     assert kafka.partition("orders", 0).leader == 2
@@ -139,6 +153,7 @@ def test_every_call_works_as_the_description_says(kafka: Broker) -> None:
 
     tour_topics(kafka)
     tour_clients(kafka)
+    tour_share_groups(kafka)
     tour_nodes(kafka)
     tour_network(kafka)
     tour_time(kafka)

@@ -2,7 +2,7 @@
 
 from ottla._broker import AsyncBroker, Broker
 from ottla._process import BrokerError, WaitTimeout
-from ottla._values import Fault, Log, PartitionState, Record, Request, Seed, TopicPartition
+from ottla._values import Fault, Log, PartitionState, Record, Request, Seed, ShareRecord, TopicPartition
 
 __all__ = [
     "AsyncBroker",
@@ -14,6 +14,7 @@ __all__ = [
     "Record",
     "Request",
     "Seed",
+    "ShareRecord",
     "TopicPartition",
     "WaitTimeout",
 ]

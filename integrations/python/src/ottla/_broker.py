@@ -17,7 +17,9 @@ from ottla._values import (
     Request,
     Seed,
     Settings,
+    ShareRecord,
     TopicPartition,
+    decode_record,
     decode_records,
     encode_seeds,
     milliseconds,
@@ -133,6 +135,10 @@ class Broker:
         """Waits until a group has committed past every readable record of a topic."""
         self.call("wait_for_zero_lag", group=group, topic=topic, timeout_ms=milliseconds(timeout))
 
+    def wait_for_drained(self, group: str, topic: str, *, timeout: Duration | None = None) -> None:
+        """Waits until a share group has finished with every record of a topic."""
+        self.call("wait_for_drained", group=group, topic=topic, timeout_ms=milliseconds(timeout))
+
     def wait_for_stable_group(self, group: str, members: int, *, timeout: Duration | None = None) -> None:
         """Waits until a group has exactly this many members, each with its partitions."""
         self.call("wait_for_stable_group", group=group, members=members, timeout_ms=milliseconds(timeout))
@@ -165,6 +171,11 @@ class Broker:
     def replica_records(self, topic: str, partition: int, node: int) -> list[Record]:
         """One node's log of a partition, replicated or not."""
         return decode_records(self.call("replica_records", topic=topic, partition=partition, node=node))
+
+    def share_records(self, group: str, topic: str) -> list[ShareRecord]:
+        """Each record of a topic, with its state in a share group."""
+        records = self.call("share_records", group=group, topic=topic)["records"]
+        return [ShareRecord(decode_record(it["record"]), it["state"], it["delivery_count"]) for it in records]
 
     def group_offsets(self, group: str) -> dict[TopicPartition, int]:
         """A group's committed offsets."""
@@ -381,6 +392,7 @@ class AsyncBroker:
     wait_for_records = _awaitable(Broker.wait_for_records)
     wait_for_commit = _awaitable(Broker.wait_for_commit)
     wait_for_zero_lag = _awaitable(Broker.wait_for_zero_lag)
+    wait_for_drained = _awaitable(Broker.wait_for_drained)
     wait_for_stable_group = _awaitable(Broker.wait_for_stable_group)
     wait_for_in_sync = _awaitable(Broker.wait_for_in_sync)
     wait_for_replication = _awaitable(Broker.wait_for_replication)
@@ -388,6 +400,7 @@ class AsyncBroker:
     records = _awaitable(Broker.records)
     all_records = _awaitable(Broker.all_records)
     replica_records = _awaitable(Broker.replica_records)
+    share_records = _awaitable(Broker.share_records)
     group_offsets = _awaitable(Broker.group_offsets)
     partition = _awaitable(Broker.partition)
     group_partition = _awaitable(Broker.group_partition)

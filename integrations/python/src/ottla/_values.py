@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import Any, NamedTuple, NewType
+from typing import Any, Literal, NamedTuple, NewType
 
 Settings = Mapping[str, str | int | float | bool]
 Duration = float | timedelta
@@ -36,6 +36,15 @@ class Record:
     key: bytes | None
     value: bytes | None
     headers: list[tuple[str, bytes | None]]
+
+
+@dataclass(frozen=True)
+class ShareRecord:
+    """A record, and what has become of it in one share group."""
+
+    record: Record
+    state: Literal["available", "acquired", "acknowledged", "archiving", "archived", "passed"]
+    delivery_count: int
 
 
 class TopicPartition(NamedTuple):
@@ -113,14 +122,15 @@ def decode_data(data: str | dict[str, str] | None) -> bytes | None:
 
 
 def decode_records(reply: dict[str, Any]) -> list[Record]:
-    return [
-        Record(
-            partition=record["partition"],
-            offset=record["offset"],
-            timestamp_ms=record["timestamp_ms"],
-            key=decode_data(record["key"]),
-            value=decode_data(record["value"]),
-            headers=[(header["key"], decode_data(header["value"])) for header in record["headers"]],
-        )
-        for record in reply["records"]
-    ]
+    return [decode_record(record) for record in reply["records"]]
+
+
+def decode_record(record: dict[str, Any]) -> Record:
+    return Record(
+        partition=record["partition"],
+        offset=record["offset"],
+        timestamp_ms=record["timestamp_ms"],
+        key=decode_data(record["key"]),
+        value=decode_data(record["value"]),
+        headers=[(header["key"], decode_data(header["value"])) for header in record["headers"]],
+    )

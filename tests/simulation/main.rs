@@ -1,7 +1,8 @@
 //! Our clients on our cluster, through random trouble on a paused clock. One seed is one run, and always the same run.
 //!
-//! There are three worlds. In [`outages`] the cluster fails under programs that behave. In [`services`] the programs and
+//! There are four worlds. In [`outages`] the cluster fails under programs that behave. In [`services`] the programs and
 //! their operators misbehave, at the client's default settings. In [`subscriptions`] they keep changing what they read.
+//! In [`shares`] they work a queue as a share group.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -14,5 +15,6 @@ mod nemesis;
 mod outages;
 mod seeds;
 mod services;
+mod shares;
 mod subscriptions;
 mod violation;

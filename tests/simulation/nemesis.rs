@@ -18,8 +18,27 @@ const PRODUCE_ERRORS: &[ErrorCode] = &[
 const FETCH_ERRORS: &[ErrorCode] =
     &[ErrorCode::NOT_LEADER_OR_FOLLOWER, ErrorCode::UNKNOWN_LEADER_EPOCH, ErrorCode::FETCH_SESSION_ID_NOT_FOUND];
 
+const SESSION_ERRORS: &[ErrorCode] = &[
+    ErrorCode::SHARE_SESSION_NOT_FOUND,
+    ErrorCode::INVALID_SHARE_SESSION_EPOCH,
+    ErrorCode::SHARE_SESSION_LIMIT_REACHED,
+];
+
 /// Each API with the errors that a healthy client can meet in it. Those that are named twice are hit twice as often.
-const APIS: &[(ApiKey, &[ErrorCode])] = &[
+type Apis = &'static [(ApiKey, &'static [ErrorCode])];
+
+pub(crate) const SHARE_APIS: Apis = &[
+    (ApiKey::PRODUCE, PRODUCE_ERRORS),
+    (ApiKey::METADATA, &[ErrorCode::LEADER_NOT_AVAILABLE]),
+    (ApiKey::FIND_COORDINATOR, &[ErrorCode::COORDINATOR_NOT_AVAILABLE]),
+    (ApiKey::SHARE_GROUP_HEARTBEAT, COORDINATOR_ERRORS),
+    (ApiKey::SHARE_FETCH, SESSION_ERRORS),
+    (ApiKey::SHARE_FETCH, SESSION_ERRORS),
+    (ApiKey::SHARE_ACKNOWLEDGE, SESSION_ERRORS),
+    (ApiKey::SHARE_ACKNOWLEDGE, SESSION_ERRORS),
+];
+
+pub(crate) const CONSUMER_APIS: Apis = &[
     (ApiKey::PRODUCE, PRODUCE_ERRORS),
     (ApiKey::PRODUCE, PRODUCE_ERRORS),
     (ApiKey::PRODUCE, PRODUCE_ERRORS),
@@ -48,6 +67,8 @@ pub(crate) struct Target<'a> {
     pub(crate) broker: &'a Broker,
     /// Those whose leaders and replicas may move. They need not exist.
     pub(crate) partitions: Vec<TopicPartition>,
+    /// The requests to disturb.
+    pub(crate) apis: Apis,
     /// Every write is synced, so any number of nodes may crash.
     pub(crate) is_durable: bool,
     /// The clients' setting, which some delays outlast.
@@ -205,7 +226,7 @@ impl<'a> Nemesis<'a> {
     /// On a paused clock a request takes no time, so a fault that comes by the clock never lands inside one. This waits
     /// for a request, and lets it get a random number of steps ahead.
     async fn ambush(&mut self, node: i32) {
-        let (broker, (api, _)) = (self.target.broker, pick(APIS));
+        let (broker, (api, _)) = (self.target.broker, pick(self.target.apis));
         let tripwire = broker.inject(Fault::on(api).node(node));
         let is_sprung = tokio::time::timeout(Duration::from_millis(500), tripwire.wait_for_hits(1)).await.is_ok();
         tripwire.release();
@@ -248,7 +269,7 @@ impl<'a> Nemesis<'a> {
     }
 
     fn disturb_requests(&mut self, node: i32) {
-        let (api, errors) = pick(APIS);
+        let (api, errors) = pick(self.target.apis);
         let fault = if one_in(3) { Fault::on(api).node(node) } else { Fault::on(api) }.times(fastrand::usize(1..=4));
         // Kafka cannot tell a commit that its client gave up on from a new one, and lets it move the offset back.
         let outlasts_client = api != ApiKey::OFFSET_COMMIT && one_in(2);

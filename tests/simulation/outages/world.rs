@@ -177,6 +177,7 @@ impl World {
         Target {
             broker: &self.broker,
             partitions,
+            apis: nemesis::CONSUMER_APIS,
             is_durable: self.shape.is_durable,
             request_timeout_ms: REQUEST_TIMEOUT_MS,
             longest_pause_ms: pick(&[400, 1000, 2500]),

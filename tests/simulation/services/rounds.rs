@@ -234,6 +234,7 @@ fn target(world: &World) -> Target<'_> {
     Target {
         broker: &world.broker,
         partitions,
+        apis: crate::nemesis::CONSUMER_APIS,
         is_durable: world.shape.is_durable(),
         request_timeout_ms: REQUEST_TIMEOUT_MS,
         longest_pause_ms: pick(&[2000, 8000]),

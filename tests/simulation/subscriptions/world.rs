@@ -122,6 +122,7 @@ impl World {
         let target = Target {
             broker: &self.broker,
             partitions: all_partitions().chain(offsets).collect(),
+            apis: nemesis::CONSUMER_APIS,
             is_durable: false,
             request_timeout_ms: REQUEST_TIMEOUT_MS,
             longest_pause_ms: pick(&[1000, 2500, 5000]),

@@ -1,0 +1,116 @@
+//! A share group's promises, checked against a history.
+//!
+//! A program cannot tell when a fault has cost it a lock. So where there were faults, only a delivery whose verdict the
+//! broker confirmed is known to have held its record to the end. Where there were none, every delivery did.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{
+    history::{Event, History, Place, Trouble, Verdict},
+    world::{LOCK, RENEWAL, REQUEST_TIMEOUT_MS},
+};
+use crate::violation::{Violation, require};
+
+/// A record that was acquired can be this long on its way to a program.
+const IN_TRANSIT: Duration = LOCK.saturating_add(Duration::from_millis(REQUEST_TIMEOUT_MS + 1000));
+
+/// An event's place in the history, and its time.
+#[derive(Debug, Clone, Copy)]
+struct Moment {
+    index: usize,
+    time: Duration,
+}
+
+#[derive(Debug)]
+struct Delivery {
+    id: u64,
+    began: Moment,
+    ended: Option<(Moment, Verdict)>,
+    confirmed: Option<Moment>,
+}
+
+impl Delivery {
+    fn is_accepted(&self) -> bool {
+        self.ended.is_some_and(|(_, verdict)| verdict == Verdict::Accept)
+    }
+
+    fn was_out_at(&self, moment: Moment) -> bool {
+        self.ended.is_none_or(|(ended, _)| moment.index < ended.index)
+    }
+}
+
+pub(super) fn check(history: &History) -> Vec<Violation> {
+    let mut violations = Vec::new();
+    for (_, event) in &history.entries {
+        require!(violations, !matches!(event, Event::Unexpected(_)), Unexpected, "{event:?}");
+    }
+    let deliveries = deliveries_of(history);
+    let written = BTreeSet::from_iter(&history.written);
+    for record in &history.written {
+        let is_processed = deliveries.get(record).is_some_and(|all| all.iter().any(Delivery::is_accepted));
+        require!(violations, is_processed || history.dead_letters.contains(record), Loss, "{record:?}");
+    }
+    for (record, all) in &deliveries {
+        require!(violations, written.contains(record), AbortedRead, "{record:?}");
+        let is_settled = all.iter().any(|it| it.is_accepted() && it.confirmed.is_some());
+        let is_dead_too = is_settled && history.dead_letters.contains(record);
+        // A letter is written before its record is archived, and a new leader may know of neither.
+        require!(
+            violations,
+            !is_dead_too || history.trouble != Trouble::None,
+            Duplicate,
+            "{record:?} is a dead letter too"
+        );
+        for (index, first) in all.iter().enumerate() {
+            for second in &all[index + 1..] {
+                let pair = format!("deliveries {} and {} of {record:?}", first.id, second.id);
+                require!(violations, !overlap(first, second, history.trouble), TwoOwners, "{pair}");
+                require!(violations, !follows_accept(first, second, history.trouble), Duplicate, "{pair}");
+            }
+        }
+    }
+    violations
+}
+
+fn overlap(first: &Delivery, second: &Delivery, trouble: Trouble) -> bool {
+    let is_renewed = second.began.time < first.began.time + RENEWAL;
+    let are_confirmed = first.confirmed.is_some() && second.confirmed.is_some();
+    let are_held = match trouble {
+        Trouble::None => is_renewed || are_confirmed,
+        Trouble::Faults | Trouble::Splits => are_confirmed,
+    };
+    are_held && first.was_out_at(second.began)
+}
+
+fn follows_accept(first: &Delivery, second: &Delivery, trouble: Trouble) -> bool {
+    let Some(confirmed) = first.confirmed.filter(|_| first.is_accepted()) else { return false };
+    match trouble {
+        Trouble::None => true,
+        Trouble::Faults => second.confirmed.is_some() || second.began.time > confirmed.time + IN_TRANSIT,
+        Trouble::Splits => second.confirmed.is_some(),
+    }
+}
+
+/// Each record's, in the order in which they began.
+fn deliveries_of(history: &History) -> BTreeMap<&Place, Vec<Delivery>> {
+    let mut by_id = BTreeMap::new();
+    for (index, (time, event)) in history.entries.iter().enumerate() {
+        let moment = Moment { index, time: *time };
+        match event {
+            Event::Delivered { delivery: id, record } => {
+                by_id.insert(*id, (record, Delivery { id: *id, began: moment, ended: None, confirmed: None }));
+            }
+            Event::Ended { delivery, verdict } => by_id.get_mut(delivery).unwrap().1.ended = Some((moment, *verdict)),
+            Event::Confirmed { delivery } => by_id.get_mut(delivery).unwrap().1.confirmed = Some(moment),
+            Event::Unexpected(_) | Event::Note(_) => {}
+        }
+    }
+    let mut by_record = BTreeMap::<_, Vec<Delivery>>::new();
+    for (record, delivery) in by_id.into_values() {
+        by_record.entry(record).or_default().push(delivery);
+    }
+    by_record
+}

@@ -32,10 +32,18 @@ pub enum Work {
     Consume,
     /// As owned records that are acknowledged one by one.
     Stream,
+    /// As the one member of a share group, which has the topic's name, accepting every record.
+    Share,
     /// At a steady rate, to a consumer in the same process. A value begins with the time at which it was sent.
     Latency,
     /// Waiting for records that do not come.
     Idle,
+}
+
+impl Work {
+    pub fn reads_a_full_topic(self) -> bool {
+        matches!(self, Self::Consume | Self::Stream | Self::Share)
+    }
 }
 
 /// Each field is the variable `BENCH_<FIELD>`.

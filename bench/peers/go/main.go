@@ -70,6 +70,12 @@ func options(topic string, produces bool) []kgo.Opt {
 		roots.AppendCertsFromPEM(must(os.ReadFile(ca)))
 		all = append(all, kgo.DialTLSConfig(&tls.Config{RootCAs: roots}))
 	}
+	if os.Getenv("BENCH_WORK") == "share" {
+		if os.Getenv("BENCH_TUNED") == "true" {
+			all = append(all, kgo.ShareMaxRecords(10_000))
+		}
+		return append(all, kgo.ShareGroup(topic), kgo.ConsumeTopics(topic))
+	}
 	if !produces {
 		return append(all, kgo.ConsumerGroup(fmt.Sprintf("%x", rand.Uint64())), kgo.ConsumeTopics(topic))
 	}
@@ -135,7 +141,8 @@ func poll(client *kgo.Client) kgo.Fetches {
 	return fetches
 }
 
-func consume(client *kgo.Client) {
+// In a share group, each poll accepts the records of the one before.
+func consume(client *kgo.Client, shares bool) {
 	count := poll(client).NumRecords()
 	for goesOn := start(); goesOn(count); {
 		poll(client).EachRecord(func(record *kgo.Record) {
@@ -144,6 +151,10 @@ func consume(client *kgo.Client) {
 			}
 			count++
 		})
+	}
+	if shares {
+		client.MarkAcks(kgo.AckAccept)
+		check(client.FlushAcks(ctx))
 	}
 	fmt.Println("done", count, 0)
 }
@@ -201,8 +212,8 @@ func main() {
 			produce(client, work == "transact")
 		case "send":
 			send(client)
-		case "consume":
-			consume(client)
+		case "consume", "share":
+			consume(client, work == "share")
 		case "latency":
 			latency(client, must(kgo.NewClient(options(topic, false)...)))
 		default:

@@ -16,7 +16,9 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.IntPredicate;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.KafkaShareConsumer;
 import org.apache.kafka.clients.producer.Callback;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
@@ -139,15 +141,32 @@ public class Worker {
     static void consume(String topic) {
         try (var consumer = consumer(topic)) {
             int count = firstRecords(consumer);
-            for (var goesOn = start(); goesOn.test(count); ) {
-                for (var record : consumer.poll(POLL)) {
-                    var value = record.value();
-                    if (value.remaining() != VALUE_BYTES || value.get(value.limit() - 1) != '}') {
-                        throw new IllegalStateException("a record came back damaged");
-                    }
-                    count++;
-                }
+            for (var goesOn = start(); goesOn.test(count); ) count += countWhole(consumer.poll(POLL));
+            System.out.println("done " + count + " 0");
+        }
+    }
+
+    static int countWhole(ConsumerRecords<ByteBuffer, ByteBuffer> records) {
+        for (var record : records) {
+            var value = record.value();
+            if (value.remaining() != VALUE_BYTES || value.get(value.limit() - 1) != '}') {
+                throw new IllegalStateException("a record came back damaged");
             }
+        }
+        return records.count();
+    }
+
+    /** Each poll accepts the records of the one before. */
+    static void share(String topic) {
+        var settings = settings();
+        settings.put("group.id", topic);
+        if (TUNED) settings.put("max.poll.records", 10_000);
+        try (var consumer = new KafkaShareConsumer<>(settings, new ByteBufferDeserializer(), new ByteBufferDeserializer())) {
+            consumer.subscribe(List.of(topic));
+            int count = 0;
+            while (count == 0) count = consumer.poll(POLL).count();
+            for (var goesOn = start(); goesOn.test(count); ) count += countWhole(consumer.poll(POLL));
+            consumer.commitSync().values().forEach(failure -> failure.ifPresent(cause -> { throw cause; }));
             System.out.println("done " + count + " 0");
         }
     }
@@ -188,6 +207,7 @@ public class Worker {
                 case "produce", "transact" -> produce(topic, text("WORK").equals("transact"));
                 case "send" -> send(topic);
                 case "consume" -> consume(topic);
+                case "share" -> share(topic);
                 case "latency" -> latency(topic);
                 default -> throw new IllegalArgumentException("Java is not given this work");
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ottla::{Client, Consumer, OffsetReset, ProducerBuilder, Record};
+use ottla::{Client, Consumer, OffsetReset, ProducerBuilder, Record, ShareConsumer};
 use ottla_bench_job::{Failure, HEADERS, RECORDS_PER_TICK, Work, Worker};
 
 fn main() -> Result<(), Failure> {
@@ -24,6 +24,7 @@ fn main() -> Result<(), Failure> {
             Work::Transact => transact(worker, topic, client.producer()).await,
             Work::Consume => consume(worker, consumer().await?).await,
             Work::Stream => stream(worker, consumer().await?).await,
+            Work::Share => share(worker, client.share_consumer().group(topic).subscribe([topic]).build().await?).await,
             Work::Latency => latency(worker, topic, client.producer(), consumer().await?).await,
             Work::Idle => idle(worker, reader().build().await?).await,
         }
@@ -130,6 +131,23 @@ async fn stream(worker: &Worker, consumer: Consumer) -> Result<(), Failure> {
     }
     run.done(count);
     Ok(stream.close().await?)
+}
+
+async fn share(worker: &Worker, mut consumer: ShareConsumer) -> Result<(), Failure> {
+    let mut last = consumer.recv().await?.ack();
+    let (run, mut count) = (worker.start(), 1);
+    while run.goes_on_after_one(count) {
+        let message = consumer.recv().await?;
+        worker.check(message.key(), message.value())?;
+        last = message.ack();
+        count += 1;
+    }
+    last.await?;
+    run.done(count);
+    if consumer.stats().failed_commits() > 0 {
+        return Err("an acknowledgement failed".into());
+    }
+    Ok(consumer.close().await?)
 }
 
 async fn latency(

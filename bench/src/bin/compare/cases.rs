@@ -84,6 +84,7 @@ fn against_peers(name: &str, route: Route, job: Job) -> Case {
             Work::Send | Work::Latency => !blocking,
             Work::Transact => blocking || client != Client::Rdkafka,
             Work::Stream => client == Client::Rdkafka && !blocking,
+            Work::Share => matches!(client, Client::FranzGo | Client::Java),
             Work::Idle => false,
         };
         for tuned in [false, true].into_iter().filter(|_| takes_part) {
@@ -143,6 +144,7 @@ pub fn all() -> Vec<Case> {
         ("256 tasks that await their sends", Job { tasks: 256, ..base(Work::Send) }),
         ("Transactions of 1,000 records", base(Work::Transact)),
         ("Acknowledged stream", base(Work::Stream)),
+        ("Share group", base(Work::Share)),
         ("Latency, linger.ms=0", Job { linger_ms: 0, ..base(Work::Latency) }),
         ("Latency, linger.ms=5", Job { linger_ms: 5, ..base(Work::Latency) }),
         ("Idle, 1,000 partitions", Job { partitions: 1000, ..base(Work::Idle) }),

@@ -134,7 +134,7 @@ impl Bench {
     async fn topic(&self, job: &Job, site: &Site) -> Result<String, Failure> {
         let topic = format!("bench-{:x}", fastrand::u64(..));
         site.admin.create_topic(NewTopic::new(&topic).partitions(job.partitions)).await?;
-        if matches!(job.work, Work::Consume | Work::Stream) {
+        if job.work.reads_a_full_topic() {
             let filling = Job { work: Work::Produce, millis: 100_000, single_thread: false, ..job.clone() };
             run_once(&mut self.worker(Client::Ottla, &filling, site, Route::Plain)?, &topic, site).await?;
         }
@@ -163,12 +163,16 @@ impl Bench {
                 }
                 // The JIT needs longer to settle.
                 for _ in 0..if round == 0 && *client == Client::Java && job.work != Work::Latency { 3 } else { 1 } {
+                    if job.work == Work::Share {
+                        let (topic, partitions) = (&*topics[&place], 0..job.partitions);
+                        site.admin.set_share_group_offsets(topic, partitions.map(|it| ((topic, it), 0))).await.all()?;
+                    }
                     let figures =
                         run_once(worker, &topics[&place], site).await.map_err(|cause| format!("{name}: {cause}"))?;
                     runs.extend((round > 0).then_some(figures));
                 }
                 // Dropping what was written keeps the disk out of it. Making many partitions again is too slow.
-                if !matches!(job.work, Work::Consume | Work::Stream) && job.partitions < 100 {
+                if !job.work.reads_a_full_topic() && job.partitions < 100 {
                     site.admin.delete_topic(&topics.remove(&place).unwrap_or_default()).await?;
                 }
             }
@@ -224,8 +228,7 @@ async fn compare(bench: &Bench, cases: &[Case]) -> Result<(), Failure> {
 #[tokio::main]
 async fn main() -> Result<(), Failure> {
     let options = Options::parse();
-    let (wanted, peers) =
-        (regex_lite::Regex::new(&format!("^(?:{})$", options.cases))?, regex_lite::Regex::new(&options.peers)?);
+    let (wanted, peers) = (regex::Regex::new(&format!("^(?:{})$", options.cases))?, regex::Regex::new(&options.peers)?);
     let mut cases = cases::all();
     cases.retain(|case| wanted.is_match(&case.name));
     if cases.is_empty() {

@@ -373,8 +373,8 @@ pub(crate) struct ConsumerConfig {
     pub(crate) prefetch_bytes: usize,
     pub(crate) max_decompressed_bytes: usize,
     pub(crate) check_crcs: bool,
-    /// A share consumer may be given more than it asks for, up to the end of a batch.
-    pub(crate) acquires_whole_batches: bool,
+    /// A share consumer may be given more than it asks for, up to the end of a batch. Unset, its pace decides.
+    pub(crate) acquires_whole_batches: Option<bool>,
     /// For how long a share consumer renews a message's lock.
     pub(crate) lock_renewal: Duration,
 }
@@ -408,7 +408,7 @@ impl Default for ConsumerConfig {
             prefetch_bytes: 16 << 20,
             max_decompressed_bytes: 256 << 20,
             check_crcs: true,
-            acquires_whole_batches: false,
+            acquires_whole_batches: None,
             lock_renewal: Duration::from_secs(15 * 60),
         }
     }

@@ -128,7 +128,7 @@ settings! { |c, text|
     Consumer: "exclude.internal.topics" => c.consumer.exclude_internal_topics = boolean(text)?;
     Consumer: "max.unacknowledged.records" => c.consumer.max_unacknowledged = Some(size(text, 1)?);
 
-    ShareConsumer: "share.acquire.mode" => c.consumer.acquires_whole_batches = one_of(text, &[("batch_optimized", true), ("record_limit", false)])?;
+    ShareConsumer: "share.acquire.mode" => c.consumer.acquires_whole_batches = Some(one_of(text, &[("batch_optimized", true), ("record_limit", false)])?);
     ShareConsumer: "share.lock.renewal.max.ms" => c.consumer.lock_renewal = wait(text)?;
 }
 

@@ -60,6 +60,13 @@ pub(super) struct Commands {
     pub(super) is_done: bool,
 }
 
+/// What a fetch asks for.
+struct Asked {
+    max_records: usize,
+    whole_batches: bool,
+    wait: Duration,
+}
+
 #[derive(Debug)]
 struct InFlight {
     shipment: Shipment,
@@ -267,6 +274,7 @@ impl Sessions {
 
     fn fetch(&mut self, state: &mut ShareConsumerState, now: Instant) {
         let room = state.room();
+        let whole_batches = self.shared.config.acquires_whole_batches.unwrap_or(state.takes_whole_batches());
         let reserved: usize = self.sessions.values().filter_map(|it| it.in_flight.as_ref()?.max_records).sum();
         let is_busy = self.sessions.values().any(|session| session.has_records);
         let has_room_at_each = room >= self.sessions.values().filter(|session| !session.wanted.is_empty()).count();
@@ -306,11 +314,12 @@ impl Sessions {
             } else {
                 self.shared.config.fetch_max_wait.min(SHORT_WAIT)
             };
-            self.send_fetch(node, shipment, max_records, wait, now);
+            self.send_fetch(node, shipment, Asked { max_records, whole_batches, wait }, now);
         }
     }
 
-    fn send_fetch(&mut self, node: i32, shipment: Shipment, max_records: usize, wait: Duration, now: Instant) {
+    fn send_fetch(&mut self, node: i32, shipment: Shipment, asked: Asked, now: Instant) {
+        let Asked { max_records, whole_batches, wait } = asked;
         let Some(session) = self.sessions.get_mut(&node) else { return };
         let mut named: BTreeMap<_, _> = shipment.batches().collect();
         let mut forgotten = BTreeMap::<Uuid, Vec<i32>>::new();
@@ -335,7 +344,7 @@ impl Sessions {
             max_bytes: config.fetch_max_bytes,
             max_records: records,
             batch_size: records,
-            share_acquire_mode: if config.acquires_whole_batches { BATCH_OPTIMIZED } else { RECORD_LIMIT },
+            share_acquire_mode: if whole_batches { BATCH_OPTIMIZED } else { RECORD_LIMIT },
             is_renew_ack: false,
             topics: by_topic(named),
             forgotten_topics_data: forgotten.collect(),

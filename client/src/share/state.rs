@@ -309,6 +309,11 @@ impl ShareConsumerState {
         }
     }
 
+    /// Whether the broker may round the [`room`](Self::room) up to the end of a batch.
+    pub(super) fn takes_whole_batches(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| self.demand.takes_whole_batches(waiting.room))
+    }
+
     /// Whether acknowledgements that are owed should go now, even with no fetch.
     pub(super) fn is_sending_due(&self, now: Instant, alarm: &mut Alarm) -> bool {
         self.close_by.is_some() || self.send_by.is_none_or(|at| alarm.reached(at, now))

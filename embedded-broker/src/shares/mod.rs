@@ -28,6 +28,8 @@ use crate::{
     share_state::{FinishedRuns, SharePartitionKey},
 };
 
+type GroupAndPartition = (Arc<str>, PartitionId);
+
 /// One node's share sessions and share-partitions.
 #[derive(Debug)]
 pub(crate) struct Shares {
@@ -37,7 +39,7 @@ pub(crate) struct Shares {
     /// The connection that opened a session owns it.
     sessions: Mutex<BTreeMap<SessionKey, Weak<ShareSession>>>,
     /// The sessions that use a partition own it.
-    partitions: Mutex<BTreeMap<(Arc<str>, PartitionId), Weak<SharePartition>>>,
+    partitions: Mutex<BTreeMap<GroupAndPartition, Weak<SharePartition>>>,
 }
 
 impl Shares {

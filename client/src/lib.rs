@@ -67,8 +67,8 @@ pub use admin::{Admin, NewTopic};
 pub use client::{Client, ClientBuilder};
 pub use consumer::{
     Assigned, Consumer, ConsumerBuilder, ConsumerHandle, Event, GroupMetadata, Lost, Message, Offset, Offsets,
-    PartitionEnd, PartitionStream, PartitionStreams, RecordStream, Records, RecordsIter, Revoking, Seek, SkipReason,
-    Skipped, Topics, Watermarks,
+    PartitionEnd, PartitionStream, PartitionStreams, RecordRun, RecordStream, Records, RecordsIter, Revoking, Seek,
+    SkipReason, Skipped, Topics, Watermarks,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use handler_error::{BoxError, HandlerError};

@@ -98,12 +98,18 @@ async fn queues_bytes_brokers_and_the_members_id_are_in_the_snapshot() {
     assert_eq!((broker.node_id(), broker.latency().max().as_secs()), (Some(1), 10));
     assert_eq!(broker.sent_bytes(), done.requests().sent_bytes());
     assert!((4000..4300).contains(&broker.sent_bytes()) && (1..200).contains(&broker.received_bytes()));
+    assert_eq!((broker.connections(), broker.open_connections(), broker.timed_out_requests()), (1, 1, 0));
+    assert!(broker.answers().any(|answers| answers == (ApiKey::PRODUCE, 1)));
+    assert_eq!((broker.last_received_at().unwrap() - broker.last_sent_at().unwrap()).as_secs(), 10);
 
     let mut stream = target.member().set("max.poll.records", 1).build().await.unwrap().into_stream();
     let _unacknowledged = stream.recv().await.unwrap();
     let stats = stream.handle().stats();
     assert_eq!((stats.assigned_partitions(), stats.unacknowledged_messages(), stats.buffered_records()), (2, 1, 3));
     assert!(stats.requests().received_bytes() > 4000);
+    let (_, first) = stats.partitions().next().unwrap();
+    assert_eq!([first.log_start_offset(), first.fetch_offset(), first.high_watermark()], [0, 4, 4].map(Some));
+    assert_eq!((first.buffered_records(), first.leader_id()), (3, Some(1)));
     let group = target.client.admin().describe_group(&target.group).await.unwrap();
     assert_eq!(stats.member_id(), Some(group.members()[0].id()));
 }

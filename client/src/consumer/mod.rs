@@ -35,7 +35,7 @@ pub use event::{Assigned, Event, Lost, PartitionEnd, Revoking, SkipReason, Skipp
 pub use handle::ConsumerHandle;
 pub use offsets::{Offset, Offsets, Seek, Watermarks};
 use ottla_protocol::TopicPartition;
-pub use records::{Records, RecordsIter};
+pub use records::{RecordRun, Records, RecordsIter};
 pub use streams::{Message, PartitionStream, PartitionStreams, RecordStream};
 pub(crate) use streams::{MessageStatus, PartitionStatus};
 use tokio::{task::JoinHandle, time::Instant};

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use ottla_protocol::{
     TopicPartition,
-    consumed::{self, RecordRef, Run, RunIter, Tracker},
+    consumed::{self, OwnedRecord, RecordRef, Run, RunIter, Tracker},
 };
 
 use super::{ids::PositionToken, offsets::Offsets, poll_tracker::PollTracker};
@@ -92,6 +92,15 @@ impl Records {
         }
     }
 
+    /// [Acknowledges](Self::ack) the poll, and gives its records as runs that can be kept and read anywhere.
+    ///
+    /// This is for a program that queues records and commits their offsets itself. Nothing follows what becomes of them,
+    /// so they cost less than those of [`RecordRef::to_owned`].
+    pub fn into_acked_runs(self) -> impl Iterator<Item = RecordRun> {
+        self.ack();
+        self.runs.into_iter().filter(|numbered| !numbered.run.is_empty()).map(|numbered| RecordRun(numbered.run))
+    }
+
     /// Gives the poll back. Each of its partitions goes back to its first record here that is neither committed nor
     /// acknowledged, so later polls' records come again too.
     ///
@@ -167,6 +176,44 @@ impl<'a> IntoIterator for &'a Records {
 impl fmt::Debug for Records {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.peek()).finish()
+    }
+}
+
+/// Consecutive records of one partition, from [`Records::into_acked_runs`]. It keeps their batch in memory.
+#[derive(Clone)]
+pub struct RecordRun(Run);
+
+impl RecordRun {
+    /// The partition that they are from.
+    pub fn topic_partition(&self) -> &TopicPartition {
+        self.0.partition()
+    }
+
+    /// The size of the records that are left. It counts any that follow them in their batch too.
+    pub fn max_bytes(&self) -> usize {
+        self.0.remaining_bytes()
+    }
+}
+
+impl Iterator for RecordRun {
+    type Item = OwnedRecord;
+
+    #[inline]
+    fn next(&mut self) -> Option<OwnedRecord> {
+        self.0.pop_front().map(|(record, _)| record)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.0.len(), Some(self.0.len()))
+    }
+}
+
+impl ExactSizeIterator for RecordRun {}
+
+impl fmt::Debug for RecordRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecordRun").field("partition", self.topic_partition()).field("len", &self.len()).finish()
     }
 }
 

@@ -228,12 +228,12 @@ impl Peer {
 
     pub(super) fn count_answer(&self, key: ApiKey, after: Duration) {
         self.config.meter.answered(key, after);
-        self.meter.on_answered(after);
+        self.meter.on_answered(key, after);
     }
 
-    pub(super) fn count_failures(&self, requests: u64) {
+    pub(super) fn count_failures(&self, requests: u64, error: &Error) {
         self.config.meter.add(Count::RequestFailures, requests);
-        self.meter.on_failed(requests);
+        self.meter.on_failed(requests, error.kind() == ErrorKind::Timeout);
     }
 
     pub(super) fn closed(&self) -> Error {

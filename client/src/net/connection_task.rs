@@ -30,7 +30,7 @@ use super::{
     handshake::Socket,
     session::SaslSession,
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, telemetry::OpenConnection};
 
 struct AcceptedCall {
     call: Call,
@@ -185,6 +185,7 @@ pub(super) struct ConnectionTask {
     inbox: mpsc::UnboundedReceiver<Call>,
     pending: InFlightCalls,
     peer: Arc<Peer>,
+    _open: OpenConnection,
 }
 
 impl ConnectionTask {
@@ -194,7 +195,7 @@ impl ConnectionTask {
         inbox: mpsc::UnboundedReceiver<Call>,
         peer: Arc<Peer>,
     ) -> Self {
-        Self { socket, session, inbox, pending: InFlightCalls::new(), peer }
+        Self { socket, session, inbox, pending: InFlightCalls::new(), _open: peer.meter.begin_connection(), peer }
     }
 
     pub(super) async fn run(mut self) {
@@ -221,7 +222,7 @@ impl ConnectionTask {
 
     /// Carries calls and replies until a call is held and all those before it have ended.
     fn poll_until_renewal(&mut self, mut timer: Pin<&mut Sleep>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let Self { socket, session, inbox, pending, peer } = self;
+        let Self { socket, session, inbox, pending, peer, .. } = self;
         loop {
             while pending.held.is_none()
                 && let Poll::Ready(Some(call)) = inbox.poll_recv(cx)
@@ -285,7 +286,7 @@ impl ConnectionTask {
         while let Some(call) = inbox.recv().await {
             pending.accept(call);
         }
-        peer.count_failures(pending.calls.len() as u64);
+        peer.count_failures(pending.calls.len() as u64, error);
         for AcceptedCall { call, end } in pending.calls {
             call.answer(Err(error.clone().possibly_written(end <= written)));
         }

@@ -73,6 +73,7 @@ pub(super) async fn open(peer: &Peer) -> Result<Opened> {
     })
     .await;
     peer.config.meter.add(if opened.is_ok() { Count::Connections } else { Count::ConnectionFailures }, 1);
+    peer.meter.on_attempt_to_connect(opened.is_ok());
     opened
 }
 

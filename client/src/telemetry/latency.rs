@@ -34,7 +34,7 @@ impl Latency {
     }
 
     /// The requests that were answered after `earlier`, which is a snapshot of the same histogram.
-    pub(super) fn since(&self, earlier: Option<&Self>) -> Self {
+    pub fn since(&self, earlier: Option<&Self>) -> Self {
         let Some(earlier) = earlier else { return self.clone() };
         let mut buckets = self.buckets.clone();
         buckets.retain(|bucket, count| {

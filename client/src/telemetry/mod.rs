@@ -16,12 +16,12 @@ mod stall;
 mod stats;
 mod trace_context;
 
-pub(crate) use broker_meter::{BrokerMeter, InFlightRequest};
+pub(crate) use broker_meter::{BrokerMeter, InFlightRequest, OpenConnection};
 pub use latency::Latency;
 pub(crate) use meter::{Count, Meter};
 pub(crate) use points::{Report, RoleStats};
 pub(crate) use spans::{messaging_span, record_failure};
 pub(crate) use stall::Stall;
-pub use stats::{BrokerStats, ConsumerStats, ProducerStats, RequestStats};
-pub(crate) use stats::{ConsumerGauges, ProducerGauges};
+pub use stats::{BrokerStats, ConsumerStats, PartitionStats, ProducerStats, RequestStats};
+pub(crate) use stats::{ConsumerGauges, LastFetch, ProducerGauges};
 pub use trace_context::TraceContext;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ottla_protocol::{ApiKey, TopicPartition};
+use tokio::time::Instant;
 
 use super::{Count, Latency, Meter};
 
@@ -56,7 +57,30 @@ snapshots! {
         failed_requests,
         /// Requests that it has not answered yet.
         requests_in_flight,
-    } + { address: String, node_id: Option<i32>, latency: Latency }
+        /// Those of the failed requests that timed out, or waited behind one that did.
+        timed_out_requests,
+        /// Connections that were opened.
+        connections,
+        /// Attempts to open one that failed.
+        failed_connections,
+        /// Connections that are open now.
+        open_connections,
+    } + {
+        address: String,
+        node_id: Option<i32>,
+        latency: Latency,
+        answers: BTreeMap<ApiKey, u64>,
+        last_sent_at: Option<Instant>,
+        last_received_at: Option<Instant>
+    }
+
+    /// The part of a [`ConsumerStats`] that concerns one assigned partition.
+    pub struct PartitionStats {
+        /// Its decompressed bytes that are fetched now and not yet given.
+        buffered_bytes,
+        /// The records that those hold.
+        buffered_records,
+    } + { fetch_offset: Option<i64>, end_offset: Option<i64>, last_fetch: Option<LastFetch> }
 
     /// What a producer has done so far.
     pub struct ProducerStats {
@@ -104,7 +128,13 @@ snapshots! {
         unacknowledged_messages,
         /// How many partitions it has now.
         assigned_partitions,
-    } + { lags: BTreeMap<TopicPartition, i64>, member_id: Option<String>, generation: Option<i32>, requests: RequestStats }
+    } + {
+        lags: BTreeMap<TopicPartition, i64>,
+        partitions: BTreeMap<TopicPartition, PartitionStats>,
+        member_id: Option<String>,
+        generation: Option<i32>,
+        requests: RequestStats
+    }
 }
 
 impl RequestStats {
@@ -139,6 +169,73 @@ impl BrokerStats {
     pub fn latency(&self) -> &Latency {
         &self.latency
     }
+
+    /// How many requests of each API it has answered.
+    pub fn answers(&self) -> impl Iterator<Item = (ApiKey, u64)> {
+        self.answers.iter().map(|(api, count)| (*api, *count))
+    }
+
+    /// When a request was last written to it.
+    pub fn last_sent_at(&self) -> Option<Instant> {
+        self.last_sent_at
+    }
+
+    /// When it last answered one.
+    pub fn last_received_at(&self) -> Option<Instant> {
+        self.last_received_at
+    }
+}
+
+/// What the last answer to a partition's fetch has told.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LastFetch {
+    pub(crate) node_id: i32,
+    pub(crate) leader_id: Option<i32>,
+    pub(crate) log_start_offset: i64,
+    pub(crate) high_watermark: i64,
+}
+
+impl PartitionStats {
+    pub(crate) fn new(
+        buffered_bytes: usize,
+        buffered_records: usize,
+        fetch_offset: Option<i64>,
+        end_offset: Option<i64>,
+        last_fetch: Option<LastFetch>,
+    ) -> Self {
+        let [buffered_bytes, buffered_records] = [buffered_bytes as u64, buffered_records as u64];
+        Self { buffered_bytes, buffered_records, fetch_offset, end_offset, last_fetch }
+    }
+
+    /// Where its next fetch starts, once that is known.
+    pub fn fetch_offset(&self) -> Option<i64> {
+        self.fetch_offset
+    }
+
+    /// Where it was last seen to end, at the consumer's isolation level.
+    pub fn end_offset(&self) -> Option<i64> {
+        self.end_offset
+    }
+
+    /// Where it began at the last fetch.
+    pub fn log_start_offset(&self) -> Option<i64> {
+        self.last_fetch.map(|fetch| fetch.log_start_offset)
+    }
+
+    /// Where it was last seen to end, counting open transactions.
+    pub fn high_watermark(&self) -> Option<i64> {
+        self.last_fetch.map(|fetch| fetch.high_watermark).max(self.end_offset)
+    }
+
+    /// The broker that answered the last fetch, which is its leader or a follower.
+    pub fn node_id(&self) -> Option<i32> {
+        self.last_fetch.map(|fetch| fetch.node_id)
+    }
+
+    /// The broker that last answered a fetch as its leader.
+    pub fn leader_id(&self) -> Option<i32> {
+        self.last_fetch?.leader_id
+    }
 }
 
 /// What a producer holds at one moment.
@@ -158,6 +255,7 @@ pub(crate) struct ConsumerGauges {
     pub(crate) unacknowledged_messages: usize,
     pub(crate) assigned_partitions: usize,
     pub(crate) lags: BTreeMap<TopicPartition, i64>,
+    pub(crate) partitions: BTreeMap<TopicPartition, PartitionStats>,
     pub(crate) member_id: Option<String>,
     pub(crate) generation: Option<i32>,
 }
@@ -204,6 +302,7 @@ impl ConsumerStats {
             unacknowledged_messages: gauges.unacknowledged_messages as u64,
             assigned_partitions: gauges.assigned_partitions as u64,
             lags: gauges.lags,
+            partitions: gauges.partitions,
             member_id: gauges.member_id,
             generation: gauges.generation,
             requests: meter.requests(),
@@ -216,6 +315,11 @@ impl ConsumerStats {
     /// can be higher. [`Consumer::lag`](crate::Consumer::lag) asks the broker.
     pub fn lags(&self) -> impl Iterator<Item = (&TopicPartition, i64)> {
         self.lags.iter().map(|(partition, lag)| (partition, *lag))
+    }
+
+    /// The figures of each assigned partition.
+    pub fn partitions(&self) -> impl Iterator<Item = (&TopicPartition, &PartitionStats)> {
+        self.partitions.iter()
     }
 
     /// The id by which its group knows it, while it is a member.

@@ -97,6 +97,11 @@ impl Run {
         self.count == 0
     }
 
+    /// The partition that they are from.
+    pub fn partition(&self) -> &TopicPartition {
+        &self.batch.partition
+    }
+
     /// The epoch of the leader that stored them, or -1.
     pub fn leader_epoch(&self) -> i32 {
         self.batch.header.leader_epoch

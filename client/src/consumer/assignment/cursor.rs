@@ -10,6 +10,7 @@ use super::epochs::Epochs;
 use crate::{
     Error,
     consumer::{Seek, SkipReason, offsets::Position},
+    telemetry::LastFetch,
     time::{Alarm, Backoff},
 };
 
@@ -91,6 +92,7 @@ pub(in crate::consumer) struct Cursor {
     /// Where the partition ended for this reader, at the last fetch or lookup.
     end: Option<i64>,
     fetched_at: Option<Instant>,
+    last_fetch: Option<LastFetch>,
     /// Since when an open transaction has kept the end where it is.
     blocked_since: Option<Instant>,
     /// Orders partitions by when they last had data, so that each comes first in a fetch in its turn.
@@ -113,6 +115,7 @@ impl Cursor {
             outage: None,
             end: None,
             fetched_at: None,
+            last_fetch: None,
             blocked_since: None,
             served: 0,
         }
@@ -249,6 +252,17 @@ impl Cursor {
 
     pub(in crate::consumer) fn fetched_at(&self) -> Option<Instant> {
         self.fetched_at
+    }
+
+    /// Keeps what `node_id` has answered, for the statistics.
+    pub(in crate::consumer) fn on_fetch_answered(&mut self, node_id: i32, log_start_offset: i64, high_watermark: i64) {
+        let is_follower = self.follower.is_some_and(|follower| follower.node == node_id);
+        let leader_id = if is_follower { self.last_fetch.and_then(|fetch| fetch.leader_id) } else { Some(node_id) };
+        self.last_fetch = Some(LastFetch { node_id, leader_id, log_start_offset, high_watermark });
+    }
+
+    pub(super) fn last_fetch(&self) -> Option<LastFetch> {
+        self.last_fetch
     }
 
     /// A fetch has told where the partition ends for this reader, and where it would without open transactions.

@@ -93,7 +93,7 @@ impl PrefetchQueue {
         self.0.iter().any(|item| matches!(item, Item::Skipped(_)))
     }
 
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.0.iter().map(|item| if let Item::Records(records) = item { records.bytes } else { 0 }).sum()
     }
 }

@@ -37,6 +37,7 @@ use crate::{
     },
     metadata::Topic,
     settings::ConsumerConfig,
+    telemetry::PartitionStats,
     time::{Alarm, Backoff},
     transaction_offsets::TransactionOutcome,
 };
@@ -261,6 +262,18 @@ impl Partition {
 
     pub(super) fn buffered_records(&self) -> usize {
         self.queue.record_count()
+    }
+
+    pub(in crate::consumer) fn stats(&self) -> PartitionStats {
+        let cursor = &self.cursor;
+        let fetch_offset = if let FetchState::Fetching(offset) = cursor.state() { Some(offset) } else { None };
+        PartitionStats::new(
+            self.queue.bytes(),
+            self.buffered_records(),
+            fetch_offset,
+            cursor.end(),
+            cursor.last_fetch(),
+        )
     }
 
     pub(in crate::consumer) fn has_jump_to_report(&self) -> bool {

@@ -468,6 +468,7 @@ impl Planner {
             FetchOutcome::SessionLost => return,
             FetchOutcome::Failed(error) => return self.on_fetch_failed(partition, request, error, now),
         };
+        partition.cursor_mut().on_fetch_answered(node, data.log_start_offset, data.high_watermark);
         let replica = data.preferred_read_replica;
         if replica >= 0 && replica != node {
             let follower =

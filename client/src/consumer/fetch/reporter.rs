@@ -33,6 +33,7 @@ pub(in crate::consumer) fn stats(state: &ConsumerState, meter: &Meter) -> Consum
         unacknowledged_messages: state.messages_out(),
         assigned_partitions: assignment.len(),
         lags: assignment.lags(Instant::now()),
+        partitions: assignment.iter().map(|partition| (partition.id().clone(), partition.stats())).collect(),
         member_id: generation.map(|generation| generation.member_id.clone()),
         generation: generation.map(|generation| generation.id),
     };

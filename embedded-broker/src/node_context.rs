@@ -66,6 +66,11 @@ impl NodeContext {
         self.metadata.wait_for_version(seen.version() + 1).await;
     }
 
+    /// The rack of a node that runs.
+    pub(crate) fn rack_of(&self, node_id: i32) -> Option<String> {
+        self.faults.overrides().rack(node_id).or_else(|| self.image().running_node(node_id)?.rack.clone())
+    }
+
     pub(crate) fn feature_level(&self, feature: &Feature) -> i16 {
         let initial =
             if *feature == Feature::TRANSACTION { self.initial_transaction_version as i16 } else { feature.default };

@@ -33,8 +33,8 @@ use crate::{
     interconnect::Interconnect,
     metadata::{
         BrokerSettingsRecord, ClusterRecord, EVERY_NODE, FeatureLevel, FeaturesRecord, MetadataCache, MetadataDelta,
-        MetadataImage, MetadataRecord, NodeStartedRecord, ProducerIdsRecord, ResourceSettingsRecord, RunningNode,
-        TopicImage, to_records,
+        MetadataImage, MetadataRecord, NodeStartedRecord, PartitionId, ProducerIdsRecord, ResourceSettingsRecord,
+        RunningNode, TopicImage, to_records,
     },
     settings::{Alteration, NodeSettings, Scope},
 };
@@ -64,6 +64,8 @@ struct ControllerState {
     outdated: BTreeSet<i32>,
     /// The nodes that were fenced because their session ended. They are still up, and come back when they are heard.
     silent: BTreeMap<i32, RunningNode>,
+    /// The partitions for which a test has ruled elections out.
+    leaderless: BTreeSet<PartitionId>,
     /// The producer ids that are reserved and not yet handed out.
     producer_ids: Range<i64>,
 }

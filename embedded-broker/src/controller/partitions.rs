@@ -53,7 +53,12 @@ impl DecisionGuard<'_> {
         self.revise_all(self.controller.image().running(), |_, _, _| {}).await
     }
 
-    pub(super) async fn commit_changes(&mut self, changes: Vec<PartitionChange>) -> Result<(), Refusal> {
+    pub(super) async fn commit_changes(&mut self, mut changes: Vec<PartitionChange>) -> Result<(), Refusal> {
+        for PartitionChange { topic_id, index, partition } in &mut changes {
+            if self.state.leaderless.contains(&PartitionId { topic_id: *topic_id, index: *index }) {
+                partition.set_leader(NO_LEADER);
+            }
+        }
         if changes.is_empty() {
             Ok(())
         } else {
@@ -123,6 +128,23 @@ impl Controller {
     pub(crate) async fn elect(&self, partitions: Vec<TopicPartition>, election: Election) -> Vec<Result<(), Refusal>> {
         let wanted = partitions.into_iter().map(|partition| (partition, election)).collect();
         self.revise(wanted, elect).await
+    }
+
+    /// Deposes a partition's leader and elects no other, or ends that and holds an election.
+    pub(crate) async fn set_leaderless(&self, name: TopicPartition, is_leaderless: bool) -> Result<(), Refusal> {
+        let mut guard = self.lock().await;
+        let image = self.image();
+        let unknown = |code| Refusal::new(code, format!("there is no partition {name}"));
+        let topic = image.find(name.topic(), None).map_err(unknown)?;
+        let id = PartitionId { topic_id: topic.id, index: name.partition() };
+        let mut partition = Partition::clone(topic.partition(id.index).map_err(unknown)?);
+        let held = &mut guard.state.leaderless;
+        let has_changed = if is_leaderless { held.insert(id) } else { held.remove(&id) };
+        if !has_changed {
+            return Ok(());
+        }
+        partition.review(&available(image.running(), id), self.rules(&image, topic));
+        guard.commit_changes(vec![PartitionChange { topic_id: id.topic_id, index: id.index, partition }]).await
     }
 
     /// Gives every partition back to its first replica, wherever that is in sync.

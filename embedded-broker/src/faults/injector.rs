@@ -11,7 +11,7 @@ use ottla_protocol::ApiKey;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Fault, FaultAction, SeenRequest, history::History};
+use super::{Fault, FaultAction, SeenRequest, history::History, overrides::Overrides};
 use crate::clock::Clock;
 
 /// An injected [`Fault`]. Dropping the handle leaves the fault in force.
@@ -104,6 +104,7 @@ pub(crate) struct FaultInjector {
     follower_released: Notify,
     version_caps: Mutex<BTreeMap<ApiKey, i16>>,
     history: Mutex<History>,
+    overrides: Overrides,
 }
 
 /// What to do with a request, once any delay is over.
@@ -118,6 +119,10 @@ impl FaultInjector {
         let injected = Arc::new(Injected { fault, counts: Mutex::default(), changed: Notify::new() });
         self.injected.lock().push(injected.clone());
         FaultHandle(injected)
+    }
+
+    pub(crate) fn overrides(&self) -> &Overrides {
+        &self.overrides
     }
 
     pub(crate) fn cap_version(&self, api: ApiKey, max_version: i16) {

@@ -4,6 +4,7 @@ mod fault;
 mod history;
 mod injector;
 mod network;
+mod overrides;
 
 pub use fault::Fault;
 pub(crate) use fault::FaultAction;

@@ -71,6 +71,18 @@ impl Position {
         if read_committed { self.last_stable } else { self.high_watermark }
     }
 
+    /// The position of a log that has only those of its records which lie between these offsets.
+    pub(crate) fn within(self, offsets: &std::ops::RangeInclusive<i64>) -> Self {
+        let end = *offsets.end();
+        Self {
+            log_start: self.log_start.max(*offsets.start()),
+            last_stable: self.last_stable.min(end),
+            high_watermark: self.high_watermark.min(end),
+            log_end: self.log_end.min(end),
+            ..self
+        }
+    }
+
     pub(crate) fn end(&self) -> LogEnd {
         LogEnd { leader_epoch: self.last_record_epoch, offset: self.log_end }
     }

@@ -214,22 +214,29 @@ impl<'a> FetchAttempt<'a> {
             // Only a follower gives its node id, and no follower reaches us through a listener.
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         }
-        Ok((replica, position))
+        let limits = self.call.node.faults.overrides().follower_offsets(&replica.partition);
+        let limits = limits.filter(|_| replica.leading_epoch().is_err());
+        Ok((replica, limits.map_or(position, |offsets| position.within(&offsets))))
     }
 
     /// The in-sync follower in the consumer's rack that has the most, unless the leader is there too (KIP-392).
     fn nearer_replica(&self, replica: &Replica, offset: i64) -> Option<i32> {
         let node = self.call.node;
+        if let Some(chosen) = node.faults.overrides().read_replica(&replica.partition) {
+            let may_redirect = self.call.version() >= FOLLOWERS_SERVE_FROM && replica.leading_epoch().is_ok();
+            return (may_redirect && chosen != node.id).then_some(chosen);
+        }
         let rack = Some(self.request.rack_id.as_str()).filter(|rack| !rack.is_empty())?;
         let settings = node.settings();
-        if !settings.replication.is_rack_aware || settings.rack.as_deref() == Some(rack) {
+        if !settings.replication.is_rack_aware || node.rack_of(node.id).as_deref() == Some(rack) {
             return None;
         }
         let image = node.image();
         let partition = image.topic_by_id(replica.topic_id)?.partition(replica.partition.partition()).ok()?;
         let candidates = replica.followers().ok()?.into_iter().filter(|follower| {
             partition.in_sync.contains(&follower.node_id)
-                && image.running_node(follower.node_id).is_some_and(|it| it.rack.as_deref() == Some(rack))
+                && image.running_node(follower.node_id).is_some()
+                && node.rack_of(follower.node_id).as_deref() == Some(rack)
                 && (follower.log_start..=follower.log_end).contains(&offset)
         });
         candidates.max_by_key(|follower| (follower.log_end, follower.node_id)).map(|follower| follower.node_id)

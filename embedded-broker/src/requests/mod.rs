@@ -149,7 +149,8 @@ impl Call<'_> {
 
     /// Where this client reaches a node, if that runs.
     fn locate(&self, node_id: i32) -> Option<MetadataResponseBroker> {
-        let rack = self.node.image().running_node(node_id)?.rack.clone();
+        self.node.image().running_node(node_id)?;
+        let rack = self.node.rack_of(node_id);
         let address = self.peer.route.address_of(node_id)?;
         Some(MetadataResponseBroker { node_id, host: address.host.to_string(), port: address.port.into(), rack })
     }

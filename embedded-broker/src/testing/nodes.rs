@@ -1,4 +1,6 @@
-//! Stopping and starting nodes, holding followers back, and moving leaders and replicas.
+//! Stopping and starting nodes, holding followers back, moving leaders and replicas, and steering consumers to followers.
+
+use std::ops::RangeInclusive;
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 
@@ -94,6 +96,7 @@ impl Broker {
     pub async fn move_leader(&self, partition: impl Into<TopicPartition>, node_id: i32) -> Result<(), Error> {
         self.check_node(node_id)?;
         let partition = partition.into();
+        self.restore_leader(&partition).await?;
         self.call(async move |shared| {
             let outcomes = shared.cluster()?.controller.elect(vec![partition.clone()], Election::Node(node_id)).await;
             match outcomes.into_iter().collect() {
@@ -104,6 +107,43 @@ impl Broker {
             }
         })
         .await
+    }
+
+    /// Leaves a partition with no leader while its nodes go on running. None is elected until
+    /// [`restore_leader`](Self::restore_leader), [`move_leader`](Self::move_leader) or [`restart`](Self::restart).
+    pub async fn remove_leader(&self, partition: impl Into<TopicPartition>) -> Result<(), Error> {
+        self.set_leaderless(partition.into(), true).await
+    }
+
+    /// Elects a leader for a partition whose leader was [removed](Self::remove_leader). It changes no other partition.
+    pub async fn restore_leader(&self, partition: impl Into<TopicPartition>) -> Result<(), Error> {
+        self.set_leaderless(partition.into(), false).await
+    }
+
+    async fn set_leaderless(&self, partition: TopicPartition, is_leaderless: bool) -> Result<(), Error> {
+        self.call(async move |shared| {
+            let outcome = shared.cluster()?.controller.set_leaderless(partition.clone(), is_leaderless).await;
+            outcome.map_err(|refusal| refused(format!("cannot change the leader of {partition}"), refusal))
+        })
+        .await
+    }
+
+    /// Changes the rack that clients are told a node is in, and by which leaders send them to followers. The placement of
+    /// replicas still follows the racks that the nodes started with.
+    pub fn set_rack(&self, node_id: i32, rack: impl Into<String>) -> Result<(), Error> {
+        self.check_node(node_id).map(|_| self.0.config.faults.overrides().set_rack(node_id, rack.into()))
+    }
+
+    /// Has a partition's leader send every consumer to this node (KIP-392), whatever their racks, and even if the node has
+    /// no replica or does not exist. `None` leaves the choice to the racks again.
+    pub fn set_read_replica(&self, partition: impl Into<TopicPartition>, node_id: Option<i32>) {
+        self.0.config.faults.overrides().set_read_replica(partition.into(), node_id);
+    }
+
+    /// Has a partition's followers serve consumers as if their logs began and ended within these offsets. Replication goes
+    /// on, so writes are not delayed. `0..=i64::MAX` lifts the limit.
+    pub fn limit_followers(&self, partition: impl Into<TopicPartition>, offsets: RangeInclusive<i64>) {
+        self.0.config.faults.overrides().set_follower_offsets(partition.into(), offsets);
     }
 
     /// Gives every partition back to its first replica, wherever that is in sync.

@@ -190,9 +190,11 @@ impl Store {
         let entries = only.map_or_else(|| self.entries(subject, false).unwrap_or_default(), |entry| vec![entry]);
         entries.iter().rev().take(if rule.is_transitive() { usize::MAX } else { 1 }).find_map(|entry| {
             let problem = rule.check(&new.schema, &entry.stored.schema).err()?;
+            let version = entry.version;
+            // Clients look for the last part, which is how Confluent's registry names the version.
             Some(format!(
-                "under {rule:?}, the schema is incompatible with version {} of {subject}: {problem}",
-                entry.version
+                "under {rule:?}, the schema is incompatible with version {version} of {subject}: {problem} \
+                 {{oldSchemaVersion: {version}}}"
             ))
         })
     }

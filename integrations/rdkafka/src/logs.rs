@@ -1,82 +1,33 @@
-//! Ottla's logs on their way to the program's hook, and from the default hook to the program's logger.
+//! The levels of logs, and the way from the default hooks to the program's logger.
 
-use std::{
-    fmt::{self, Write},
-    sync::Arc,
-};
+use std::fmt;
 
-use tracing::{Event, Level, Metadata, field::Field, level_filters::LevelFilter, span};
-
-use crate::{
-    config::RDKafkaLogLevel,
-    notices::{Notice, Notices},
-};
+use tracing::Level;
 
 /// The target that rdkafka logs under, so that a program's filters still apply.
 const TARGET: &str = "librdkafka";
 
-/// The `tracing` subscriber of a client's thread.
-pub(crate) struct LogForwarder {
-    notices: Arc<Notices>,
-    level: LevelFilter,
+/// A level of syslog.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs, reason = "the names are syslog's")]
+pub enum RDKafkaLogLevel {
+    Emerg = 0,
+    Alert = 1,
+    Critical = 2,
+    Error = 3,
+    Warning = 4,
+    Notice = 5,
+    Info = 6,
+    Debug = 7,
 }
 
-impl LogForwarder {
-    pub(crate) fn new(notices: Arc<Notices>, level: RDKafkaLogLevel) -> Self {
-        Self { notices, level: tracing_level(level).into() }
-    }
-}
-
-fn tracing_level(level: RDKafkaLogLevel) -> Level {
+pub(crate) fn tracing_level(level: RDKafkaLogLevel) -> Level {
     match level {
         RDKafkaLogLevel::Debug => Level::DEBUG,
         RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice => Level::INFO,
         RDKafkaLogLevel::Warning => Level::WARN,
         _ => Level::ERROR,
     }
-}
-
-fn syslog_level(level: Level) -> RDKafkaLogLevel {
-    match level {
-        Level::ERROR => RDKafkaLogLevel::Error,
-        Level::WARN => RDKafkaLogLevel::Warning,
-        Level::INFO => RDKafkaLogLevel::Info,
-        _ => RDKafkaLogLevel::Debug,
-    }
-}
-
-impl tracing::Subscriber for LogForwarder {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= self.level
-    }
-
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.level)
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        let mut line = String::new();
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(line, "{value:?}"),
-                name => write!(line, " {name}={value:?}"),
-            };
-        });
-        self.notices.push(Notice::Log(syslog_level(*event.metadata().level()), line));
-    }
-
-    // No span is enabled.
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, _: &span::Id) {}
-
-    fn exit(&self, _: &span::Id) {}
 }
 
 #[cfg(feature = "tracing")]

@@ -11,7 +11,7 @@ use std::{
 use futures::channel::oneshot;
 use parking_lot::Mutex;
 
-use crate::{client::OAuthToken, config::RDKafkaLogLevel, types::RDKafkaErrorCode, waiting::Waiters};
+use crate::{context::OAuthToken, logs::RDKafkaLogLevel, types::RDKafkaErrorCode, waiting::Waiters};
 
 /// A client that is never polled must not grow. Later logs and errors are dropped.
 const MAX_NOTICES: usize = 1000;

@@ -2,7 +2,10 @@
 //!
 //! There is one thread, so whatever a task does between two awaits is atomic for the others.
 
-use std::{io, thread};
+use std::{
+    io,
+    thread::{self, JoinHandle},
+};
 
 use futures::{FutureExt, channel::oneshot, future::BoxFuture};
 use tokio::runtime::{Builder, Handle};
@@ -10,19 +13,41 @@ use tracing::Dispatch;
 
 use crate::waiting::block_on;
 
-/// Dropping it cancels its tasks, and ends its thread.
+/// Dropping it cancels its tasks, and waits until its thread has ended and so closed its sockets.
 pub(crate) struct Runtime {
     handle: Handle,
-    _alive: oneshot::Sender<()>,
+    _thread: OwnedThread,
+}
+
+/// A thread that is told to end, and waited for, when this is dropped.
+pub(crate) struct OwnedThread(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+
+impl OwnedThread {
+    /// `run` must return soon after the future that it is given is ready.
+    pub(crate) fn spawn(name: &str, run: impl FnOnce(oneshot::Receiver<()>) + Send + 'static) -> io::Result<Self> {
+        let (alive, dropped) = oneshot::channel();
+        let thread = thread::Builder::new().name(name.into()).spawn(|| run(dropped))?;
+        Ok(Self(Some((alive, thread))))
+    }
+}
+
+impl Drop for OwnedThread {
+    fn drop(&mut self) {
+        let Some((alive, thread)) = self.0.take() else { return };
+        drop(alive);
+        // A hook on the thread may drop its owner. If one has panicked, that was printed when it did.
+        if thread.thread().id() != thread::current().id() {
+            let _ = thread.join();
+        }
+    }
 }
 
 impl Runtime {
     /// What its tasks log goes to `logs`.
     pub(crate) fn start(logs: Dispatch) -> io::Result<Self> {
-        let (alive, dropped) = oneshot::channel::<()>();
         let (started, handle) = oneshot::channel();
         // The runtime is built on its own thread, since dropping one inside another runtime panics.
-        let run = move || {
+        let run = move |dropped: oneshot::Receiver<()>| {
             let _logs = tracing::dispatcher::set_default(&logs);
             match Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
@@ -33,8 +58,8 @@ impl Runtime {
                 Err(error) => _ = started.send(Err(error)),
             }
         };
-        thread::Builder::new().name("ottla-rdkafka".into()).spawn(run)?;
-        Ok(Self { handle: block_on(handle).map_err(io::Error::other)??, _alive: alive })
+        let thread = OwnedThread::spawn("ottla-rdkafka", run)?;
+        Ok(Self { handle: block_on(handle).map_err(io::Error::other)??, _thread: thread })
     }
 
     pub(crate) fn handle(&self) -> &Handle {

@@ -4,24 +4,21 @@
 
 #![allow(missing_docs, reason = "a field that Ottla leaves empty has nothing to say")]
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
-use ottla::telemetry::{BrokerStats, Latency, RequestStats};
 use serde::{Deserialize, Serialize};
-
-use crate::{backend::Backend, types::RDKafkaType, util::current_time_millis};
 
 /// One client.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Statistics {
-    /// Its `client.id` and its type.
+    /// Its `client.id`, its type and its number in the process.
     pub name: String,
     /// Its `client.id`.
     pub client_id: String,
     /// `producer` or `consumer`.
     #[serde(rename = "type")]
     pub client_type: String,
-    /// Microseconds on a monotonic clock.
+    /// The same as `age`.
     pub ts: i64,
     /// Seconds since the Unix epoch.
     pub time: i64,
@@ -55,10 +52,11 @@ pub struct Statistics {
     pub rxmsg_bytes: i64,
     /// Each broker that it has talked to, by its `name`.
     pub brokers: HashMap<String, Broker>,
-    /// The topics of a consumer's partitions.
+    /// The topics that it has sent to, or that it has partitions of.
     pub topics: HashMap<String, Topic>,
     /// A consumer's group.
     pub cgrp: Option<ConsumerGroup>,
+    /// A transactional producer's state.
     pub eos: Option<ExactlyOnceSemantics>,
     pub simple_cnt: i64,
     pub metadata_cache_cnt: i64,
@@ -75,7 +73,7 @@ pub struct Broker {
     pub nodename: String,
     /// `learned`, or `configured` for a bootstrap address.
     pub source: String,
-    /// `UP`, or `DOWN` while the client can reach no broker.
+    /// `UP` while a connection is open. With none, `DOWN` if one has failed, and otherwise `INIT`.
     pub state: String,
     /// The requests that it has not answered yet.
     pub waitresp_cnt: i64,
@@ -89,25 +87,31 @@ pub struct Broker {
     pub rx: u64,
     /// Their size.
     pub rxbytes: u64,
-    /// The round trips since the client was created, in microseconds.
+    /// The round trips since the last statistics, in microseconds.
     pub rtt: Option<Window>,
+    /// Microseconds since a request was written, or -1.
+    pub txidle: i64,
+    /// The requests that timed out.
+    pub req_timeouts: u64,
+    /// Microseconds since a response was read, or -1.
+    pub rxidle: i64,
+    /// The answered requests, by the name of their API.
+    pub req: HashMap<String, i64>,
+    /// Attempts to connect.
+    pub connects: Option<i64>,
+    /// Connections that have ended.
+    pub disconnects: Option<i64>,
     pub stateage: i64,
     pub outbuf_cnt: i64,
     pub outbuf_msg_cnt: i64,
     pub waitresp_msg_cnt: i64,
     pub txretries: u64,
-    pub txidle: i64,
-    pub req_timeouts: u64,
     pub rxerrs: u64,
     pub rxcorriderrs: u64,
     pub rxpartial: u64,
-    pub rxidle: i64,
-    pub req: HashMap<String, i64>,
     pub zbuf_grow: u64,
     pub buf_grow: u64,
     pub wakeups: Option<u64>,
-    pub connects: Option<i64>,
-    pub disconnects: Option<i64>,
     pub int_latency: Option<Window>,
     pub outbuf_latency: Option<Window>,
     pub throttle: Option<Window>,
@@ -144,7 +148,7 @@ pub struct TopicPartition {
 pub struct Topic {
     /// Its name.
     pub topic: String,
-    /// Those of its partitions that are assigned.
+    /// Those of its partitions that are assigned, or have been sent to. Messages wait in -1 until the topic is known.
     pub partitions: HashMap<i32, Partition>,
     pub metadata_age: i64,
     pub batchsize: Window,
@@ -158,7 +162,7 @@ pub struct Partition {
     pub partition: i32,
     /// It is assigned.
     pub desired: bool,
-    /// `active`, or `stopped` while it is paused.
+    /// `active`, `stopped` while it is paused, or `none` in a producer.
     pub fetch_state: String,
     /// Its messages that wait for a poll.
     pub fetchq_cnt: i64,
@@ -168,31 +172,44 @@ pub struct Partition {
     pub stored_offset: i64,
     /// The offset that this consumer last committed.
     pub committed_offset: i64,
-    /// Its end, at the consumer's isolation level.
+    /// Its high watermark.
     pub hi_offset: i64,
-    /// The same.
+    /// Its end, at the consumer's isolation level.
     pub ls_offset: i64,
     /// From the committed offset to the end.
     pub consumer_lag: i64,
     /// From the stored offset to the end.
     pub consumer_lag_stored: i64,
+    /// The broker that a consumer reads it from, or -1.
     pub broker: i32,
+    /// Its leader as a consumer last found it, or -1.
     pub leader: i32,
-    pub unknown: bool,
+    /// Its messages whose delivery has not been reported.
     pub msgq_cnt: i64,
+    /// Their size.
     pub msgq_bytes: u64,
+    /// About the size of the messages that wait for a poll.
+    pub fetchq_size: u64,
+    /// Where the next fetch starts.
+    pub next_offset: i64,
+    /// Its end when a poll last reached that.
+    pub eof_offset: i64,
+    /// Its first offset.
+    pub lo_offset: i64,
+    /// Messages delivered.
+    pub txmsgs: u64,
+    /// The size of their keys and values.
+    pub txbytes: u64,
+    /// The messages that polls have returned since it was assigned.
+    pub rxmsgs: u64,
+    /// The size of their keys and values.
+    pub rxbytes: u64,
+    /// The messages that were accepted for it, or returned from it.
+    pub msgs: u64,
+    pub unknown: bool,
     pub xmit_msgq_cnt: i64,
     pub xmit_msgq_bytes: u64,
-    pub fetchq_size: u64,
     pub query_offset: i64,
-    pub next_offset: i64,
-    pub eof_offset: i64,
-    pub lo_offset: i64,
-    pub txmsgs: u64,
-    pub txbytes: u64,
-    pub rxmsgs: u64,
-    pub rxbytes: u64,
-    pub msgs: u64,
     pub rx_ver_drops: u64,
     pub msgs_inflight: i64,
     pub next_ack_seq: i64,
@@ -211,81 +228,62 @@ pub struct ConsumerGroup {
     pub rebalance_cnt: i64,
     /// How many partitions are assigned.
     pub assignment_size: i32,
-    pub stateage: i64,
+    /// Milliseconds since the last rebalance, or 0.
     pub rebalance_age: i64,
+    /// `assign` or `revoke` for the last one, or `lost`.
     pub rebalance_reason: String,
+    pub stateage: i64,
 }
 
+/// A producer's transactions.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ExactlyOnceSemantics {
+    /// `Init`, `WaitPID`, `Ready`, `InTransaction`, `CommittingTransaction`, `AbortingTransaction`, `AbortableError` or `FatalError`.
+    pub txn_state: String,
+    /// Whether a message may be sent now.
+    pub txn_may_enq: bool,
     pub idemp_state: String,
     pub idemp_stateage: i64,
-    pub txn_state: String,
     pub txn_stateage: i64,
-    pub txn_may_enq: bool,
     pub producer_id: i64,
     pub producer_epoch: i64,
     pub epoch_cnt: i64,
 }
 
-fn micros(duration: Duration) -> i64 {
-    duration.as_micros() as i64
-}
+/// What stands for an offset that is not known.
+pub(crate) const NO_OFFSET: i64 = -1001;
 
-impl Statistics {
-    /// The part that every client has. `requests` are those of its producer or its consumer, if it has one yet.
-    pub(crate) fn of(backend: &Backend, requests: Option<&RequestStats>) -> Self {
-        let client_id = backend.config.text("client.id").to_owned();
-        let client_type = if backend.kind == RDKafkaType::RD_KAFKA_PRODUCER { "producer" } else { "consumer" };
-        let lookups = backend.client.stats();
-        let brokers = requests.unwrap_or(&lookups).brokers().map(|stats| Broker::of(stats, backend.is_reachable()));
-        let brokers = HashMap::from_iter(brokers.map(|broker| (broker.name.clone(), broker)));
-        let total = |figure: fn(&Broker) -> u64| brokers.values().map(figure).sum::<u64>() as i64;
-        let age = micros(backend.started.elapsed());
+impl Partition {
+    /// A partition of which nothing is known.
+    pub(crate) fn blank(partition: i32) -> Self {
         Self {
-            name: format!("{client_id}#{client_type}"),
-            client_id,
-            client_type: client_type.to_owned(),
-            ts: age,
-            time: current_time_millis() / 1000,
-            age,
-            tx: total(|broker| broker.tx),
-            tx_bytes: total(|broker| broker.txbytes),
-            rx: total(|broker| broker.rx),
-            rx_bytes: total(|broker| broker.rxbytes),
-            brokers,
+            partition,
+            broker: -1,
+            leader: -1,
+            fetch_state: "none".to_owned(),
+            query_offset: NO_OFFSET,
+            next_offset: NO_OFFSET,
+            app_offset: NO_OFFSET,
+            stored_offset: NO_OFFSET,
+            committed_offset: NO_OFFSET,
+            eof_offset: NO_OFFSET,
+            lo_offset: NO_OFFSET,
+            hi_offset: NO_OFFSET,
+            ls_offset: NO_OFFSET,
+            consumer_lag: -1,
+            consumer_lag_stored: -1,
             ..Self::default()
         }
     }
 }
 
-impl Broker {
-    fn of(stats: &BrokerStats, is_up: bool) -> Self {
-        let id = stats.node_id().map_or("bootstrap".to_owned(), |id| id.to_string());
-        let answered = stats.latency().count();
-        Self {
-            name: format!("{}/{id}", stats.address()),
-            nodeid: stats.node_id().unwrap_or(-1),
-            nodename: stats.address().to_owned(),
-            source: if stats.node_id().is_some() { "learned" } else { "configured" }.to_owned(),
-            state: if is_up { "UP" } else { "DOWN" }.to_owned(),
-            waitresp_cnt: stats.requests_in_flight() as i64,
-            tx: answered + stats.failed_requests() + stats.requests_in_flight(),
-            txbytes: stats.sent_bytes(),
-            txerrs: stats.failed_requests(),
-            rx: answered,
-            rxbytes: stats.received_bytes(),
-            rtt: Some(Window::of(stats.latency())),
-            ..Self::default()
-        }
+/// Sorts partitions into their topics, whose names they come with.
+pub(crate) fn by_topic<'a>(partitions: impl IntoIterator<Item = (&'a str, Partition)>) -> HashMap<String, Topic> {
+    let mut topics = HashMap::<String, Topic>::new();
+    for (name, partition) in partitions {
+        let topic =
+            topics.entry(name.to_owned()).or_insert_with(|| Topic { topic: name.to_owned(), ..Topic::default() });
+        topic.partitions.insert(partition.partition, partition);
     }
-}
-
-impl Window {
-    fn of(latency: &Latency) -> Self {
-        let [min, p50, p75, p90, p95, p99, p99_99] =
-            [0.0, 0.5, 0.75, 0.9, 0.95, 0.99, 0.9999].map(|share| micros(latency.quantile(share)));
-        let [sum, avg, max] = [latency.total(), latency.mean(), latency.max()].map(micros);
-        Self { cnt: latency.count() as i64, sum, avg, min, max, p50, p75, p90, p95, p99, p99_99, ..Self::default() }
-    }
+    topics
 }

@@ -3,6 +3,8 @@
 use std::{
     collections::BTreeMap,
     error::Error,
+    io::Read,
+    net::TcpListener,
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -16,8 +18,12 @@ use ottla_rdkafka::{
     client::OAuthToken,
     consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance, StreamConsumer},
     error::{KafkaError, RDKafkaErrorCode},
+    message::{Header, OwnedHeaders},
     mocking::{MockCluster, MockCoordinator},
-    producer::{BaseProducer, BaseRecord, DefaultProducerContext, FutureProducer, FutureRecord, Producer, PurgeConfig},
+    producer::{
+        BaseProducer, BaseRecord, DefaultProducerContext, DeliveryResult, FutureProducer, FutureRecord, Producer,
+        ProducerContext, PurgeConfig,
+    },
     types::{RDKafkaApiKey, RDKafkaRespErr},
     util::current_time_millis,
 };
@@ -29,7 +35,11 @@ struct World(MockCluster<'static, DefaultProducerContext>);
 
 impl World {
     fn with(partitions: i32) -> Self {
-        let cluster = MockCluster::new(1).unwrap();
+        Self::of_brokers(1, partitions)
+    }
+
+    fn of_brokers(brokers: i32, partitions: i32) -> Self {
+        let cluster = MockCluster::new(brokers).unwrap();
         cluster.create_topic("orders", partitions, 1).unwrap();
         Self(cluster)
     }
@@ -91,6 +101,25 @@ struct Hooks {
 impl ClientContext for Hooks {
     fn stats(&self, statistics: Statistics) {
         *self.statistics.lock().unwrap() = Some(statistics);
+    }
+}
+
+impl ProducerContext for Hooks {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}
+}
+
+impl Hooks {
+    /// Polls until statistics come that pass `check`.
+    fn statistics_when(&self, poll: impl Fn(), check: impl Fn(&Statistics) -> bool) -> Statistics {
+        let mut found = None;
+        until(|| {
+            poll();
+            found = self.statistics.lock().unwrap().take().filter(&check);
+            found.is_some()
+        });
+        found.unwrap()
     }
 }
 
@@ -288,6 +317,127 @@ async fn a_partition_whose_broker_is_down_delays_no_other_ones_reports() {
     cluster.partition_leader("orders", led_by[&1], Some(2)).unwrap();
     assert_eq!(send(1).await.unwrap().unwrap().offset, 2);
     cluster.coordinator(MockCoordinator::Group("g".into()), 2).unwrap();
+}
+
+#[test]
+fn a_member_reads_what_it_assigns_itself_until_the_next_rebalance() {
+    let world = World::with(1);
+    world.0.create_topic("other", 1, 1).unwrap();
+    world.fill(0, 4, 1);
+    let consumer: BaseConsumer = world.config(&[]).create().unwrap();
+    consumer.subscribe(&["other"]).unwrap();
+    until(|| consumer.poll(MOMENT).is_none() && consumer.assignment().unwrap().count() == 1);
+
+    consumer.assign(&at(0, Offset::Offset(1))).unwrap();
+    assert_eq!([(); 2].map(|()| next_offset(&consumer)), [1, 2]);
+    consumer.seek("orders", 0, Offset::Beginning, PATIENCE).unwrap();
+    assert_eq!(next_offset(&consumer), 0);
+
+    // The group now gives it that partition, where it goes on from its commit.
+    consumer.subscribe(&["orders"]).unwrap();
+    assert_eq!([(); 3].map(|()| next_offset(&consumer)), [1, 2, 3]);
+    until(|| consumer.poll(MOMENT).is_none() && consumer.assignment().unwrap() == at(0, Offset::Stored));
+    world.fill(0, 1, 1);
+    assert_eq!(next_offset(&consumer), 4);
+}
+
+#[tokio::test]
+async fn a_partition_with_no_leader_takes_messages_once_it_is_given_one() {
+    let world = World::of_brokers(2, 1);
+    world.fill(0, 1, 1);
+    world.0.partition_leader("orders", 0, None).unwrap();
+    let producer: FutureProducer = world.config(&[("message.timeout.ms", "1000")]).create().unwrap();
+    let leader =
+        || producer.client().fetch_metadata(Some("orders"), PATIENCE).unwrap().topics()[0].partitions()[0].leader();
+    assert_eq!(leader(), -1);
+    let (error, _) = producer.send(FutureRecord::<(), _>::to("orders").payload("1"), PATIENCE).await.unwrap_err();
+    assert_eq!(error, KafkaError::MessageProduction(RDKafkaErrorCode::MessageTimedOut));
+
+    world.0.partition_leader("orders", 0, Some(2)).unwrap();
+    assert_eq!(leader(), 2);
+    world.fill(0, 1, 1);
+    assert_eq!(producer.client().fetch_watermarks("orders", 0, PATIENCE).unwrap(), (0, 2));
+}
+
+#[test]
+fn a_consumer_reads_from_the_follower_that_is_named_as_far_as_its_watermark() {
+    let world = World::of_brokers(2, 1);
+    world.0.partition_leader("orders", 0, Some(1)).unwrap();
+    world.0.partition_follower("orders", 0, 2).unwrap();
+    world.0.follower_watermarks("orders", 0, None, Some(1)).unwrap();
+    world.fill(0, 1, 1);
+    world.fill(0, 1, 1);
+    let consumer = world.member(&[("statistics.interval.ms", "50"), ("fetch.wait.max.ms", "50")]);
+    assert_eq!(next_offset(&consumer), 0);
+    let statistics = consumer.context().statistics_when(
+        || assert!(consumer.poll(MOMENT).is_none()),
+        |statistics| statistics.brokers.values().any(|it| it.nodeid == 2 && it.req.get("Fetch") >= Some(&3)),
+    );
+    let partition = &statistics.topics["orders"].partitions[&0];
+    assert_eq!((partition.leader, partition.broker), (1, 2));
+    assert_eq!([partition.lo_offset, partition.app_offset, partition.hi_offset], [0, 1, 1]);
+
+    world.0.follower_watermarks("orders", 0, None, None).unwrap();
+    assert_eq!(next_offset(&consumer), 1);
+}
+
+#[tokio::test]
+async fn a_brokers_rack_shows_in_metadata() {
+    let cluster = MockCluster::new(2).unwrap();
+    cluster.broker_rack(-1, "east").unwrap();
+    cluster.broker_rack(2, "west").unwrap();
+    assert_eq!(cluster.broker_rack(3, "north"), Err(KafkaError::MockCluster(RDKafkaErrorCode::BrokerNotAvailable)));
+    let client = ottla::Client::connect(cluster.bootstrap_servers()).await.unwrap();
+    let described = client.admin().describe_cluster().await.unwrap();
+    assert_eq!(Vec::from_iter(described.brokers().iter().map(|broker| broker.rack())), [Some("east"), Some("west")]);
+}
+
+#[test]
+fn a_producers_statistics_count_each_partition_and_show_its_transaction() {
+    let world = World::with(2);
+    let config = world.config(&[("statistics.interval.ms", "50"), ("transactional.id", "t")]);
+    let producer: BaseProducer<Hooks> = config.create_with_context(Hooks::default()).unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    producer.begin_transaction().unwrap();
+    for _ in 0..3 {
+        producer.send(BaseRecord::to("orders").partition(1).key("k").payload("four")).unwrap();
+    }
+    producer.flush(PATIENCE).unwrap();
+    producer.context().statistics.lock().unwrap().take();
+    let statistics = producer.context().statistics_when(|| producer.poll(MOMENT), |_| true);
+    let partition = &statistics.topics["orders"].partitions[&1];
+    assert_eq!((partition.txmsgs, partition.txbytes, partition.msgq_cnt), (3, 15, 0));
+    assert_eq!(statistics.eos.unwrap().txn_state, "InTransaction");
+    let [broker] = Vec::from_iter(statistics.brokers.values())[..] else { panic!("{:?}", statistics.brokers) };
+    assert_eq!((&*broker.state, broker.nodeid), ("UP", 1));
+    assert!(broker.req["Produce"] >= 1 && broker.connects >= Some(1) && broker.txidle >= 0);
+}
+
+#[tokio::test]
+async fn the_largest_message_is_the_one_that_librdkafka_takes_and_acks_may_be_a_count() {
+    let world = World::with(1);
+    let producer: FutureProducer = world.config(&[("message.max.bytes", "2000"), ("acks", "2")]).create().unwrap();
+    let send = async |payload_bytes| {
+        let headers = OwnedHeaders::new().insert(Header { key: "h", value: Some(&[0; 64]) });
+        let payload = vec![0; payload_bytes];
+        let outcome =
+            producer.send(FutureRecord::to("orders").key("k").payload(&payload).headers(headers), PATIENCE).await;
+        outcome.map(|delivery| delivery.offset).map_err(|(error, _)| error)
+    };
+    // The framing takes 36 bytes, the key 1 and the header 68.
+    assert_eq!(send(1895).await, Ok(0));
+    assert_eq!(send(1896).await, Err(KafkaError::MessageProduction(RDKafkaErrorCode::MessageSizeTooLarge)));
+}
+
+#[test]
+fn a_client_has_closed_its_sockets_when_its_drop_returns() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let producer: BaseProducer = ClientConfig::new().set("bootstrap.servers", address).create().unwrap();
+    let (mut socket, _) = listener.accept().unwrap();
+    drop(producer);
+    socket.set_read_timeout(Some(MOMENT)).unwrap();
+    socket.read_to_end(&mut Vec::new()).unwrap();
 }
 
 #[test]

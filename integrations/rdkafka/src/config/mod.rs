@@ -5,26 +5,13 @@ mod translation;
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+pub use crate::logs::RDKafkaLogLevel;
 use crate::{
-    client::ClientContext,
+    context::ClientContext,
     error::{KafkaError, KafkaResult},
     logs,
     types::RDKafkaConfRes,
 };
-
-/// A level of syslog.
-#[derive(Debug, Clone, Copy)]
-#[allow(missing_docs, reason = "the names are syslog's")]
-pub enum RDKafkaLogLevel {
-    Emerg = 0,
-    Alert = 1,
-    Critical = 2,
-    Error = 3,
-    Warning = 4,
-    Notice = 5,
-    Info = 6,
-    Debug = 7,
-}
 
 /// Properties that have been checked, one by one.
 #[derive(Clone)]

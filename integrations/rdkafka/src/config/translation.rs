@@ -6,11 +6,10 @@ use super::NativeClientConfig;
 use crate::types::RDKafkaType;
 
 /// Ottla's default differs, so librdkafka's is passed on.
-const WITH_DEFAULT: [&str; 9] = [
+const WITH_DEFAULT: [&str; 8] = [
     "auto.offset.reset",
     "client.id",
     "max.poll.interval.ms",
-    "message.max.bytes",
     "partitioner",
     "queue.buffering.max.kbytes",
     "queue.buffering.max.ms",
@@ -49,6 +48,8 @@ const NOT_PASSED_ON: [&str; 22] = [
 const SHORTEST_MESSAGE_TIMEOUT_MS: u64 = 1000;
 /// How many records move from Ottla's buffer to this crate's queues at once.
 const RECORDS_IN_A_POLL: usize = 5000;
+/// Ottla counts it toward `message.max.bytes`, and librdkafka does not.
+const BATCH_HEADER_BYTES: usize = 61;
 /// The deadline of a producer's and an admin client's own waits. Each call here has a timeout of its own.
 const A_DAY_MS: u64 = 86_400_000;
 
@@ -80,13 +81,20 @@ impl NativeClientConfig {
     fn producer_settings(&self) -> Vec<(&'static str, String)> {
         let is_idempotent =
             self.given("enable.idempotence").map_or(self.transactional_id().is_some(), |on| on == "true");
-        vec![
+        let max_batch_bytes = self.value::<usize>("message.max.bytes") + BATCH_HEADER_BYTES;
+        let mut settings = vec![
+            ("message.max.bytes", max_batch_bytes.to_string()),
             ("enable.idempotence", is_idempotent.to_string()),
             ("message.timeout.ms", self.message_timeout_ms().to_string()),
             ("request.timeout.ms", self.text("request.timeout.ms").to_owned()),
             ("max.block.ms", A_DAY_MS.to_string()),
             ("default.api.timeout.ms", A_DAY_MS.to_string()),
-        ]
+        ];
+        // librdkafka takes a count of replicas, which Kafka has no way to ask for. All of them are at least as safe.
+        if !is_idempotent && self.value::<i32>("request.required.acks") > 1 {
+            settings.push(("request.required.acks", "all".to_owned()));
+        }
+        settings
     }
 
     fn consumer_settings(&self) -> Vec<(&'static str, String)> {

@@ -13,13 +13,14 @@ use std::{
 };
 
 use futures::{channel::oneshot, future::join_all};
-use ottla::{ConsumerHandle, TopicPartition};
+use ottla::{ConsumerHandle, TopicPartition, telemetry::ConsumerStats};
 use tokio::sync::mpsc;
 
 use super::{
     CommitMode, Consumer, ConsumerContext, ConsumerGroupMetadata, DefaultConsumerContext, RebalanceProtocol,
     commits::Commit,
-    driver::{Command, Driver},
+    driver::{Command, Driver, Snapshot},
+    extras::Extras,
     inbox::{Event, SharedInbox},
     lookups,
 };
@@ -30,7 +31,7 @@ use crate::{
     config::{ClientConfig, FromClientConfig, FromClientConfigAndContext},
     error::{KafkaError, KafkaResult, code_of},
     message::BorrowedMessage,
-    statistics::{ConsumerGroup, Topic},
+    statistics::ConsumerGroup,
     types::{RDKafkaErrorCode, RDKafkaRespErr, RDKafkaType},
     util::Timeout,
     waiting::{Waiters, block_on, block_until},
@@ -84,7 +85,8 @@ impl<C: ConsumerContext> FromClientConfigAndContext<C> for BaseConsumer<C> {
             let (commands, received) = mpsc::unbounded_channel();
             member = Some(Member { handle: consumer.handle(), commands });
             let _runtime = backend.runtime.handle().enter();
-            backend.runtime.spawn(Driver::new(consumer.handle(), inbox.clone(), config).run(consumer, received));
+            let driver = Driver::new(consumer.handle(), Extras::new(backend.client.consumer()), inbox.clone(), config);
+            backend.runtime.spawn(driver.run(consumer, received));
         }
         Ok(Self { inbox, member, is_closed: false.into(), client })
     }
@@ -194,32 +196,32 @@ impl<C: ConsumerContext> BaseConsumer<C> {
 
     fn statistics(&self) -> Statistics {
         let backend = self.client.backend();
-        let Some(stats) = self.member.as_ref().map(|member| member.handle.stats()) else {
-            return Statistics::of(backend, None);
+        let Ok(Snapshot { readers, last_rebalance }) = self.ask(|driver| driver.snapshot()) else {
+            return backend.statistics(Statistics::default(), &[]);
         };
-        let partitions = self.inbox.with(|inbox| inbox.statistics(&BTreeMap::from_iter(stats.lags())));
-        let mut statistics = Statistics {
-            replyq: partitions.iter().map(|(_, partition)| partition.fetchq_cnt).sum::<i64>()
-                + stats.buffered_records() as i64,
-            rxmsgs: stats.records() as i64,
-            rxmsg_bytes: stats.fetched_bytes() as i64,
-            cgrp: Some(ConsumerGroup {
-                state: if backend.is_reachable() { "up" } else { "wait-broker" }.to_owned(),
-                join_state: if stats.member_id().is_some() { "steady" } else { "init" }.to_owned(),
-                rebalance_cnt: stats.rebalances() as i64,
-                assignment_size: partitions.len() as i32,
-                ..ConsumerGroup::default()
-            }),
-            ..Statistics::of(backend, Some(stats.requests()))
+        let total = |figure: fn(&ConsumerStats) -> u64| readers.iter().map(figure).sum::<u64>() as i64;
+        let fetched = BTreeMap::from_iter(readers.iter().flat_map(ConsumerStats::partitions));
+        let topics = self.inbox.with(|inbox| inbox.statistics(&fetched));
+        let partitions = || topics.values().flat_map(|topic| topic.partitions.values());
+        let is_member = readers.iter().any(|stats| stats.member_id().is_some());
+        let group = ConsumerGroup {
+            state: if backend.is_reachable() { "up" } else { "wait-broker" }.to_owned(),
+            join_state: if is_member { "steady" } else { "init" }.to_owned(),
+            rebalance_cnt: total(ConsumerStats::rebalances),
+            rebalance_age: last_rebalance.map_or(0, |last| last.at.into_std().elapsed().as_millis() as i64),
+            rebalance_reason: last_rebalance.map_or("", |last| last.reason).to_owned(),
+            assignment_size: partitions().count() as i32,
+            ..ConsumerGroup::default()
         };
-        for (id, partition) in partitions {
-            let topic = statistics.topics.entry(id.topic().to_owned());
-            topic
-                .or_insert_with_key(|name| Topic { topic: name.clone(), ..Topic::default() })
-                .partitions
-                .insert(id.partition(), partition);
-        }
-        statistics
+        let own = Statistics {
+            replyq: partitions().map(|partition| partition.fetchq_cnt).sum(),
+            rxmsgs: total(ConsumerStats::records),
+            rxmsg_bytes: total(ConsumerStats::fetched_bytes),
+            cgrp: Some(group),
+            topics,
+            ..Statistics::default()
+        };
+        backend.statistics(own, &Vec::from_iter(readers.iter().map(ConsumerStats::requests)))
     }
 }
 

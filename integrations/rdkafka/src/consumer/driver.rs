@@ -3,14 +3,10 @@
 //! The program's calls come here as commands. Each runs to its end with no await, so no record can get between a change to
 //! Ottla's consumer and the same change to the inbox.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use ottla::{Consumer, ConsumerHandle, ErrorKind, Records, Seek, TopicPartition, Topics};
+use ottla::{Consumer, ConsumerHandle, ErrorKind, Records, Seek, TopicPartition, Topics, telemetry::ConsumerStats};
 use tokio::{
     sync::mpsc,
     time::{Instant, MissedTickBehavior, interval_at},
@@ -19,6 +15,7 @@ use tokio::{
 use super::{
     RebalanceProtocol,
     commits::{Commit, Commits},
+    extras::Extras,
     inbox::{Content, Event, Hold, SharedInbox},
 };
 use crate::{
@@ -41,8 +38,22 @@ enum Phase {
     Ending,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct LastRebalance {
+    pub(super) at: Instant,
+    pub(super) reason: &'static str,
+}
+
+/// What the driver has for the statistics.
+pub(super) struct Snapshot {
+    /// Those of the group's member, and then of the consumer of any extras.
+    pub(super) readers: Vec<ConsumerStats>,
+    pub(super) last_rebalance: Option<LastRebalance>,
+}
+
 pub(super) struct Driver {
     consumer: ConsumerHandle,
+    extras: Extras,
     inbox: Arc<SharedInbox>,
     commits: Commits,
     phase: Phase,
@@ -60,6 +71,7 @@ pub(super) struct Driver {
     /// Paused in Ottla's consumer, so that they leave its buffer to the others.
     stalled: BTreeSet<TopicPartition>,
     is_lost: bool,
+    last_rebalance: Option<LastRebalance>,
     auto_commits: bool,
     auto_commit_interval: Duration,
     max_poll_interval: Duration,
@@ -74,10 +86,16 @@ fn at_once(call: impl Future<Output = ottla::Result<()>>) -> ottla::Result<()> {
 
 /// The loop.
 impl Driver {
-    pub(super) fn new(consumer: ConsumerHandle, inbox: Arc<SharedInbox>, config: &NativeClientConfig) -> Self {
+    pub(super) fn new(
+        consumer: ConsumerHandle,
+        extras: Extras,
+        inbox: Arc<SharedInbox>,
+        config: &NativeClientConfig,
+    ) -> Self {
         Self {
             commits: Commits::new(consumer.clone()),
             consumer,
+            extras,
             inbox,
             phase: Phase::Running,
             subscription: Vec::new(),
@@ -90,6 +108,7 @@ impl Driver {
             by_hand: BTreeSet::new(),
             stalled: BTreeSet::new(),
             is_lost: false,
+            last_rebalance: None,
             auto_commits: config.value("enable.auto.commit"),
             auto_commit_interval: Duration::from_millis(config.value("auto.commit.interval.ms")),
             max_poll_interval: Duration::from_millis(config.value("max.poll.interval.ms")),
@@ -108,6 +127,7 @@ impl Driver {
         let has_commit_timer = self.auto_commits && !self.auto_commit_interval.is_zero();
         let mut commit_ticks = every(if has_commit_timer { self.auto_commit_interval } else { TICK });
         let inbox = self.inbox.clone();
+        let has_room = |id: &TopicPartition| inbox.with(|inbox| inbox.wants(id));
         let mut is_usable = true;
         while self.phase != Phase::Ending {
             self.resume_stalled();
@@ -120,7 +140,7 @@ impl Driver {
                     Some(command) => command(&mut self),
                     None => return,
                 },
-                event = consumer.next_event_from(|id| inbox.with(|inbox| inbox.wants(id))), if is_usable => is_usable = self.on_event(event),
+                event = self.extras.next_event_beside(&mut consumer, has_room), if is_usable => is_usable = self.on_event(event),
                 () = inbox.room() => {}
             }
         }
@@ -134,7 +154,7 @@ impl Driver {
     /// Returns whether Ottla's consumer is still of use.
     fn on_event(&mut self, event: ottla::Result<ottla::Event>) -> bool {
         match event {
-            Ok(ottla::Event::Records(records)) => self.on_records(&records),
+            Ok(ottla::Event::Records(records)) => self.on_records(records),
             Ok(ottla::Event::PartitionEnd(end)) => {
                 self.inbox.with(|inbox| inbox.push(end.partition(), Content::End(end.offset())))
             }
@@ -158,15 +178,14 @@ impl Driver {
         true
     }
 
-    fn on_records(&self, records: &Records) {
+    fn on_records(&self, records: Records) {
         // Offsets are stored here, by librdkafka's rules. Ottla need not follow what becomes of these.
-        records.ack();
-        let mut remaining = records.iter().peekable();
-        while let Some(id) = remaining.peek().map(ottla::RecordRef::topic_partition) {
-            let run = std::iter::from_fn(|| remaining.next_if(|record| record.topic_partition() == id));
-            let run = VecDeque::from_iter(run.map(|record| record.to_owned()));
-            self.inbox.with(|inbox| inbox.push(id, Content::Records(run)));
-        }
+        let runs = Vec::from_iter(records.into_acked_runs());
+        self.inbox.with(|inbox| {
+            for run in runs {
+                inbox.push(&run.topic_partition().clone(), Content::Records(run));
+            }
+        });
     }
 
     fn on_tick(&mut self) {
@@ -189,6 +208,7 @@ impl Driver {
         }
 
         let mut stalled = self.consumer.assignment();
+        stalled.extend(self.extras.partitions().iter().cloned());
         self.inbox.with(|inbox| stalled.retain(|id| inbox.is_stalled(id)));
         for id in stalled {
             self.stall(id);
@@ -196,19 +216,30 @@ impl Driver {
     }
 
     fn stall(&mut self, id: TopicPartition) {
-        if at_once(self.consumer.pause(&id)).is_ok() {
+        if at_once(self.reader_of(&id).pause(&id)).is_ok() {
             self.stalled.insert(id);
         }
     }
 
     fn resume_stalled(&mut self) {
-        self.stalled.retain(|id| {
+        let mut stalled = std::mem::take(&mut self.stalled);
+        stalled.retain(|id| {
             let is_stalled = self.inbox.with(|inbox| inbox.is_stalled(id));
             if !is_stalled {
-                let _ = at_once(self.consumer.resume(id));
+                let _ = at_once(self.reader_of(id).resume(id));
             }
             is_stalled
         });
+        self.stalled = stalled;
+    }
+
+    fn reader_of(&self, id: &TopicPartition) -> ConsumerHandle {
+        self.extras.handle().filter(|_| self.extras.partitions().contains(id)).unwrap_or_else(|| self.consumer.clone())
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let readers = [self.consumer.clone()].into_iter().chain(self.extras.handle());
+        Snapshot { readers: readers.map(|reader| reader.stats()).collect(), last_rebalance: self.last_rebalance }
     }
 }
 
@@ -254,7 +285,15 @@ impl Driver {
         if self.is_subscribed() && self.phase == Phase::Running {
             self.has_joined = true;
             self.offered.extend(partitions.iter().cloned());
-            self.untouched.extend(partitions.iter().cloned());
+            self.last_rebalance = Some(LastRebalance { at: Instant::now(), reason: "assign" });
+            for id in partitions {
+                if self.extras.partitions().contains(id) {
+                    // The member must not fill its buffer with what the other consumer reads.
+                    let _ = at_once(self.consumer.pause(id));
+                } else {
+                    self.untouched.insert(id.clone());
+                }
+            }
             self.inbox.with(|inbox| inbox.push_event(Event::Assign(unplaced(partitions))));
         }
     }
@@ -265,6 +304,8 @@ impl Driver {
         if revoked.is_empty() {
             return;
         }
+        self.last_rebalance =
+            Some(LastRebalance { at: Instant::now(), reason: if self.is_lost { "lost" } else { "revoke" } });
         if !self.is_cooperative {
             revoked.extend(std::mem::take(&mut self.offered));
         }
@@ -324,15 +365,15 @@ impl Driver {
         }
         for element in list.iter() {
             let id = element.id();
+            if self.is_subscribed() && !self.offered.contains(id) {
+                self.extras.add(id, element.offset().as_seek())?;
+            }
             self.inbox.with(|inbox| inbox.assign(id.clone(), element.offset()));
             if self.is_subscribed() && self.offered.contains(id) {
                 let is_at_groups_offset = self.untouched.remove(id);
                 if let Some(start) = element.offset().as_seek().or((!is_at_groups_offset).then_some(Seek::Committed)) {
                     drop(self.seek(id.clone(), start));
                 }
-            } else if self.is_subscribed() {
-                tracing::warn!(partition = %id, "a partition is assigned that the group has not given, and is not read");
-                self.inbox.with(|inbox| inbox.revoke(id, None));
             }
         }
         Ok(())
@@ -349,6 +390,12 @@ impl Driver {
             self.commit(Commit { offsets, reply: None });
         }
         self.commits.flush();
+        for id in partitions {
+            // If the group has given it meanwhile, the member has paused it.
+            if self.extras.remove(id) && self.offered.contains(id) {
+                self.stalled.insert(id.clone());
+            }
+        }
         let by_hand = Vec::from_iter(partitions.iter().filter(|id| self.by_hand.remove(id)));
         if !by_hand.is_empty() {
             // It fails only if the consumer is of no more use.
@@ -363,7 +410,7 @@ impl Driver {
     /// The seek takes effect now. The future tells when the place has been found.
     pub(super) fn seek(&mut self, id: TopicPartition, to: Seek) -> BoxFuture<'static, ottla::Result<()>> {
         self.inbox.with(|inbox| inbox.on_sought(&id));
-        let consumer = self.consumer.clone();
+        let consumer = self.reader_of(&id);
         begin(async move { consumer.seek(id, to).await })
     }
 

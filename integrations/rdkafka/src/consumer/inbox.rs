@@ -7,24 +7,27 @@
 //! - A partition's messages keep their order when they move between queues.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
 };
 
-use ottla::{OwnedRecord, Revoking, TopicPartition};
+use ottla::{OwnedRecord, RecordRun, Revoking, TopicPartition, telemetry::PartitionStats};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::{
-    Offset, TopicPartitionList, error::KafkaResult, message::offset_after, statistics, types::RDKafkaErrorCode,
+    Offset, TopicPartitionList,
+    error::KafkaResult,
+    message::offset_after,
+    statistics::{self, NO_OFFSET},
+    types::RDKafkaErrorCode,
     waiting::Waiters,
 };
 
 /// A queue takes no more once it holds this much. The rest stays in Ottla's buffer, which `queued.max.messages.kbytes` bounds.
 const QUEUE_BYTES: usize = 4 << 20;
-/// About what a waiting record costs beside its contents.
-const RECORD_OVERHEAD_BYTES: usize = 64;
-const NO_OFFSET: i64 = -1001;
+/// About what a waiting item costs beside its records.
+const ITEM_OVERHEAD_BYTES: usize = 256;
 
 /// Keeps revoked partitions from moving on until every clone is dropped.
 pub(super) type Hold = Arc<Revoking>;
@@ -48,7 +51,7 @@ pub(super) enum Event {
 /// What has its place among a partition's records.
 pub(super) enum Content {
     /// There is at least one.
-    Records(VecDeque<OwnedRecord>),
+    Records(RecordRun),
     End(i64),
     Error(RDKafkaErrorCode, String),
 }
@@ -89,8 +92,10 @@ pub(super) struct Partition {
     position: Option<i64>,
     stored: Option<ottla::Offset>,
     committed: Option<i64>,
-    /// The offset after the last record that has come from Ottla.
-    received_until: Option<i64>,
+    /// Its end when a poll last reached that.
+    reached_end: Option<i64>,
+    returned_records: u64,
+    returned_bytes: u64,
     /// What had come before it was paused.
     withheld: VecDeque<Item>,
     is_revoked: bool,
@@ -102,6 +107,43 @@ impl Partition {
     /// The stored offset, if it is beyond the last commit.
     pub(super) fn uncommitted(&self) -> Option<ottla::Offset> {
         self.stored.clone().filter(|stored| Some(stored.next_offset()) > self.committed)
+    }
+
+    fn statistics(
+        &self,
+        id: &TopicPartition,
+        is_read: bool,
+        queued: &[&RecordRun],
+        fetched: Option<&PartitionStats>,
+    ) -> statistics::Partition {
+        let offset = |figure: fn(&PartitionStats) -> Option<i64>| fetched.and_then(figure).unwrap_or(NO_OFFSET);
+        let end = fetched.and_then(PartitionStats::end_offset);
+        let stored = self.stored.as_ref().map(ottla::Offset::next_offset);
+        let lag_of = |offset: Option<i64>| end.zip(offset).map_or(-1, |(end, offset)| (end - offset).max(0));
+        let queued_records = queued.iter().map(|run| run.len() as u64).sum::<u64>();
+        let queued_bytes = queued.iter().map(|run| run.max_bytes() as u64).sum::<u64>();
+        statistics::Partition {
+            desired: true,
+            broker: fetched.and_then(PartitionStats::node_id).unwrap_or(-1),
+            leader: fetched.and_then(PartitionStats::leader_id).unwrap_or(-1),
+            fetch_state: if is_read { "active" } else { "stopped" }.to_owned(),
+            fetchq_cnt: (queued_records + fetched.map_or(0, PartitionStats::buffered_records)) as i64,
+            fetchq_size: queued_bytes + fetched.map_or(0, PartitionStats::buffered_bytes),
+            next_offset: offset(PartitionStats::fetch_offset),
+            app_offset: self.position.unwrap_or(NO_OFFSET),
+            stored_offset: stored.unwrap_or(NO_OFFSET),
+            committed_offset: self.committed.unwrap_or(NO_OFFSET),
+            eof_offset: self.reached_end.unwrap_or(NO_OFFSET),
+            lo_offset: offset(PartitionStats::log_start_offset),
+            hi_offset: offset(PartitionStats::high_watermark),
+            ls_offset: offset(PartitionStats::end_offset),
+            consumer_lag: lag_of(self.committed),
+            consumer_lag_stored: lag_of(stored),
+            rxmsgs: self.returned_records,
+            rxbytes: self.returned_bytes,
+            msgs: self.returned_records,
+            ..statistics::Partition::blank(id.partition())
+        }
     }
 }
 
@@ -191,17 +233,11 @@ impl Inbox {
     }
 
     pub(super) fn push(&mut self, id: &TopicPartition, content: Content) {
-        let Some(partition) = self.partitions.get_mut(id) else { return };
-        let mut bytes = RECORD_OVERHEAD_BYTES;
-        match &content {
-            Content::Records(records) => {
-                bytes = records.iter().map(|record| record.view().content_bytes() + RECORD_OVERHEAD_BYTES).sum();
-                partition.received_until = records.back().map(OwnedRecord::next_offset);
-            }
-            Content::End(offset) => partition.received_until = Some(*offset),
-            Content::Error(..) => {}
+        if self.is_assigned(id) {
+            let bytes =
+                ITEM_OVERHEAD_BYTES + if let Content::Records(records) = &content { records.max_bytes() } else { 0 };
+            self.enqueue(id, [Item { partition: id.clone(), content, bytes }]);
         }
-        self.enqueue(id, [Item { partition: id.clone(), content, bytes }]);
     }
 
     fn enqueue(&mut self, id: &TopicPartition, items: impl IntoIterator<Item = Item>) {
@@ -243,7 +279,7 @@ impl Inbox {
             return None;
         }
         let event = match &mut self.queue(split)?.items.front_mut()?.content {
-            Content::Records(records) if records.len() > 1 => Event::Record(records.pop_front()?),
+            Content::Records(records) if records.len() > 1 => Event::Record(records.next()?),
             _ => self.take_last_of_item(split)?,
         };
         if let Event::Record(record) = &event {
@@ -259,7 +295,7 @@ impl Inbox {
         let Item { partition, content, .. } = queue.pop()?;
         self.has_freed_room |= was_full;
         Some(match content {
-            Content::Records(mut records) => Event::Record(records.pop_front()?),
+            Content::Records(mut records) => Event::Record(records.next()?),
             Content::Error(code, reason) => Event::Error(code, reason),
             Content::End(offset) => {
                 self.on_end_reached(&partition, offset);
@@ -278,8 +314,12 @@ impl Inbox {
 
     #[inline]
     fn on_returned(&mut self, record: &OwnedRecord) {
+        let record = record.view();
         let Some(partition) = self.partitions.get_mut(record.topic_partition()) else { return };
-        let next = offset_after(record);
+        partition.returned_records += 1;
+        partition.returned_bytes +=
+            (record.key().map_or(0, <[u8]>::len) + record.value().map_or(0, <[u8]>::len)) as u64;
+        let next = offset_after(&record);
         partition.position = Some(next.next_offset());
         if self.stores_on_poll {
             partition.stored = Some(next);
@@ -288,9 +328,11 @@ impl Inbox {
 
     /// Markers and aborted records may lie between the last message and the end. The position passes them.
     fn on_end_reached(&mut self, id: &TopicPartition, end: i64) {
-        let Some(partition) = self.partitions.get_mut(id).filter(|it| it.position.is_some_and(|at| at < end)) else {
+        let Some(partition) = self.partitions.get_mut(id) else { return };
+        partition.reached_end = Some(end);
+        if partition.position.is_none_or(|position| position >= end) {
             return;
-        };
+        }
         partition.position = Some(end);
         if self.stores_on_poll {
             partition.stored = Some(ottla::Offset::new(end));
@@ -335,7 +377,9 @@ impl Inbox {
             position: None,
             stored: None,
             committed: None,
-            received_until: None,
+            reached_end: None,
+            returned_records: 0,
+            returned_bytes: 0,
             withheld: VecDeque::new(),
             is_revoked: false,
             hold: None,
@@ -364,7 +408,6 @@ impl Inbox {
         if let Some(partition) = self.partitions.get_mut(id) {
             partition.withheld.clear();
             partition.position = None;
-            partition.received_until = None;
         }
     }
 
@@ -412,37 +455,21 @@ impl Inbox {
         )
     }
 
-    /// `lags` are Ottla's, which count from what has come here.
+    /// `fetched` has Ottla's figures for the partitions that it reads.
     pub(super) fn statistics(
         &self,
-        lags: &BTreeMap<&TopicPartition, i64>,
-    ) -> Vec<(TopicPartition, statistics::Partition)> {
-        let mut queued = BTreeMap::<&TopicPartition, i64>::new();
-        for item in self.splits.values().chain([&self.main]).flat_map(|queue| &queue.items) {
+        fetched: &BTreeMap<&TopicPartition, &PartitionStats>,
+    ) -> HashMap<String, statistics::Topic> {
+        let mut queued = BTreeMap::<&TopicPartition, Vec<&RecordRun>>::new();
+        let withheld = self.partitions.values().flat_map(|partition| &partition.withheld);
+        for item in self.splits.values().chain([&self.main]).flat_map(|queue| &queue.items).chain(withheld) {
             if let Content::Records(records) = &item.content {
-                *queued.entry(&item.partition).or_default() += records.len() as i64;
+                queued.entry(&item.partition).or_default().push(records);
             }
         }
-        let describe = |(id, partition): (&TopicPartition, &Partition)| {
-            let end = partition.received_until.zip(lags.get(id)).map(|(received, lag)| received + lag);
-            let stored = partition.stored.as_ref().map(ottla::Offset::next_offset);
-            let lag_of = |offset: Option<i64>| end.zip(offset).map_or(-1, |(end, offset)| (end - offset).max(0));
-            let figures = statistics::Partition {
-                partition: id.partition(),
-                desired: true,
-                fetch_state: if self.is_read(id) { "active" } else { "stopped" }.to_owned(),
-                fetchq_cnt: queued.get(id).copied().unwrap_or(0),
-                app_offset: partition.position.unwrap_or(NO_OFFSET),
-                stored_offset: stored.unwrap_or(NO_OFFSET),
-                committed_offset: partition.committed.unwrap_or(NO_OFFSET),
-                hi_offset: end.unwrap_or(NO_OFFSET),
-                ls_offset: end.unwrap_or(NO_OFFSET),
-                consumer_lag: lag_of(partition.committed),
-                consumer_lag_stored: lag_of(stored),
-                ..Default::default()
-            };
-            (id.clone(), figures)
-        };
-        self.partitions.iter().map(describe).collect()
+        statistics::by_topic(self.partitions.iter().map(|(id, partition)| {
+            let queued = queued.get(id).map_or(&[][..], Vec::as_slice);
+            (id.topic(), partition.statistics(id, self.is_read(id), queued, fetched.get(id).copied()))
+        }))
     }
 }

@@ -7,6 +7,7 @@
 pub mod base_consumer;
 mod commits;
 mod driver;
+mod extras;
 mod inbox;
 mod lookups;
 pub mod stream_consumer;
@@ -138,8 +139,8 @@ where
     /// Leaves the group, once a poll has handed its partitions back.
     fn unsubscribe(&self);
 
-    /// Reads exactly these partitions, each from its offset in the list or else from the group's. While the consumer is
-    /// subscribed, only those that the group has given it are read.
+    /// Reads exactly these partitions, each from its offset in the list or else from the group's. A consumer that is
+    /// subscribed reads them until the next rebalance, even those that the group has given to other members.
     fn assign(&self, assignment: &TopicPartitionList) -> KafkaResult<()>;
 
     /// Stops reading all partitions. Under auto-commit their stored offsets are committed.

@@ -10,11 +10,9 @@ use std::{
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
     task::{Context, Poll},
-    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use futures::channel::oneshot;
 use parking_lot::Mutex;
 
 use super::{
@@ -33,8 +31,9 @@ use crate::{
     config::{ClientConfig, FromClientConfig, FromClientConfigAndContext},
     consumer::ConsumerGroupMetadata,
     error::{KafkaError, KafkaResult, RDKafkaError, Remedy},
-    message::{BorrowedMessage, OwnedHeaders, Sent, Timestamp, ToBytes},
+    message::{BorrowedMessage, OwnedHeaders, Sent, ToBytes},
     notices::Notice,
+    runtime::OwnedThread,
     types::{RDKafkaErrorCode, RDKafkaType},
     util::{IntoOpaque, Timeout, current_time_millis},
     waiting::block_until,
@@ -120,6 +119,7 @@ where
 {
     queues: Mutex<Queues<C::DeliveryOpaque>>,
     load: Load,
+    max_message_bytes: usize,
     reports_only_errors: bool,
     client: Client<C>,
     _partitioner: PhantomData<fn() -> Part>,
@@ -135,7 +135,8 @@ impl<C: ProducerContext<Part>, Part: Partitioner> FromClientConfigAndContext<C> 
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
         let client = Client::new(config, config.create_native_config()?, RDKafkaType::RD_KAFKA_PRODUCER, context)?;
         let backend = client.backend();
-        let outbox = Outbox::new(backend.notices.waiters().clone());
+        let keeps_statistics = backend.config.value::<u32>("statistics.interval.ms") > 0;
+        let outbox = Outbox::new(backend.notices.waiters().clone(), keeps_statistics);
         let queues = Queues { outlet: Outlet::start(backend)?, outbox, placement: Placement::new(backend) };
         let load = Load {
             messages: 0.into(),
@@ -146,7 +147,15 @@ impl<C: ProducerContext<Part>, Part: Partitioner> FromClientConfigAndContext<C> 
             max_bytes: backend.config.value::<usize>("queue.buffering.max.kbytes").saturating_mul(1024),
         };
         let reports_only_errors = backend.config.value("delivery.report.only.error");
-        Ok(Self { queues: Mutex::new(queues), load, reports_only_errors, client, _partitioner: PhantomData })
+        let max_message_bytes = backend.config.value("message.max.bytes");
+        Ok(Self {
+            queues: Mutex::new(queues),
+            load,
+            max_message_bytes,
+            reports_only_errors,
+            client,
+            _partitioner: PhantomData,
+        })
     }
 }
 
@@ -167,18 +176,19 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
         // Inside a program's own runtime, Ottla would otherwise read that one's clock, which a test may have paused.
         let _runtime = self.client.backend().runtime.handle().enter();
         let mut queues = self.queues.lock();
-        let mut message = Sent::new(
+        let message = Sent::new(
             queues.outbox.name(record.topic),
             record.partition,
             record.key.map(K::to_bytes),
             record.payload.map(P::to_bytes),
+            record.timestamp.filter(|millis| *millis != 0).unwrap_or_else(current_time_millis),
+            record.headers.take(),
         );
-        message.timestamp =
-            Timestamp::CreateTime(record.timestamp.filter(|millis| *millis != 0).unwrap_or_else(current_time_millis));
-        message.headers = record.headers.take();
 
         let Load { messages, bytes, max_messages, max_bytes } = &self.load;
-        let enqueued = if messages.load(SeqCst) >= *max_messages || bytes.load(SeqCst) + message.size() > *max_bytes {
+        let enqueued = if message.framed_size() > self.max_message_bytes {
+            Err(RDKafkaErrorCode::MessageSizeTooLarge)
+        } else if messages.load(SeqCst) >= *max_messages || bytes.load(SeqCst) + message.size() > *max_bytes {
             Err(RDKafkaErrorCode::QueueFull)
         } else if self.context().get_custom_partitioner().is_some() {
             queues.outlet.check_open().map(|()| None)
@@ -188,7 +198,10 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
         let delivery = match enqueued {
             Ok(delivery) => delivery,
             Err(code) => {
-                return Err((KafkaError::MessageProduction(code), BaseRecord { headers: message.headers, ..record }));
+                return Err((
+                    KafkaError::MessageProduction(code),
+                    BaseRecord { headers: message.into_headers(), ..record },
+                ));
             }
         };
         messages.fetch_add(1, SeqCst);
@@ -274,16 +287,20 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
     }
 
     fn statistics(&self) -> Statistics {
-        let stats = self.queues.lock().outlet.stats();
-        Statistics {
+        let queues = self.queues.lock();
+        let stats = queues.outlet.stats();
+        let own = Statistics {
+            topics: queues.outbox.statistics(),
+            eos: queues.outlet.transaction_statistics(),
             msg_cnt: self.load.messages.load(SeqCst) as u64,
             msg_size: self.load.bytes.load(SeqCst) as u64,
             msg_max: self.load.max_messages as u64,
             msg_size_max: self.load.max_bytes as u64,
             txmsgs: stats.as_ref().map_or(0, |stats| stats.records() as i64),
             txmsg_bytes: stats.as_ref().map_or(0, |stats| stats.bytes() as i64),
-            ..Statistics::of(self.client.backend(), stats.as_ref().map(|stats| stats.requests()))
-        }
+            ..Statistics::default()
+        };
+        self.client.backend().statistics(own, stats.as_ref().map(|stats| stats.requests()).as_slice())
     }
 
     /// Makes a call to the coordinator, or takes it up again.
@@ -409,21 +426,8 @@ pub struct ThreadedProducer<C, Part: Partitioner = NoCustomPartitioner>
 where
     C: ProducerContext<Part> + 'static,
 {
-    _poller: Arc<Poller>,
+    _poller: Arc<OwnedThread>,
     inner: Arc<BaseProducer<C, Part>>,
-}
-
-struct Poller(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
-
-impl Drop for Poller {
-    fn drop(&mut self) {
-        let Some((alive, thread)) = self.0.take() else { return };
-        drop(alive);
-        // A hook may drop the last clone. If one has panicked, that was printed when it did.
-        if thread.thread().id() != thread::current().id() {
-            let _ = thread.join();
-        }
-    }
 }
 
 impl FromClientConfig for ThreadedProducer<DefaultProducerContext> {
@@ -439,15 +443,13 @@ where
 {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
         let inner = Arc::new(BaseProducer::from_config_and_context(config, context)?);
-        let (alive, dropped) = oneshot::channel();
         let producer = inner.clone();
-        let poll = move || {
+        let poll = move |dropped| {
             producer.poll_until(None, dropped);
             let _ = producer.flush(LAST_DELIVERIES);
         };
-        let thread =
-            thread::Builder::new().name("producer polling thread".into()).spawn(poll).map_err(creation_error)?;
-        Ok(Self { _poller: Arc::new(Poller(Some((alive, thread)))), inner })
+        let thread = OwnedThread::spawn("producer polling thread", poll).map_err(creation_error)?;
+        Ok(Self { _poller: Arc::new(thread), inner })
     }
 }
 

@@ -4,7 +4,7 @@
 //! partition thus delays no other one's reports.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -17,7 +17,8 @@ use ottla::{Delivery, ErrorKind};
 
 use crate::{
     error::partition_code_of,
-    message::{Sent, Timestamp},
+    message::Sent,
+    statistics::{self, Partition, Topic},
     types::RDKafkaErrorCode,
     waiting::Waiters,
 };
@@ -52,17 +53,28 @@ impl Wake for News {
 
 type Line<D> = VecDeque<(Delivery, Parcel<D>)>;
 
+/// What has been reported of one partition.
+#[derive(Default)]
+struct Tally {
+    reported: u64,
+    delivered: u64,
+    delivered_bytes: u64,
+}
+
 pub(super) struct Outbox<D> {
     /// By topic and partition. The line `None` has the messages that came before their topic was known.
     lines: BTreeMap<Arc<str>, BTreeMap<Option<i32>, Line<D>>>,
     /// Those that failed without an outcome from Ottla.
     failed: Vec<Report<D>>,
     news: Arc<News>,
+    /// By topic and partition, if the program has asked for statistics.
+    tallies: Option<BTreeMap<(Arc<str>, i32), Tally>>,
 }
 
 impl<D> Outbox<D> {
-    pub(super) fn new(waiters: Arc<Waiters>) -> Self {
-        Self { lines: BTreeMap::new(), failed: Vec::new(), news: Arc::new(News { is_there: false.into(), waiters }) }
+    pub(super) fn new(waiters: Arc<Waiters>, keeps_statistics: bool) -> Self {
+        let news = Arc::new(News { is_there: false.into(), waiters });
+        Self { lines: BTreeMap::new(), failed: Vec::new(), news, tallies: keeps_statistics.then(BTreeMap::new) }
     }
 
     /// The topic's name, with no allocation if another message has it.
@@ -71,8 +83,11 @@ impl<D> Outbox<D> {
     }
 
     pub(super) fn push(&mut self, mut delivery: Delivery, mut parcel: Parcel<D>) {
-        parcel.message.partition = delivery.partition().unwrap_or(parcel.message.partition);
-        let line = self.lines.entry(parcel.message.topic.clone()).or_default().entry(delivery.partition()).or_default();
+        if let Some(partition) = delivery.partition() {
+            parcel.message.place_in(partition);
+        }
+        let line =
+            self.lines.entry(parcel.message.topic().clone()).or_default().entry(delivery.partition()).or_default();
         // A delivery gives its outcome again when it is polled again.
         if line.is_empty() && delivery.poll_unpin(&mut Context::from_waker(&self.news.clone().into())).is_ready() {
             self.news.wake_by_ref();
@@ -123,23 +138,52 @@ impl<D> Outbox<D> {
         if reports.len() >= REPORTS_AT_ONCE {
             self.news.wake_by_ref();
         }
+        self.count(&reports);
         reports
+    }
+
+    fn count(&mut self, reports: &[Report<D>]) {
+        let Some(tallies) = &mut self.tallies else { return };
+        for Report { parcel: Parcel { message, .. }, error } in reports {
+            let tally = tallies.entry((message.topic().clone(), message.partition())).or_default();
+            tally.reported += 1;
+            if error.is_none() {
+                tally.delivered += 1;
+                tally.delivered_bytes += message.size() as u64;
+            }
+        }
+    }
+
+    pub(super) fn statistics(&self) -> HashMap<String, Topic> {
+        let mut partitions = BTreeMap::new();
+        for ((topic, number), tally) in self.tallies.iter().flatten() {
+            let figures = Partition {
+                txmsgs: tally.delivered,
+                txbytes: tally.delivered_bytes,
+                msgs: tally.reported,
+                ..Partition::blank(*number)
+            };
+            partitions.insert((&**topic, *number), figures);
+        }
+        for (topic, lines) in &self.lines {
+            for (number, line) in lines {
+                let key = (&**topic, number.unwrap_or(-1));
+                let reported = partitions.remove(&key).unwrap_or_else(|| Partition::blank(key.1));
+                let figures = Partition {
+                    msgq_cnt: line.len() as i64,
+                    msgq_bytes: line.iter().map(|(_, parcel)| parcel.message.size() as u64).sum(),
+                    msgs: reported.msgs + line.len() as u64,
+                    ..reported
+                };
+                partitions.insert(key, figures);
+            }
+        }
+        statistics::by_topic(partitions.into_iter().map(|((topic, _), figures)| (topic, figures)))
     }
 }
 
 fn report<D>(mut parcel: Parcel<D>, outcome: ottla::Result<ottla::Stored>) -> Report<D> {
-    let message = &mut parcel.message;
-    let error = match outcome {
-        Ok(stored) => {
-            message.partition = stored.partition();
-            message.offset = if stored.offset() < 0 { message.offset } else { stored.offset() };
-            if message.timestamp != Timestamp::CreateTime(stored.timestamp_ms()) {
-                message.timestamp = Timestamp::LogAppendTime(stored.timestamp_ms());
-            }
-            None
-        }
-        Err(error) => Some(delivery_code_of(&error)),
-    };
+    let error = outcome.map(|stored| parcel.message.on_stored(&stored)).err().map(|error| delivery_code_of(&error));
     Report { parcel, error }
 }
 

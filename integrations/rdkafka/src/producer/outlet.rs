@@ -18,6 +18,7 @@ use crate::{
     backend::{Backend, creation_error},
     error::{KafkaResult, RDKafkaError, Remedy, code_of},
     message::{Headers, Sent},
+    statistics::ExactlyOnceSemantics,
     types::RDKafkaErrorCode,
     waiting::block_on,
 };
@@ -75,14 +76,14 @@ impl Outlet {
     }
 
     pub(super) fn enqueue(&self, message: &Sent) -> Result<Delivery, RDKafkaErrorCode> {
-        let mut record = Record::to(&*message.topic).key(message.key()).value(message.payload());
-        if let Some(timestamp_ms) = message.timestamp.to_millis() {
+        let mut record = Record::to(&**message.topic()).key(message.key()).value(message.payload());
+        if let Some(timestamp_ms) = message.timestamp().to_millis() {
             record = record.timestamp_ms(timestamp_ms);
         }
-        if message.partition >= 0 {
-            record = record.partition(message.partition);
+        if message.partition() >= 0 {
+            record = record.partition(message.partition());
         }
-        for header in message.headers.iter().flat_map(Headers::iter) {
+        for header in message.headers().into_iter().flat_map(Headers::iter) {
             record = record.header(header.key, header.value);
         }
         let enqueued = match &self.phase {
@@ -122,6 +123,22 @@ impl Outlet {
             Phase::NotTransactional(producer) => Some(producer.stats()),
             _ => self.transactional.try_lock().ok()?.as_ref().map(TransactionalProducer::stats),
         }
+    }
+
+    pub(super) fn transaction_statistics(&self) -> Option<ExactlyOnceSemantics> {
+        let state = match &self.phase {
+            Phase::NotTransactional(_) => return None,
+            Phase::New => "Init",
+            Phase::Waiting(Call::Init, _) => "WaitPID",
+            Phase::Ready | Phase::Beginning => "Ready",
+            Phase::Open(_) => "InTransaction",
+            Phase::Waiting(Call::Commit, _) => "CommittingTransaction",
+            Phase::Waiting(Call::Abort, _) => "AbortingTransaction",
+            Phase::Failed(_) => "AbortableError",
+            Phase::Dead(_) => "FatalError",
+        };
+        let txn_may_enq = self.check_open().is_ok();
+        Some(ExactlyOnceSemantics { txn_state: state.to_owned(), txn_may_enq, ..ExactlyOnceSemantics::default() })
     }
 
     /// The error for a call that does not fit the phase.

@@ -46,7 +46,7 @@ impl<D> Placement<D> {
 
     /// Even a message that names its partition waits here, so that it cannot overtake an earlier one.
     pub(super) fn push(&mut self, parcel: Parcel<D>, backend: &Backend) {
-        let topic = self.topics.entry(parcel.message.topic.clone()).or_insert_with_key(|name| {
+        let topic = self.topics.entry(parcel.message.topic().clone()).or_insert_with_key(|name| {
             let leaders = Leaders::default();
             let interval_ms =
                 u64::try_from(backend.config.value::<i64>("topic.metadata.refresh.interval.ms")).unwrap_or(u64::MAX);
@@ -68,11 +68,11 @@ impl<D> Placement<D> {
                 placed.extend(topic.waiting.drain(..expired).map(|(_, parcel)| Placed::Expired(parcel)));
                 continue;
             }
-            for (_, mut parcel) in topic.waiting.drain(..) {
-                if parcel.message.partition < 0 && (parcel.message.key().is_some() || self.asks_about_keyless) {
-                    parcel.message.partition = choose(partitioner, &parcel.message, &leaders);
+            for (_, Parcel { mut message, opaque }) in topic.waiting.drain(..) {
+                if message.partition() < 0 && (message.key().is_some() || self.asks_about_keyless) {
+                    message.place_in(choose(partitioner, &message, &leaders));
                 }
-                placed.push(Placed::Ready(parcel));
+                placed.push(Placed::Ready(Parcel { message, opaque }));
             }
         }
         placed
@@ -87,7 +87,7 @@ fn choose(partitioner: &impl Partitioner, message: &Sent, leaders: &[bool]) -> i
     let is_available = |partition| usize::try_from(partition).is_ok_and(|index| leaders.get(index) == Some(&true));
     let count = leaders.len() as i32;
     // A choice of no partition fails the message, and does not leave it to the default partitioner.
-    Some(partitioner.partition(&message.topic, message.key(), count, is_available))
+    Some(partitioner.partition(message.topic(), message.key(), count, is_available))
         .filter(|it| *it >= 0)
         .unwrap_or(i32::MAX)
 }

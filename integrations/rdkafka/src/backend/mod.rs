@@ -1,5 +1,8 @@
 //! What stands behind every client: its thread, Ottla's client on that, its credentials, and the watch for outages.
 
+mod log_forwarder;
+mod reporter;
+
 use std::{
     io,
     sync::{
@@ -11,17 +14,21 @@ use std::{
 
 use async_trait::async_trait;
 use futures::channel::oneshot;
-use ottla::{BoxError, ByteStream, Connector, Endpoint, ErrorKind, Login, Sasl, SaslMechanism, Token, TokenProvider};
+use ottla::{
+    BoxError, ByteStream, Connector, Endpoint, ErrorKind, Login, Sasl, SaslMechanism, Token, TokenProvider,
+    telemetry::RequestStats,
+};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use self::{log_forwarder::LogForwarder, reporter::Reporter};
 use crate::{
     config::{NativeClientConfig, RDKafkaLogLevel},
     error::{KafkaError, KafkaResult, code_of},
-    logs::LogForwarder,
-    mocking::MockBroker,
+    mock_cluster::MockBroker,
     notices::{Notice, Notices},
     runtime::Runtime,
+    statistics::Statistics,
     types::{RDKafkaErrorCode, RDKafkaType},
     util::current_time_millis,
     waiting::block_on,
@@ -33,12 +40,11 @@ const OUTAGE_REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Backend {
     pub(crate) config: NativeClientConfig,
-    pub(crate) kind: RDKafkaType,
     pub(crate) client: ottla::Client,
     pub(crate) notices: Arc<Notices>,
-    pub(crate) started: std::time::Instant,
     pub(crate) runtime: Runtime,
     pub(crate) mock: Option<Arc<MockBroker>>,
+    reporter: Reporter,
     login: Arc<Mutex<Login>>,
     is_reachable: Arc<AtomicBool>,
     fatal_error: Mutex<Option<(RDKafkaErrorCode, String)>>,
@@ -78,13 +84,12 @@ impl Backend {
         if has_servers {
             runtime.spawn(report_outages(client.clone(), notices.clone(), is_reachable.clone()));
         }
-        let started = std::time::Instant::now();
+        let reporter = Reporter::new(config.text("client.id"), kind);
         Ok(Self {
             config,
-            kind,
             client,
             notices,
-            started,
+            reporter,
             runtime,
             mock,
             login,
@@ -95,6 +100,13 @@ impl Backend {
 
     pub(crate) fn set_login(&self, login: Login) {
         *self.login.lock() = login;
+    }
+
+    /// Completes the statistics of a producer or a consumer, whose own connections are counted in `requests`.
+    pub(crate) fn statistics(&self, own: Statistics, requests: &[&RequestStats]) -> Statistics {
+        let lookups = self.client.stats();
+        let brokers = requests.iter().copied().chain([&lookups]).flat_map(RequestStats::brokers);
+        self.reporter.complete(own, brokers, self.is_reachable())
     }
 
     /// Whether some broker answered when that was last in doubt.

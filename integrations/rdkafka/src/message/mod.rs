@@ -1,13 +1,11 @@
 //! Messages and their headers.
 
-use std::{
-    fmt,
-    marker::PhantomData,
-    sync::{Arc, OnceLock},
-    time::SystemTime,
-};
+mod sent;
 
-use ottla::{OwnedRecord, TimestampType, TopicPartition};
+use std::{fmt, marker::PhantomData, sync::OnceLock, time::SystemTime};
+
+use ottla::{OwnedRecord, RecordRef, TimestampType, TopicPartition};
+pub(crate) use sent::Sent;
 
 use crate::{error::KafkaError, util::millis_to_epoch};
 
@@ -209,46 +207,6 @@ pub trait Message {
     }
 }
 
-/// A producer's copy of a message, for its delivery hook.
-pub(crate) struct Sent {
-    pub(crate) topic: Arc<str>,
-    pub(crate) partition: i32,
-    pub(crate) offset: i64,
-    pub(crate) timestamp: Timestamp,
-    pub(crate) headers: Option<OwnedHeaders>,
-    /// The key and then the value, in one allocation.
-    bytes: Box<[u8]>,
-    key_len: Option<usize>,
-    has_payload: bool,
-}
-
-impl Sent {
-    pub(crate) fn new(topic: Arc<str>, partition: Option<i32>, key: Option<&[u8]>, payload: Option<&[u8]>) -> Self {
-        Self {
-            topic,
-            partition: partition.unwrap_or(-1),
-            offset: -1001,
-            timestamp: Timestamp::NotAvailable,
-            headers: None,
-            bytes: [key.unwrap_or_default(), payload.unwrap_or_default()].concat().into(),
-            key_len: key.map(<[u8]>::len),
-            has_payload: payload.is_some(),
-        }
-    }
-
-    pub(crate) fn key(&self) -> Option<&[u8]> {
-        Some(&self.bytes[..self.key_len?])
-    }
-
-    pub(crate) fn payload(&self) -> Option<&[u8]> {
-        self.has_payload.then(|| &self.bytes[self.key_len.unwrap_or(0)..])
-    }
-
-    pub(crate) fn size(&self) -> usize {
-        self.bytes.len()
-    }
-}
-
 enum Source {
     /// The headers are read when they are first asked for.
     Consumed(OwnedRecord, OnceLock<BorrowedHeaders>),
@@ -273,9 +231,12 @@ impl BorrowedMessage<'_> {
     /// Its partition, and where reading resumes after it.
     pub(crate) fn next_place(&self) -> (TopicPartition, ottla::Offset) {
         match &self.source {
-            Source::Consumed(record, _) => (record.topic_partition().clone(), offset_after(record)),
+            Source::Consumed(record, _) => {
+                let record = record.view();
+                (record.topic_partition().clone(), offset_after(&record))
+            }
             Source::Sent(sent) => {
-                (TopicPartition::new(sent.topic.clone(), sent.partition), ottla::Offset::new(sent.offset + 1))
+                (TopicPartition::new(sent.topic().clone(), sent.partition()), ottla::Offset::new(sent.offset() + 1))
             }
         }
     }
@@ -306,8 +267,7 @@ impl BorrowedMessage<'_> {
     }
 }
 
-pub(crate) fn offset_after(record: &OwnedRecord) -> ottla::Offset {
-    let record = record.view();
+pub(crate) fn offset_after(record: &RecordRef<'_>) -> ottla::Offset {
     ottla::Offset::new(record.next_offset()).with_leader_epoch(record.leader_epoch())
 }
 
@@ -331,21 +291,21 @@ impl Message for BorrowedMessage<'_> {
     fn topic(&self) -> &str {
         match &self.source {
             Source::Consumed(record, _) => record.topic(),
-            Source::Sent(sent) => &sent.topic,
+            Source::Sent(sent) => sent.topic(),
         }
     }
 
     fn partition(&self) -> i32 {
         match &self.source {
             Source::Consumed(record, _) => record.partition(),
-            Source::Sent(sent) => sent.partition,
+            Source::Sent(sent) => sent.partition(),
         }
     }
 
     fn offset(&self) -> i64 {
         match &self.source {
             Source::Consumed(record, _) => record.offset(),
-            Source::Sent(sent) => sent.offset,
+            Source::Sent(sent) => sent.offset(),
         }
     }
 
@@ -356,7 +316,7 @@ impl Message for BorrowedMessage<'_> {
                 (millis, TimestampType::LogAppendTime) => Timestamp::LogAppendTime(millis),
                 (millis, _) => Timestamp::CreateTime(millis),
             },
-            Source::Sent(sent) => sent.timestamp,
+            Source::Sent(sent) => sent.timestamp(),
         }
     }
 
@@ -368,7 +328,7 @@ impl Message for BorrowedMessage<'_> {
                 };
                 BorrowedHeaders(record.headers().map(copy).collect())
             }),
-            Source::Sent(sent) => sent.headers.as_ref()?.as_borrowed(),
+            Source::Sent(sent) => sent.headers()?.as_borrowed(),
         };
         (headers.count() > 0).then_some(headers)
     }

@@ -12,7 +12,7 @@ use std::{
 };
 
 const PARTITIONS: i32 = 7;
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The number in each message that some member has been given.
 type Seen = Arc<Mutex<Vec<usize>>>;
@@ -27,7 +27,7 @@ struct Member(Arc<MemberState>, JoinHandle<()>);
 
 /// The same program, on each crate.
 macro_rules! program {
-    ($module:ident, $rdkafka:ident) => {
+    ($module:ident, $rdkafka:ident, loses_at_drop: $loses_at_drop:literal) => {
         mod $module {
             use ::$rdkafka::{
                 ClientConfig, Message,
@@ -82,7 +82,18 @@ macro_rules! program {
                 let shared = state.clone();
                 let seen = seen.clone();
                 let read = move || {
-                    while !shared.should_stop.load(SeqCst) {
+                    let mut is_leaving = false;
+                    loop {
+                        if shared.should_stop.load(SeqCst) {
+                            // The real consumer's drop polls, and commits the messages that it then throws away. So that
+                            // one hands its partitions back first. Ours is just dropped.
+                            if !$loses_at_drop || (is_leaving && consumer.assignment().unwrap().count() == 0) {
+                                break;
+                            }
+                            if !std::mem::replace(&mut is_leaving, true) {
+                                consumer.unsubscribe();
+                            }
+                        }
                         if let Some(message) = consumer.poll(Duration::from_millis(50)) {
                             seen.lock()
                                 .unwrap()
@@ -97,8 +108,8 @@ macro_rules! program {
     };
 }
 
-program!(real, rdkafka);
-program!(ours, ottla_rdkafka);
+program!(real, rdkafka, loses_at_drop: true);
+program!(ours, ottla_rdkafka, loses_at_drop: false);
 
 #[test]
 fn ten_thousand_keys_land_on_the_same_partitions() {
@@ -117,7 +128,7 @@ fn roll(topic: &str, settings: &[(&str, &str)]) {
     let seen = Seen::default();
     let mut members = Vec::new();
     let mut sent = 0;
-    let deadline = Instant::now() + 3 * PATIENCE;
+    let deadline = Instant::now() + 5 * PATIENCE;
     let joins = [real::join, real::join, ours::join, ours::join, real::join, real::join];
     for join in joins {
         let member = join(topic, settings, &seen);
@@ -126,13 +137,16 @@ fn roll(topic: &str, settings: &[(&str, &str)]) {
             send(sent..sent + 20);
             sent += 20;
         }
+        println!("{topic}: a new member reads, with {:?} left", deadline - Instant::now());
         members.push(member);
         if members.len() > 2 {
             stop(members.remove(0));
         }
     }
-    while BTreeSet::from_iter(seen.lock().unwrap().iter()).len() < sent {
-        assert!(Instant::now() < deadline, "some messages are lost");
+    let deadline = Instant::now() + PATIENCE;
+    let count_missing = || sent - BTreeSet::from_iter(seen.lock().unwrap().iter()).len();
+    while let missing @ 1.. = count_missing() {
+        assert!(Instant::now() < deadline, "{missing} of {sent} messages are lost");
         thread::sleep(Duration::from_millis(100));
     }
     members.into_iter().for_each(stop);

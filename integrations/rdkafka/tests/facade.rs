@@ -440,6 +440,45 @@ fn a_client_has_closed_its_sockets_when_its_drop_returns() {
     socket.read_to_end(&mut Vec::new()).unwrap();
 }
 
+/// It checks that each message comes back with the contents that its number stands for.
+struct Echoes(AtomicUsize);
+
+fn contents_of(number: usize) -> [Option<Vec<u8>>; 2] {
+    [(number % 3, number % 7), (number % 5, number % 900)]
+        .map(|(kind, len)| (kind > 0).then(|| vec![number as u8; len]))
+}
+
+impl ClientContext for Echoes {}
+
+impl ProducerContext for Echoes {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
+        let (Ok(message) | Err((_, message))) = result;
+        assert_eq!([message.key(), message.payload()].map(|bytes| bytes.map(<[u8]>::to_vec)), contents_of(number));
+        assert_eq!(message.topic(), ["orders", "other"][number % 2]);
+        self.0.fetch_add(1, SeqCst);
+    }
+}
+
+#[test]
+fn the_delivery_hook_gets_each_messages_own_contents_whether_it_is_stored_or_purged() {
+    let world = World::with(3);
+    let producer: BaseProducer<Echoes> = world.config(&[]).create_with_context(Echoes(0.into())).unwrap();
+    for number in 0..20_000 {
+        let [key, payload] = contents_of(number);
+        let record = BaseRecord::with_opaque_to(["orders", "other"][number % 2], number);
+        producer.send(BaseRecord { key: key.as_ref(), payload: payload.as_ref(), ..record }).unwrap();
+        match number {
+            100 => producer.flush(PATIENCE).unwrap(),
+            15_000 => producer.purge(PurgeConfig::default().queue().inflight()),
+            _ => producer.poll(Duration::ZERO),
+        }
+    }
+    producer.flush(PATIENCE).unwrap();
+    assert_eq!(producer.context().0.load(SeqCst), 20_000);
+}
+
 #[test]
 fn an_outage_and_a_missing_topic_are_errors_of_a_poll() {
     let world = World::with(1);

@@ -2,7 +2,7 @@
 
 mod sent;
 
-use std::{fmt, marker::PhantomData, sync::OnceLock, time::SystemTime};
+use std::{fmt, sync::OnceLock, time::SystemTime};
 
 use ottla::{OwnedRecord, RecordRef, TimestampType, TopicPartition};
 pub(crate) use sent::Sent;
@@ -207,25 +207,24 @@ pub trait Message {
     }
 }
 
-enum Source {
+enum Source<'a> {
     /// The headers are read when they are first asked for.
     Consumed(OwnedRecord, OnceLock<BorrowedHeaders>),
-    Sent(Sent),
+    Sent(Sent<'a>),
 }
 
 /// A message from a consumer, or in a delivery hook. A consumed one keeps its batch in memory.
 pub struct BorrowedMessage<'a> {
-    source: Source,
-    _client: PhantomData<&'a ()>,
+    source: Source<'a>,
 }
 
-impl BorrowedMessage<'_> {
+impl<'a> BorrowedMessage<'a> {
     pub(crate) fn consumed(record: OwnedRecord) -> Self {
-        Self { source: Source::Consumed(record, OnceLock::new()), _client: PhantomData }
+        Self { source: Source::Consumed(record, OnceLock::new()) }
     }
 
-    pub(crate) fn sent(sent: Sent) -> Self {
-        Self { source: Source::Sent(sent), _client: PhantomData }
+    pub(crate) fn sent(sent: Sent<'a>) -> Self {
+        Self { source: Source::Sent(sent) }
     }
 
     /// Its partition, and where reading resumes after it.
@@ -236,7 +235,7 @@ impl BorrowedMessage<'_> {
                 (record.topic_partition().clone(), offset_after(&record))
             }
             Source::Sent(sent) => {
-                (TopicPartition::new(sent.topic().clone(), sent.partition()), ottla::Offset::new(sent.offset() + 1))
+                (TopicPartition::new(sent.topic, sent.partition), ottla::Offset::new(sent.offset + 1))
             }
         }
     }
@@ -277,35 +276,35 @@ impl Message for BorrowedMessage<'_> {
     fn key(&self) -> Option<&[u8]> {
         match &self.source {
             Source::Consumed(record, _) => record.key(),
-            Source::Sent(sent) => sent.key(),
+            Source::Sent(sent) => sent.key,
         }
     }
 
     fn payload(&self) -> Option<&[u8]> {
         match &self.source {
             Source::Consumed(record, _) => record.value(),
-            Source::Sent(sent) => sent.payload(),
+            Source::Sent(sent) => sent.payload,
         }
     }
 
     fn topic(&self) -> &str {
         match &self.source {
             Source::Consumed(record, _) => record.topic(),
-            Source::Sent(sent) => sent.topic(),
+            Source::Sent(sent) => sent.topic,
         }
     }
 
     fn partition(&self) -> i32 {
         match &self.source {
             Source::Consumed(record, _) => record.partition(),
-            Source::Sent(sent) => sent.partition(),
+            Source::Sent(sent) => sent.partition,
         }
     }
 
     fn offset(&self) -> i64 {
         match &self.source {
             Source::Consumed(record, _) => record.offset(),
-            Source::Sent(sent) => sent.offset(),
+            Source::Sent(sent) => sent.offset,
         }
     }
 
@@ -316,7 +315,7 @@ impl Message for BorrowedMessage<'_> {
                 (millis, TimestampType::LogAppendTime) => Timestamp::LogAppendTime(millis),
                 (millis, _) => Timestamp::CreateTime(millis),
             },
-            Source::Sent(sent) => sent.timestamp(),
+            Source::Sent(sent) => sent.timestamp,
         }
     }
 
@@ -328,7 +327,7 @@ impl Message for BorrowedMessage<'_> {
                 };
                 BorrowedHeaders(record.headers().map(copy).collect())
             }),
-            Source::Sent(sent) => sent.headers()?.as_borrowed(),
+            Source::Sent(sent) => sent.headers?.as_borrowed(),
         };
         (headers.count() > 0).then_some(headers)
     }

@@ -16,10 +16,11 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    DefaultProducerContext, NoCustomPartitioner, Partitioner, Producer, ProducerContext, PurgeConfig,
+    DefaultProducerContext, NoCustomPartitioner, PARTITION_UA, Partitioner, Producer, ProducerContext, PurgeConfig,
     as_for_inner_producer,
-    outbox::{Outbox, Parcel, Report},
+    outbox::Outbox,
     outlet::{Call, Outlet},
+    parcel::{Label, Parcel},
     placement::{Placed, Placement},
     record_setters,
 };
@@ -31,9 +32,10 @@ use crate::{
     config::{ClientConfig, FromClientConfig, FromClientConfigAndContext},
     consumer::ConsumerGroupMetadata,
     error::{KafkaError, KafkaResult, RDKafkaError, Remedy},
-    message::{BorrowedMessage, OwnedHeaders, Sent, ToBytes},
+    message::{BorrowedMessage, OwnedHeaders, Sent, Timestamp, ToBytes},
     notices::Notice,
     runtime::OwnedThread,
+    statistics::NO_OFFSET,
     types::{RDKafkaErrorCode, RDKafkaType},
     util::{IntoOpaque, Timeout, current_time_millis},
     waiting::block_until,
@@ -167,7 +169,7 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
     /// reported earlier messages.
     pub fn send<'a, K, P>(
         &self,
-        mut record: BaseRecord<'a, K, P, C::DeliveryOpaque>,
+        record: BaseRecord<'a, K, P, C::DeliveryOpaque>,
     ) -> Result<(), Refused<'a, K, P, C::DeliveryOpaque>>
     where
         K: ToBytes + ?Sized,
@@ -175,16 +177,14 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
     {
         // Inside a program's own runtime, Ottla would otherwise read that one's clock, which a test may have paused.
         let _runtime = self.client.backend().runtime.handle().enter();
-        let mut queues = self.queues.lock();
-        let message = Sent::new(
-            queues.outbox.name(record.topic),
-            record.partition,
-            record.key.map(K::to_bytes),
-            record.payload.map(P::to_bytes),
-            record.timestamp.filter(|millis| *millis != 0).unwrap_or_else(current_time_millis),
-            record.headers.take(),
-        );
+        let contents @ [key, payload] = [record.key.map(K::to_bytes), record.payload.map(P::to_bytes)];
+        let partition = record.partition.unwrap_or(PARTITION_UA);
+        let timestamp_ms = record.timestamp.filter(|millis| *millis != 0).unwrap_or_else(current_time_millis);
+        let timestamp = Timestamp::CreateTime(timestamp_ms);
+        let headers = record.headers.as_ref();
+        let message = Sent { topic: record.topic, partition, offset: NO_OFFSET, timestamp, key, payload, headers };
 
+        let mut queues = self.queues.lock();
         let Load { messages, bytes, max_messages, max_bytes } = &self.load;
         let enqueued = if message.framed_size() > self.max_message_bytes {
             Err(RDKafkaErrorCode::MessageSizeTooLarge)
@@ -197,20 +197,15 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
         };
         let delivery = match enqueued {
             Ok(delivery) => delivery,
-            Err(code) => {
-                return Err((
-                    KafkaError::MessageProduction(code),
-                    BaseRecord { headers: message.into_headers(), ..record },
-                ));
-            }
+            Err(code) => return Err((KafkaError::MessageProduction(code), record)),
         };
         messages.fetch_add(1, SeqCst);
         bytes.fetch_add(message.size(), SeqCst);
-        let parcel = Parcel { message, opaque: record.delivery_opaque };
+        let label = Label::new(partition, contents, timestamp_ms, record.headers, record.delivery_opaque);
         match delivery {
-            Some(delivery) => queues.outbox.push(delivery, parcel),
+            Some(delivery) => queues.outbox.push(delivery, record.topic, contents, label),
             None => {
-                queues.placement.push(parcel, self.client.backend());
+                queues.placement.push(Parcel::new(record.topic.into(), contents, label), self.client.backend());
                 self.enqueue_placed(&mut queues);
             }
         }
@@ -247,15 +242,15 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
             return had_error;
         }
         let count = reports.len();
-        let size = reports.iter().map(|report| report.parcel.message.size()).sum();
-        for Report { parcel: Parcel { message, opaque }, error } in reports {
+        let size = reports.size();
+        reports.deliver(|message, error, opaque| {
             let message = BorrowedMessage::sent(message);
             match error {
                 Some(code) => self.context().delivery(&Err((KafkaError::MessageProduction(code), message)), opaque),
                 None if self.reports_only_errors => {}
                 None => self.context().delivery(&Ok(message), opaque),
             }
-        }
+        });
         self.load.bytes.fetch_sub(size, SeqCst);
         if self.load.messages.fetch_sub(count, SeqCst) == count {
             // Another thread may be flushing.
@@ -270,10 +265,10 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
         for placed in placement.take_placed(partitioner) {
             let (enqueued, parcel) = match placed {
                 Placed::Expired(parcel) => (Err(RDKafkaErrorCode::MessageTimedOut), parcel),
-                Placed::Ready(parcel) => (outlet.enqueue(&parcel.message), parcel),
+                Placed::Ready(parcel) => (outlet.enqueue(&parcel.message()), parcel),
             };
             match enqueued {
-                Ok(delivery) => outbox.push(delivery, parcel),
+                Ok(delivery) => parcel.unpack(|topic, contents, label| outbox.push(delivery, topic, contents, label)),
                 Err(code) => {
                     outlet.fail_transaction(code);
                     outbox.fail(parcel, code);

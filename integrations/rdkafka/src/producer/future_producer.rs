@@ -12,9 +12,11 @@ use std::{
 
 use futures::channel::oneshot;
 
+pub use super::replies::{Delivery, OwnedDeliveryResult};
 use super::{
     BaseRecord, DeliveryResult, NoCustomPartitioner, Partitioner, Producer, ProducerContext, ThreadedProducer,
     as_for_inner_producer, record_setters,
+    replies::{Receiver, Replies, Reply},
 };
 use crate::{
     Statistics,
@@ -76,20 +78,6 @@ impl<'a, K: ToBytes + ?Sized, P: ToBytes + ?Sized> FutureRecord<'a, K, P> {
     }
 }
 
-/// Where a message was stored.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Delivery {
-    /// Its partition.
-    pub partition: i32,
-    /// Its offset.
-    pub offset: i64,
-    /// Its time.
-    pub timestamp: Timestamp,
-}
-
-/// Where a message was stored, or why it was not, with the message.
-pub type OwnedDeliveryResult = Result<Delivery, (KafkaError, OwnedMessage)>;
-
 /// The program's hooks, with a delivery hook that completes each message's future.
 #[derive(Debug, Clone)]
 pub struct FutureProducerContext<C: ClientContext + 'static>(C);
@@ -119,7 +107,7 @@ impl<C: ClientContext + 'static> ClientContext for FutureProducerContext<C> {
 }
 
 impl<C: ClientContext + 'static, Part: Partitioner> ProducerContext<Part> for FutureProducerContext<C> {
-    type DeliveryOpaque = Box<oneshot::Sender<OwnedDeliveryResult>>;
+    type DeliveryOpaque = Reply;
 
     fn delivery(&self, delivery_result: &DeliveryResult<'_>, reply: Self::DeliveryOpaque) {
         let stored = delivery_result.as_ref().map(|it| Delivery {
@@ -127,20 +115,24 @@ impl<C: ClientContext + 'static, Part: Partitioner> ProducerContext<Part> for Fu
             offset: it.offset(),
             timestamp: it.timestamp(),
         });
-        // The program may have dropped the future.
-        let _ = reply.send(stored.map_err(|(error, message)| (error.clone(), message.detach())));
+        reply.send(stored.map_err(|(error, message)| (error.clone(), message.detach())));
     }
 }
 
 /// A message's outcome. The message is sent whether or not this is awaited.
-#[derive(Debug)]
-pub struct DeliveryFuture(oneshot::Receiver<OwnedDeliveryResult>);
+pub struct DeliveryFuture(Receiver);
+
+impl fmt::Debug for DeliveryFuture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeliveryFuture").finish_non_exhaustive()
+    }
+}
 
 impl Future for DeliveryFuture {
     type Output = Result<OwnedDeliveryResult, oneshot::Canceled>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.get_mut().0).poll(cx)
+        self.0.poll(cx)
     }
 }
 
@@ -152,6 +144,7 @@ where
     C: ClientContext + 'static,
 {
     inner: Arc<ThreadedProducer<FutureProducerContext<C>, Part>>,
+    replies: Arc<Replies>,
     _runtime: PhantomData<fn() -> R>,
 }
 
@@ -163,7 +156,8 @@ impl<R: AsyncRuntime> FromClientConfig for FutureProducer<DefaultClientContext, 
 
 impl<C: ClientContext + 'static, R: AsyncRuntime> FromClientConfigAndContext<C> for FutureProducer<C, R> {
     fn from_config_and_context(config: &ClientConfig, context: C) -> KafkaResult<Self> {
-        Ok(Self { inner: Arc::new(config.create_with_context(FutureProducerContext(context))?), _runtime: PhantomData })
+        let inner = Arc::new(config.create_with_context(FutureProducerContext(context))?);
+        Ok(Self { inner, replies: Arc::new(Replies::new()), _runtime: PhantomData })
     }
 }
 
@@ -200,16 +194,9 @@ impl<C: ClientContext + 'static, R: AsyncRuntime> FutureProducer<C, R> {
         P: ToBytes + ?Sized,
     {
         let FutureRecord { topic, partition, payload, key, timestamp, headers } = record;
-        let (reply, outcome) = oneshot::channel();
-        match self.inner.send(BaseRecord {
-            topic,
-            partition,
-            payload,
-            key,
-            timestamp,
-            headers,
-            delivery_opaque: Box::new(reply),
-        }) {
+        let (reply, outcome) = self.replies.channel();
+        match self.inner.send(BaseRecord { topic, partition, payload, key, timestamp, headers, delivery_opaque: reply })
+        {
             Ok(()) => Ok(DeliveryFuture(outcome)),
             Err((error, refused)) => {
                 Err((error, FutureRecord { topic, partition, payload, key, timestamp, headers: refused.headers }))
@@ -231,7 +218,7 @@ impl<C: ClientContext + 'static, R: AsyncRuntime, Part: Partitioner> Producer<Fu
 
 impl<C: ClientContext + 'static, R> Clone for FutureProducer<C, R> {
     fn clone(&self) -> Self {
-        Self { inner: Arc::clone(&self.inner), _runtime: PhantomData }
+        Self { inner: Arc::clone(&self.inner), replies: Arc::clone(&self.replies), _runtime: PhantomData }
     }
 }
 

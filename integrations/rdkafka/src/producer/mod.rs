@@ -6,7 +6,9 @@ pub mod base_producer;
 pub mod future_producer;
 mod outbox;
 mod outlet;
+mod parcel;
 mod placement;
+mod replies;
 
 use std::sync::Arc;
 

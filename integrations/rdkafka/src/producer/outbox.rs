@@ -15,28 +15,17 @@ use std::{
 use futures::FutureExt;
 use ottla::{Delivery, ErrorKind};
 
+use super::parcel::{Contents, Label, Outcome, Parcel, Reports};
 use crate::{
     error::partition_code_of,
-    message::Sent,
     statistics::{self, Partition, Topic},
     types::RDKafkaErrorCode,
     waiting::Waiters,
 };
 
-/// How many reports are taken under one lock, during which no message can be sent.
+/// How many reports are taken under one lock, during which no message can be sent, and about how many bytes.
 const REPORTS_AT_ONCE: usize = 1024;
-
-/// A message with the value that travels with it.
-pub(super) struct Parcel<D> {
-    pub(super) message: Sent,
-    pub(super) opaque: D,
-}
-
-/// A message that is ready for the delivery hook.
-pub(super) struct Report<D> {
-    pub(super) parcel: Parcel<D>,
-    pub(super) error: Option<RDKafkaErrorCode>,
-}
+const BYTES_AT_ONCE: usize = 256 << 10;
 
 /// What a delivery wakes.
 struct News {
@@ -51,7 +40,17 @@ impl Wake for News {
     }
 }
 
-type Line<D> = VecDeque<(Delivery, Parcel<D>)>;
+struct Line<D> {
+    messages: VecDeque<(Delivery, Label<D>)>,
+    /// Their keys and values.
+    bytes: VecDeque<u8>,
+}
+
+impl<D> Default for Line<D> {
+    fn default() -> Self {
+        Self { messages: VecDeque::new(), bytes: VecDeque::new() }
+    }
+}
 
 /// What has been reported of one partition.
 #[derive(Default)]
@@ -65,7 +64,7 @@ pub(super) struct Outbox<D> {
     /// By topic and partition. The line `None` has the messages that came before their topic was known.
     lines: BTreeMap<Arc<str>, BTreeMap<Option<i32>, Line<D>>>,
     /// Those that failed without an outcome from Ottla.
-    failed: Vec<Report<D>>,
+    failed: Reports<D>,
     news: Arc<News>,
     /// By topic and partition, if the program has asked for statistics.
     tallies: Option<BTreeMap<(Arc<str>, i32), Tally>>,
@@ -74,82 +73,93 @@ pub(super) struct Outbox<D> {
 impl<D> Outbox<D> {
     pub(super) fn new(waiters: Arc<Waiters>, keeps_statistics: bool) -> Self {
         let news = Arc::new(News { is_there: false.into(), waiters });
-        Self { lines: BTreeMap::new(), failed: Vec::new(), news, tallies: keeps_statistics.then(BTreeMap::new) }
+        Self { lines: BTreeMap::new(), failed: Reports::default(), news, tallies: keeps_statistics.then(BTreeMap::new) }
     }
 
-    /// The topic's name, with no allocation if another message has it.
-    pub(super) fn name(&self, topic: &str) -> Arc<str> {
-        self.lines.get_key_value(topic).map_or_else(|| topic.into(), |(name, _)| name.clone())
-    }
-
-    pub(super) fn push(&mut self, mut delivery: Delivery, mut parcel: Parcel<D>) {
-        if let Some(partition) = delivery.partition() {
-            parcel.message.place_in(partition);
+    pub(super) fn push(&mut self, mut delivery: Delivery, topic: &str, contents: Contents<'_>, mut label: Label<D>) {
+        let partition = delivery.partition();
+        if let Some(partition) = partition {
+            label = label.placed_in(partition);
         }
-        let line =
-            self.lines.entry(parcel.message.topic().clone()).or_default().entry(delivery.partition()).or_default();
+        let lines = match self.lines.get_mut(topic) {
+            Some(lines) => lines,
+            None => self.lines.entry(topic.into()).or_default(),
+        };
+        let line = lines.entry(partition).or_default();
         // A delivery gives its outcome again when it is polled again.
-        if line.is_empty() && delivery.poll_unpin(&mut Context::from_waker(&self.news.clone().into())).is_ready() {
+        if line.messages.is_empty()
+            && delivery.poll_unpin(&mut Context::from_waker(&self.news.clone().into())).is_ready()
+        {
             self.news.wake_by_ref();
         }
-        line.push_back((delivery, parcel));
+        line.bytes.reserve(label.size());
+        for bytes in contents.into_iter().flatten() {
+            line.bytes.extend(bytes);
+        }
+        line.messages.push_back((delivery, label));
     }
 
     pub(super) fn fail(&mut self, parcel: Parcel<D>, error: RDKafkaErrorCode) {
-        self.failed.push(Report { parcel, error: Some(error) });
+        self.failed.push(parcel, error);
         self.news.wake_by_ref();
     }
 
     /// Reports every message now. Those that have no outcome get `error`.
     pub(super) fn abandon(&mut self, error: RDKafkaErrorCode) {
-        let lines = std::mem::take(&mut self.lines).into_values().flat_map(BTreeMap::into_values);
-        for (delivery, parcel) in lines.flatten() {
-            self.failed.push(match delivery.now_or_never() {
-                Some(outcome) => report(parcel, outcome),
-                None => Report { parcel, error: Some(error) },
-            });
+        for (topic, lines) in std::mem::take(&mut self.lines) {
+            for Line { messages, mut bytes } in lines.into_values() {
+                let give_up =
+                    |(delivery, label): (Delivery, _)| (label, delivery.now_or_never().map_or(Err(error), with_code));
+                self.failed.extend(&topic, messages.into_iter().map(give_up), &mut bytes);
+            }
         }
         self.news.wake_by_ref();
     }
 
     /// Some of the messages that have their outcome, or none if there is none.
-    pub(super) fn take_reports(&mut self) -> Vec<Report<D>> {
+    pub(super) fn take_reports(&mut self) -> Reports<D> {
         if !self.news.is_there.swap(false, SeqCst) {
-            return Vec::new();
+            return Reports::default();
         }
         let mut reports = std::mem::take(&mut self.failed);
+        let mut count = reports.len();
+        let mut size = reports.size();
+        let is_full = |count, size| count >= REPORTS_AT_ONCE || size >= BYTES_AT_ONCE;
         let waker = Waker::from(self.news.clone());
         let cx = &mut Context::from_waker(&waker);
-        self.lines.retain(|_, lines| {
+        self.lines.retain(|topic, lines| {
             let mut is_held_up = false;
-            lines.retain(|partition, line| {
-                while !is_held_up
-                    && reports.len() < REPORTS_AT_ONCE
-                    && let Some(Poll::Ready(outcome)) = line.front_mut().map(|(delivery, _)| delivery.poll_unpin(cx))
-                {
-                    reports.extend(line.pop_front().map(|(_, parcel)| report(parcel, outcome)));
-                }
+            lines.retain(|partition, Line { messages, bytes }| {
+                let resolved = std::iter::from_fn(|| {
+                    let (delivery, _) = messages.front_mut().filter(|_| !is_held_up && !is_full(count, size))?;
+                    let Poll::Ready(outcome) = delivery.poll_unpin(cx) else { return None };
+                    let (_, label) = messages.pop_front()?;
+                    count += 1;
+                    size += label.size();
+                    Some((label, with_code(outcome)))
+                });
+                reports.extend(topic, resolved, bytes);
                 // A message that has no partition yet may precede those of any.
-                is_held_up |= partition.is_none() && !line.is_empty();
-                !line.is_empty()
+                is_held_up |= partition.is_none() && !messages.is_empty();
+                !messages.is_empty()
             });
             !lines.is_empty()
         });
-        if reports.len() >= REPORTS_AT_ONCE {
+        if is_full(count, size) {
             self.news.wake_by_ref();
         }
         self.count(&reports);
         reports
     }
 
-    fn count(&mut self, reports: &[Report<D>]) {
+    fn count(&mut self, reports: &Reports<D>) {
         let Some(tallies) = &mut self.tallies else { return };
-        for Report { parcel: Parcel { message, .. }, error } in reports {
-            let tally = tallies.entry((message.topic().clone(), message.partition())).or_default();
+        for (topic, partition, delivered_bytes) in reports.outcomes() {
+            let tally = tallies.entry((topic.clone(), partition)).or_default();
             tally.reported += 1;
-            if error.is_none() {
+            if let Some(bytes) = delivered_bytes {
                 tally.delivered += 1;
-                tally.delivered_bytes += message.size() as u64;
+                tally.delivered_bytes += bytes as u64;
             }
         }
     }
@@ -170,9 +180,9 @@ impl<D> Outbox<D> {
                 let key = (&**topic, number.unwrap_or(-1));
                 let reported = partitions.remove(&key).unwrap_or_else(|| Partition::blank(key.1));
                 let figures = Partition {
-                    msgq_cnt: line.len() as i64,
-                    msgq_bytes: line.iter().map(|(_, parcel)| parcel.message.size() as u64).sum(),
-                    msgs: reported.msgs + line.len() as u64,
+                    msgq_cnt: line.messages.len() as i64,
+                    msgq_bytes: line.bytes.len() as u64,
+                    msgs: reported.msgs + line.messages.len() as u64,
                     ..reported
                 };
                 partitions.insert(key, figures);
@@ -182,9 +192,9 @@ impl<D> Outbox<D> {
     }
 }
 
-fn report<D>(mut parcel: Parcel<D>, outcome: ottla::Result<ottla::Stored>) -> Report<D> {
-    let error = outcome.map(|stored| parcel.message.on_stored(&stored)).err().map(|error| delivery_code_of(&error));
-    Report { parcel, error }
+#[inline]
+fn with_code(outcome: ottla::Result<ottla::Stored>) -> Outcome {
+    outcome.map_err(|error| delivery_code_of(&error))
 }
 
 pub(super) fn delivery_code_of(error: &ottla::Error) -> RDKafkaErrorCode {

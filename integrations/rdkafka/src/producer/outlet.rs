@@ -75,15 +75,15 @@ impl Outlet {
         }
     }
 
-    pub(super) fn enqueue(&self, message: &Sent) -> Result<Delivery, RDKafkaErrorCode> {
-        let mut record = Record::to(&**message.topic()).key(message.key()).value(message.payload());
-        if let Some(timestamp_ms) = message.timestamp().to_millis() {
+    pub(super) fn enqueue(&self, message: &Sent<'_>) -> Result<Delivery, RDKafkaErrorCode> {
+        let mut record = Record::to(message.topic).key(message.key).value(message.payload);
+        if let Some(timestamp_ms) = message.timestamp.to_millis() {
             record = record.timestamp_ms(timestamp_ms);
         }
-        if message.partition() >= 0 {
-            record = record.partition(message.partition());
+        if message.partition >= 0 {
+            record = record.partition(message.partition);
         }
-        for header in message.headers().into_iter().flat_map(Headers::iter) {
+        for header in message.headers.into_iter().flat_map(Headers::iter) {
             record = record.header(header.key, header.value);
         }
         let enqueued = match &self.phase {

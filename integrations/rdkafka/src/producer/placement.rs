@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Partitioner, outbox::Parcel};
+use super::{Partitioner, parcel::Parcel};
 use crate::{backend::Backend, message::Sent, waiting::Waiters};
 
 /// How soon a topic is described again while it, or a leader of one of its partitions, is missing.
@@ -46,7 +46,7 @@ impl<D> Placement<D> {
 
     /// Even a message that names its partition waits here, so that it cannot overtake an earlier one.
     pub(super) fn push(&mut self, parcel: Parcel<D>, backend: &Backend) {
-        let topic = self.topics.entry(parcel.message.topic().clone()).or_insert_with_key(|name| {
+        let topic = self.topics.entry(parcel.message().topic.into()).or_insert_with_key(|name| {
             let leaders = Leaders::default();
             let interval_ms =
                 u64::try_from(backend.config.value::<i64>("topic.metadata.refresh.interval.ms")).unwrap_or(u64::MAX);
@@ -68,11 +68,13 @@ impl<D> Placement<D> {
                 placed.extend(topic.waiting.drain(..expired).map(|(_, parcel)| Placed::Expired(parcel)));
                 continue;
             }
-            for (_, Parcel { mut message, opaque }) in topic.waiting.drain(..) {
-                if message.partition() < 0 && (message.key().is_some() || self.asks_about_keyless) {
-                    message.place_in(choose(partitioner, &message, &leaders));
+            for (_, mut parcel) in topic.waiting.drain(..) {
+                let message = parcel.message();
+                if message.partition < 0 && (message.key.is_some() || self.asks_about_keyless) {
+                    let partition = choose(partitioner, &message, &leaders);
+                    parcel = parcel.placed_in(partition);
                 }
-                placed.push(Placed::Ready(Parcel { message, opaque }));
+                placed.push(Placed::Ready(parcel));
             }
         }
         placed
@@ -83,11 +85,11 @@ impl<D> Placement<D> {
     }
 }
 
-fn choose(partitioner: &impl Partitioner, message: &Sent, leaders: &[bool]) -> i32 {
+fn choose(partitioner: &impl Partitioner, message: &Sent<'_>, leaders: &[bool]) -> i32 {
     let is_available = |partition| usize::try_from(partition).is_ok_and(|index| leaders.get(index) == Some(&true));
     let count = leaders.len() as i32;
     // A choice of no partition fails the message, and does not leave it to the default partitioner.
-    Some(partitioner.partition(message.topic(), message.key(), count, is_available))
+    Some(partitioner.partition(message.topic, message.key, count, is_available))
         .filter(|it| *it >= 0)
         .unwrap_or(i32::MAX)
 }

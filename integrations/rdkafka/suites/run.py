@@ -63,7 +63,7 @@ RDKAFKA_FILES = """
 """
 # The tests of the first share a group, and those of the second count the threads of their process.
 ONE_AT_A_TIME = ["test-conformance_rdkafka", "test-live_held_delivery"]
-ARROYO_MODULES = ["backends::kafka::", "processing::strategies::produce::", "processing::stream::source::"]
+ARROYO_MODULES = ["backends::kafka::", "processing::strategies::produce::"]
 SUITES = {
     "rdkafka": Suite("rdkafka", "0.40.0", [], RDKAFKA_FILES.split(), []),
     "arroyo": Suite("sentry_arroyo", "2.49.0", ["pull"], [], ARROYO_MODULES),

@@ -123,7 +123,7 @@ impl Broker {
     async fn set_leaderless(&self, partition: TopicPartition, is_leaderless: bool) -> Result<(), Error> {
         self.call(async move |shared| {
             let outcome = shared.cluster()?.controller.set_leaderless(partition.clone(), is_leaderless).await;
-            outcome.map_err(|refusal| refused(format!("cannot change the leader of {partition}"), refusal))
+            outcome.map_err(|refusal| refused(format!("cannot move the leader of {partition}"), refusal))
         })
         .await
     }

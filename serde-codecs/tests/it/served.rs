@@ -30,6 +30,14 @@ async fn follow(script: &[(&str, &str, u16, &str, Value)]) {
 }
 
 #[tokio::test]
+async fn a_refusal_names_the_incompatible_version_as_confluents_does() {
+    let served = MemoryRegistry::new().serve("127.0.0.1:0").await.unwrap();
+    call(&served, "POST /subjects/s/versions", r#"{"schema": "\"int\""}"#).await;
+    let (_, refusal) = call(&served, "POST /subjects/s/versions", r#"{"schema": "\"string\""}"#).await;
+    assert!(refusal["message"].as_str().unwrap().contains("{oldSchemaVersion: 1}"), "{refusal}");
+}
+
+#[tokio::test]
 async fn a_subject_lives_and_is_deleted_with_the_documented_codes() {
     let (int, long, text) = (r#"{"schema": "\"int\""}"#, r#"{"schema": "\"long\""}"#, r#"{"schema": "\"string\""}"#);
     let script = [

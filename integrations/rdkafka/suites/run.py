@@ -217,13 +217,13 @@ def run_tests(program: str, filters: list[str], log: Path) -> Results:
     listed = subprocess.run([program, "--list", *filters], check=True, capture_output=True, text=True).stdout
     names = re.findall(r"^(\S+): test$", listed, re.MULTILINE)
     passed = passed_tests([program, f"--test-threads={1 if log.name in ONE_AT_A_TIME else 4}", *filters], log)
-    # Some outside tests allow a broker only milliseconds, and so fail on either side when the machine is busy.
-    failed = [name for name in names if name not in passed]
-    if failed and log.name != "test-mixed":
-        again = passed_tests([program, "--test-threads=1", "--exact", *failed], log.with_name(f"{log.name}-again"))
-        for name in again:
-            print(f"  {log.parent.name}: {name} passes only at a second attempt, alone", flush=True)
-        passed |= again
+    # Some outside tests race their broker, and so fail now and then on either side. Our own get no further attempt.
+    for attempt in [] if log.name == "test-mixed" else [2, 3]:
+        if failed := [name for name in names if name not in passed]:
+            command = [program, "--test-threads=1", "--exact", *failed]
+            for name in passed_tests(command, log.with_name(f"{log.name}-{attempt}")):
+                print(f"  {log.parent.name}: {name} passes only at attempt {attempt}, alone", flush=True)
+                passed.add(name)
     return {name: name in passed for name in names}
 
 

@@ -89,6 +89,7 @@ impl SharedShareConsumer {
             unacknowledged_messages: state.leases.out_count(),
             assigned_partitions: state.assignment.len(),
             lags: Default::default(),
+            partitions: Default::default(),
             member_id: state.member_epoch.map(|_| self.member_id.clone()),
             generation: state.member_epoch,
         };

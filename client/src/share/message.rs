@@ -118,7 +118,7 @@ impl fmt::Debug for ShareMessage {
 ///
 /// | Outcome | Means |
 /// |---|---|
-/// | `Ok` | The broker has stored it. An accepted record is not delivered again |
+/// | `Ok` | The broker has stored it, or another member has already finished the record. An accepted record is not delivered again |
 /// | [`ErrorKind::LockLost`](crate::ErrorKind::LockLost) | It counts for nothing, since the lock expired or its session ended |
 /// | [`ErrorKind::AcknowledgementUnknown`](crate::ErrorKind::AcknowledgementUnknown) | It may or may not be stored |
 pub struct Acknowledgement {

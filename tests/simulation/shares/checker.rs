@@ -2,6 +2,8 @@
 //!
 //! A program cannot tell when a fault has cost it a lock. So where there were faults, only a delivery whose verdict the
 //! broker confirmed is known to have held its record to the end. Where there were none, every delivery did.
+//!
+//! Like Kafka, the broker also confirms whatever is said of a record that is already behind the group's start offset.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -37,6 +39,17 @@ impl Delivery {
         self.ended.is_some_and(|(_, verdict)| verdict == Verdict::Accept)
     }
 
+    /// Whether its confirmation shows that it held the record, which no later delivery can have finished by then.
+    fn has_held(&self, later: &[Self], is_dead_letter: bool) -> bool {
+        let Some(confirmed) = self.confirmed else { return false };
+        let may_have_finished = |other: &Self| {
+            let is_final =
+                |(ended, verdict): (Moment, Verdict)| ended.index < confirmed.index && verdict != Verdict::Release;
+            other.began.index < confirmed.index && (is_dead_letter || other.ended.is_some_and(is_final))
+        };
+        !later.iter().any(may_have_finished)
+    }
+
     fn was_out_at(&self, moment: Moment) -> bool {
         self.ended.is_none_or(|(ended, _)| moment.index < ended.index)
     }
@@ -55,43 +68,34 @@ pub(super) fn check(history: &History) -> Vec<Violation> {
     }
     for (record, all) in &deliveries {
         require!(violations, written.contains(record), AbortedRead, "{record:?}");
-        let is_settled = all.iter().any(|it| it.is_accepted() && it.confirmed.is_some());
-        let is_dead_too = is_settled && history.dead_letters.contains(record);
-        // A letter is written before its record is archived, and a new leader may know of neither.
-        require!(
-            violations,
-            !is_dead_too || history.trouble != Trouble::None,
-            Duplicate,
-            "{record:?} is a dead letter too"
-        );
+        let is_dead_letter = history.dead_letters.contains(record);
         for (index, first) in all.iter().enumerate() {
-            for second in &all[index + 1..] {
+            let later = &all[index + 1..];
+            let has_held = first.has_held(later, is_dead_letter);
+            for second in later {
                 let pair = format!("deliveries {} and {} of {record:?}", first.id, second.id);
-                require!(violations, !overlap(first, second, history.trouble), TwoOwners, "{pair}");
-                require!(violations, !follows_accept(first, second, history.trouble), Duplicate, "{pair}");
+                require!(violations, !overlap(first, has_held, second, history.trouble), TwoOwners, "{pair}");
+                require!(violations, !follows_accept(first, has_held, second, history.trouble), Duplicate, "{pair}");
             }
         }
     }
     violations
 }
 
-fn overlap(first: &Delivery, second: &Delivery, trouble: Trouble) -> bool {
-    let is_renewed = second.began.time < first.began.time + RENEWAL;
-    let are_confirmed = first.confirmed.is_some() && second.confirmed.is_some();
-    let are_held = match trouble {
-        Trouble::None => is_renewed || are_confirmed,
-        Trouble::Faults | Trouble::Splits => are_confirmed,
-    };
-    are_held && first.was_out_at(second.began)
+fn overlap(first: &Delivery, has_held: bool, second: &Delivery, trouble: Trouble) -> bool {
+    let is_renewed = trouble == Trouble::None && second.began.time < first.began.time + RENEWAL;
+    first.was_out_at(second.began) && (is_renewed || (has_held && second.confirmed.is_some()))
 }
 
-fn follows_accept(first: &Delivery, second: &Delivery, trouble: Trouble) -> bool {
+fn follows_accept(first: &Delivery, has_held: bool, second: &Delivery, trouble: Trouble) -> bool {
     let Some(confirmed) = first.confirmed.filter(|_| first.is_accepted()) else { return false };
-    match trouble {
+    let is_after = has_held || second.began.index > confirmed.index;
+    let is_fresh = match trouble {
         Trouble::None => true,
         Trouble::Faults => second.confirmed.is_some() || second.began.time > confirmed.time + IN_TRANSIT,
         Trouble::Splits => second.confirmed.is_some(),
-    }
+    };
+    is_after && is_fresh
 }
 
 /// Each record's, in the order in which they began.

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use futures::future::BoxFuture;
 use ottla_protocol::messages::txn_offset_commit::TxnOffsetCommitRequestTopic;
 
-use crate::Result;
+use crate::{Result, metadata::Coordinator};
 
 /// A group's offsets, with the membership that vouches for them (KIP-447).
 #[derive(Debug, Clone)]
@@ -32,7 +32,7 @@ pub(crate) trait OffsetSource: fmt::Debug + Send + Sync {
     fn confirm(&self) -> BoxFuture<'_, Result<()>>;
 
     /// The group's coordinator has the offsets, and keeps them pending until the transaction ends.
-    fn on_stored(&self);
+    fn on_stored(&self, coordinator: Coordinator);
 
     /// The transaction has ended, or is sure to abort.
     fn on_ended(&self, outcome: TransactionOutcome);

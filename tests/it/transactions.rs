@@ -5,7 +5,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use ottla::{ErrorCode, ErrorKind, OffsetReset, Processor, Record, StepOutcome, Transaction, TransactionalProducer};
 use ottla_broker::{ApiKey, Broker, Fault};
-use ottla_protocol::messages::{add_partitions_to_txn::AddPartitionsToTxnRequest, end_txn::EndTxnRequest};
+use ottla_protocol::messages::{
+    add_partitions_to_txn::AddPartitionsToTxnRequest, end_txn::EndTxnRequest, offset_fetch::OffsetFetchRequest,
+};
 use ottla_tests::{Log, Tap, Target, read};
 use tokio::{task::JoinHandle, time::Instant};
 
@@ -416,4 +418,25 @@ async fn a_coordinator_that_stays_busy_is_warned_of() {
         assert_eq!(log.lines_with(&["WARN", "a transaction makes no progress", "CONCURRENT_TRANSACTIONS"]).len(), 1);
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_processor_does_not_follow_a_replaced_coordinator_back_past_its_own_commit() {
+    let target = target(2).await;
+    target.create(1, &[]).await;
+    target.fill(0, 0..3).await;
+    let tap = Tap::new(&target.endpoint);
+    let input = target.grouped_on(&tap.client().build().await.unwrap()).subscribe([&target.topic]).max_poll_records(1);
+    let mut processor =
+        Processor::new(input, target.transactional().build_transactional().await.unwrap()).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(processor.next_step().await.unwrap().commit().await.unwrap(), StepOutcome::Committed);
+    }
+    for stale in [1, -1] {
+        tap.rewrite::<OffsetFetchRequest>(move |it| it.groups[0].topics[0].partitions[0].committed_offset = stale);
+        for _ in 0..2 {
+            let dropped = processor.next_step().await.unwrap();
+            assert_eq!(dropped.records().iter().next().unwrap().offset(), 2);
+        }
+    }
 }

@@ -35,7 +35,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    metadata::{Snapshot, Watch},
+    metadata::{Coordinator, Snapshot, Watch},
     settings::ConsumerConfig,
     time::{Alarm, Backoff},
 };
@@ -163,6 +163,8 @@ pub(super) struct ConsumerState {
     commits: Vec<Commit>,
     /// Auto-commit should not wait for its interval.
     wants_auto_commit: bool,
+    /// The coordinator that has just stored a transaction's offsets, until the member takes note.
+    proven_coordinator: Option<Coordinator>,
     /// An OffsetCommit is on its way, and could land after a transaction's later offsets.
     is_committing: bool,
 
@@ -210,6 +212,7 @@ impl ConsumerState {
             member_signal: signals.member.clone(),
             commits: Vec::new(),
             wants_auto_commit: false,
+            proven_coordinator: None,
             is_committing: false,
             close_by: None,
             close_outcome: None,
@@ -829,6 +832,15 @@ impl ConsumerState {
 
     pub(super) fn take_commits(&mut self) -> Vec<Commit> {
         std::mem::take(&mut self.commits)
+    }
+
+    pub(super) fn on_stored_in_transaction(&mut self, offsets: &Offsets, coordinator: Coordinator) {
+        self.proven_coordinator = Some(coordinator);
+        self.assignment_mut().on_stored_in_transaction(offsets);
+    }
+
+    pub(super) fn take_proven_coordinator(&mut self) -> Option<Coordinator> {
+        self.proven_coordinator.take()
     }
 
     pub(super) fn take_auto_commit_wish(&mut self) -> bool {

@@ -17,7 +17,9 @@ use super::{
     state::{ConsumerState, Generation},
 };
 use crate::{
-    Error, ErrorKind, Result, net,
+    Error, ErrorKind, Result,
+    metadata::Coordinator,
+    net,
     settings::ConsumerConfig,
     time::Backoff,
     transaction_offsets::{GroupOffsets, OffsetSource, TransactionOutcome},
@@ -78,9 +80,9 @@ impl OffsetSource for ConsumerOffsets {
         self.confirm_topics().boxed()
     }
 
-    fn on_stored(&self) {
+    fn on_stored(&self, coordinator: Coordinator) {
         if let Some(consumer) = self.consumer.upgrade() {
-            consumer.lock().assignment_mut().on_stored_in_transaction(&self.offsets);
+            consumer.lock().on_stored_in_transaction(&self.offsets, coordinator);
         }
     }
 
@@ -119,7 +121,7 @@ impl OffsetSource for UntrackedOffsets {
         std::future::ready(Ok(())).boxed()
     }
 
-    fn on_stored(&self) {}
+    fn on_stored(&self, _: Coordinator) {}
 
     fn on_ended(&self, _: TransactionOutcome) {}
 }

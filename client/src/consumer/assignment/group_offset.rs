@@ -6,7 +6,7 @@
 use crate::{
     consumer::{
         ids::CallId,
-        offsets::{CommitOffset, Position},
+        offsets::{CommitOffset, Offset, Position},
     },
     transaction_offsets::TransactionOutcome,
 };
@@ -24,6 +24,9 @@ struct InTransaction {
 pub(in crate::consumer) struct GroupOffset {
     /// Where reading began under this token, or where it last jumped to.
     start: Option<Position>,
+    /// What the group is known to have reached, while it is asked where to resume after a transaction. A coordinator that
+    /// has been replaced and does not know it yet answers with less, and those records would be processed twice.
+    floor: Option<i64>,
     /// A start that a reset or a seek chose, until a processor has stored it in a transaction.
     unsaved_start: Option<Position>,
     /// A start that the default reset policy chose. It is committed until the group has some offset.
@@ -38,6 +41,16 @@ pub(in crate::consumer) struct GroupOffset {
 }
 
 impl GroupOffset {
+    pub(super) fn at_least(floor: Option<i64>) -> Self {
+        Self { floor, ..Self::default() }
+    }
+
+    /// The coordinator's answer, unless it is known to be out of date.
+    pub(super) fn corrected(&self, answer: Option<Offset>) -> Option<Offset> {
+        let is_stale = answer.as_ref().map(Offset::next_offset) < self.floor;
+        if is_stale { self.floor.map(Offset::new) } else { answer }
+    }
+
     /// Reading begins at the group's own offset.
     pub(super) fn on_resumed(&mut self, start: Position) {
         self.start = Some(start);

@@ -545,7 +545,7 @@ impl Assignment {
     pub(super) fn rewind_to_group(&mut self) {
         self.for_each_mut(|partition| {
             if partition.has_position() && partition.group_offset().unsaved_start().is_none() {
-                partition.restart(FetchState::AwaitsGroupOffset);
+                partition.rewind_to_group();
             }
         });
     }

@@ -580,7 +580,7 @@ impl PartitionMut<'_> {
     pub(in crate::consumer) fn on_group_offset(&mut self, offset: Option<Offset>) {
         self.partition.cursor.reset_backoff();
         self.end_outage();
-        if let Some(offset) = offset {
+        if let Some(offset) = self.group_offset.corrected(offset) {
             self.partition.finished = FinishedOffsets::listed_in(&offset);
             return self.start_at(offset.position());
         }
@@ -768,8 +768,15 @@ impl PartitionMut<'_> {
         let Some(outcome) = self.group_offset.failed_transaction() else { return };
         match self.progress.committed().or(self.group_offset.start().map(|start| start.offset)) {
             Some(offset) if outcome == TransactionOutcome::Aborted => self.seek(Seek::Offset(offset)),
-            _ => self.restart(FetchState::AwaitsGroupOffset),
+            _ => self.rewind_to_group(),
         }
+    }
+
+    /// Goes back to the group's offset, but not before what this consumer has seen committed.
+    pub(super) fn rewind_to_group(&mut self) {
+        let committed = self.progress.committed();
+        self.restart(FetchState::AwaitsGroupOffset);
+        self.partition.group_offset = GroupOffset::at_least(committed);
     }
 }
 

@@ -196,6 +196,8 @@ impl GroupMember {
         let mut commands = GroupCommands::default();
         let mut alarm = Alarm::default();
         state.follow_metadata(snapshot, now);
+        // A coordinator that has been replaced may go on answering, and knows nothing of the offsets in that transaction.
+        self.coordinator = state.take_proven_coordinator().or(self.coordinator.take());
         for commit in state.take_commits() {
             self.offsets.commits().push(commit);
         }

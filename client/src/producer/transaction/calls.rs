@@ -97,8 +97,9 @@ impl CoordinatorCall {
             TransactionStep::StoreOffsets(offsets) => {
                 let source = offsets.source.clone();
                 source.confirm().await?;
+                let coordinator = self.to.clone();
                 self.store_offsets(offsets, pool).await?;
-                source.on_stored();
+                source.on_stored(coordinator);
                 Ok(None)
             }
             TransactionStep::End { commit } => self.end(commit, pool).await,

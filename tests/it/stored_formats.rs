@@ -8,7 +8,7 @@ use ottla::{
 };
 use ottla_broker::{Broker, BrokerBuilder};
 use ottla_raw_requests::{GROUP, Raw, hello, quotas_of};
-use ottla_tests::{Target, take, text};
+use ottla_tests::{Target, scenarios::shares::expect, take, text};
 
 fn copy_tree(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
@@ -57,6 +57,10 @@ async fn check_one_node(mut target: Target) {
     // The fixture knows producer 0. If that id were handed out again, this would be refused as out of sequence.
     let producer = target.producer(&[]).await;
     assert_eq!(producer.send(target.record().partition(0).value("new")).await.unwrap().offset(), 12);
+    target.group = "workers".into();
+    target.start_share_group_at_the_beginning(&[]).await;
+    let job = target.share_member().build().await.unwrap().recv().await.unwrap();
+    assert_eq!(text(job.value()), "order 2", "a directory from before share groups can have one");
 
     target.topic = "prices".into();
     let prices = take(&mut target.reader([0]).build().await.unwrap(), 4).await;
@@ -142,6 +146,22 @@ async fn a_directory_in_format_2_opens() {
             Vec::from_iter(broker.records("ledger").await.unwrap().iter().map(|it| text(it.value()).to_owned()));
         assert_eq!(values, ["committed"]);
         assert_eq!(broker.all_records("ledger").await.unwrap().len(), 2, "one was aborted");
+    })
+    .await;
+}
+
+/// Of four jobs, its share group had accepted the first and released the second. One member was killed.
+#[tokio::test]
+async fn a_share_group_in_format_2_opens() {
+    open("format-2-shares", 1, Broker::builder(), async |broker| {
+        let client = Client::connect(broker.endpoint()).await.unwrap();
+        let group = client.admin().describe_group("workers").await.unwrap();
+        assert_eq!((group.group_type(), group.members().len()), (GroupType::Share, 1));
+        let builder = client.share_consumer().group("workers").subscribe(["jobs"]).max_poll_records(1);
+        let mut consumer = builder.build().await.unwrap();
+        for (number, delivery_count) in [(1, 2), (2, 1)] {
+            expect(&mut consumer, number, delivery_count).await.ack().await.unwrap();
+        }
     })
     .await;
 }

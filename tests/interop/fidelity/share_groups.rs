@@ -323,6 +323,7 @@ async fn a_share_groups_settings_are_checked_alike() {
             "share.session.timeout.ms=1000",
             "share.renew.acknowledge.enable=perhaps",
             "errors.deadletterqueue.topic.name=__mine",
+            "errors.deadletterqueue.topic.name=mine",
             "errors.deadletterqueue.topic.name=dlq.mine",
         ] {
             script.ask(change, &alter_request(GROUP, &group, &[change])).await;

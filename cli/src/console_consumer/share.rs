@@ -70,6 +70,9 @@ impl Arguments {
         {
             return misuse(format_args!("--group {flag} conflicts with the setting group.id={set}"));
         }
+        if settings.get("isolation.level").is_some_and(|level| level.eq_ignore_ascii_case("read_committed")) {
+            tracing::warn!("isolation.level has no effect on a share group: set its share.isolation.level");
+        }
         settings.set_if_given("group.id", self.group.as_ref());
         settings.set_default("group.id", NAME);
         settings.set_default("client.id", NAME);

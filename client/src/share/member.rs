@@ -83,7 +83,7 @@ impl ShareMember {
             return Err(Error::refused("ShareGroupHeartbeat", ErrorCode::UNSUPPORTED_VERSION, None));
         }
         if !self.has_stored_start {
-            store_start(shared).await?;
+            store_start(shared).await;
             self.has_stored_start = true;
         }
         let topics = shared.lock().subscription().clone();

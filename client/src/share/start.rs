@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use ottla_protocol::{ErrorCode, TopicPartition};
+use ottla_protocol::TopicPartition;
 
 use super::state::SharedShareConsumer;
 use crate::{
@@ -21,22 +21,25 @@ use crate::{
     admin::{Admin, ResetTo, Resource, ShareOffset},
 };
 
-/// Between two looks for a topic that does not exist yet.
-const TOPIC_WAIT: Duration = Duration::from_millis(250);
+/// Between two attempts, or two looks for a topic that does not exist yet.
+const PAUSE: Duration = Duration::from_millis(250);
 
-/// It fails only in ways that may pass. A refusal leaves the start to the broker, and the heartbeat reports its cause.
-pub(super) async fn store_start(shared: &SharedShareConsumer) -> Result<()> {
+/// Waits out whatever may pass. A refusal leaves the start to the broker, and the heartbeat reports its cause.
+pub(super) async fn store_start(shared: &SharedShareConsumer) {
+    let group = &shared.group;
     let mut start = Start { shared, admin: Admin::new(shared.context.clone()), awaited: BTreeSet::new() };
-    match start.store().await {
-        Err(error) if error.is_retriable() => return Err(error),
-        Err(error) if error.code() == Some(ErrorCode::NON_EMPTY_GROUP) => {}
-        Err(error) if error.kind() == ErrorKind::Authorization => {
-            tracing::warn!(group = shared.group, %error, "the share group's start cannot be stored, so a restart may skip records");
+    while let Err(error) = start.store().await {
+        match error.kind() {
+            // A coordinator learns of a new topic a moment after other brokers.
+            ErrorKind::UnknownTopicOrPartition => {}
+            _ if error.is_retriable() => tracing::warn!(group, %error, "the share consumer cannot join yet"),
+            ErrorKind::Authorization => {
+                return tracing::warn!(group, %error, "the group's start cannot be stored, so a restart may skip records");
+            }
+            _ => return tracing::debug!(group, %error, "the share group's start is left as it is"),
         }
-        Err(error) => tracing::debug!(group = shared.group, %error, "the share group's start is left to the broker"),
-        Ok(()) => {}
+        tokio::time::sleep(PAUSE).await;
     }
-    Ok(())
 }
 
 struct Start<'a> {
@@ -90,7 +93,7 @@ impl Start<'_> {
             if !partitions.is_empty() {
                 return Ok(partitions);
             }
-            tokio::time::sleep(TOPIC_WAIT).await;
+            tokio::time::sleep(PAUSE).await;
         }
     }
 

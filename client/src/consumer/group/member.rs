@@ -623,9 +623,12 @@ impl GroupMember {
                 self.renew_session(state, now, now);
             }
             (GroupResponse::Assign(assignment), MemberProtocol::Classic(classic)) => classic.on_assigned(assignment)?,
+            // It may have been held up on its way back, while the session ran out and the partitions went to others.
+            // Asked again, the coordinator answers at once.
+            (GroupResponse::Sync(Ok(response)), _)
+                if response.error_code.is_ok() && now > self.heartbeat_at + self.config.session_timeout / 2 => {}
             (GroupResponse::Sync(response), MemberProtocol::Classic(classic)) => {
                 let partitions = classic.on_sync(response, &self.membership)?;
-                self.heartbeat_at = now;
                 self.on_alive(state, now);
                 self.offsets.reset_backoff();
                 self.on_synced(partitions, state, now);
@@ -904,6 +907,11 @@ mod tests {
         }
 
         fn rejoin(&mut self, generation_id: i32, partitions: &[TopicPartition]) {
+            self.join(generation_id);
+            self.sync(partitions);
+        }
+
+        fn join(&mut self, generation_id: i32) {
             assert_eq!(self.step_after(0), ["Join"]);
             self.respond(GroupResponse::Join(Ok(JoinGroupResponse {
                 generation_id,
@@ -913,6 +921,9 @@ mod tests {
                 ..Default::default()
             })));
             assert_eq!(self.step_after(0), ["Sync"]);
+        }
+
+        fn sync(&mut self, partitions: &[TopicPartition]) {
             let assigned =
                 ConsumerProtocolAssignment { assigned_partitions: assignor::to_wire(partitions), user_data: None };
             let assignment = encode(&assigned).unwrap();
@@ -969,6 +980,19 @@ mod tests {
         assert_eq!(stepper.state.assignment().len(), 1);
         assert_eq!(stepper.step_after(0), ["Join"]);
         assert!(stepper.state.assignment().is_empty());
+    }
+
+    #[test]
+    fn an_assignment_that_comes_late_counts_only_once_it_is_given_again() {
+        let mut stepper = Stepper::stable();
+        let both = [id(), TopicPartition::new("t", 1)];
+        stepper.heartbeat_after(3, ErrorCode::REBALANCE_IN_PROGRESS);
+        stepper.join(2);
+        stepper.now += Duration::from_secs(50);
+        stepper.sync(&both);
+        assert_eq!((stepper.step_after(0), stepper.state.assignment().len()), (vec!["Sync"], 1));
+        stepper.sync(&both);
+        assert_eq!(stepper.state.assignment().len(), 2);
     }
 
     #[test]

@@ -13,6 +13,7 @@ mod chance;
 mod journal;
 mod nemesis;
 mod outages;
+mod run_state;
 mod seeds;
 mod services;
 mod shares;

@@ -29,7 +29,7 @@ fn member(world: &World, client: &Client, group: &str) -> ConsumerBuilder {
 }
 
 pub(super) async fn reader(world: Arc<World>) {
-    while !world.is_over() {
+    while !world.run.is_over() {
         let (id, client) = world.client().await;
         let commits_itself = one_in(2);
         let builder = member(&world, &client, READERS).set("enable.auto.commit", !commits_itself);
@@ -46,7 +46,7 @@ async fn read(world: &World, consumer: Id, mut member: Consumer, commits_itself:
         partitions.iter().for_each(|partition| world.log(event(consumer, partition.partition())));
     };
     let released = |consumer, partition| Event::Released { consumer, partition };
-    while !world.is_over() && (world.is_calm() || !one_in(30)) {
+    while !world.run.is_over() && (world.run.is_calm() || !one_in(30)) {
         let Ok(event) = timeout(PATIENCE, member.next_event()).await else { continue };
         match event {
             Ok(ottla::Event::Records(records)) => {
@@ -55,7 +55,7 @@ async fn read(world: &World, consumer: Id, mut member: Consumer, commits_itself:
                     world.log(Event::Read { consumer, partition, offset, value });
                 }
                 // Now and then it stalls for longer than it may.
-                pause(if !world.is_calm() && one_in(200) { 16_000..=17_000 } else { 0..=50 }).await;
+                pause(if !world.run.is_calm() && one_in(200) { 16_000..=17_000 } else { 0..=50 }).await;
                 if commits_itself {
                     commit(world, &member, &records).await;
                 }
@@ -69,7 +69,7 @@ async fn read(world: &World, consumer: Id, mut member: Consumer, commits_itself:
         }
     }
     match fastrand::u32(..3) {
-        0 if !world.is_calm() => world.kill(consumer),
+        0 if !world.run.is_calm() => world.kill(consumer),
         1 => drop(member.close().await),
         _ => {}
     }
@@ -85,7 +85,7 @@ async fn commit(world: &World, member: &Consumer, records: &Records) {
 }
 
 pub(super) async fn copier(world: Arc<World>, transactional_id: String) {
-    while !world.is_over() {
+    while !world.run.is_over() {
         let (id, client) = world.client().await;
         world.log(Event::Note(format!("client {id} is {transactional_id}")));
         if let Err(error) = copy(&world, id, &client, &transactional_id).await {
@@ -97,7 +97,7 @@ pub(super) async fn copier(world: Arc<World>, transactional_id: String) {
 async fn copy(world: &World, id: Id, client: &Client, transactional_id: &str) -> ottla::Result<()> {
     let output = client.producer().transactional_id(transactional_id).set("transaction.timeout.ms", 20_000);
     let mut processor = Processor::new(member(world, client, COPIERS), output.build_transactional().await?).await?;
-    while !world.is_over() {
+    while !world.run.is_over() {
         let Ok(step) = timeout(PATIENCE, processor.next_step()).await else { continue };
         let step = step?;
         for record in step.records() {
@@ -105,7 +105,7 @@ async fn copy(world: &World, id: Id, client: &Client, transactional_id: &str) ->
         }
         pause(0..=400).await;
         match fastrand::u32(..30) {
-            0 if !world.is_calm() => {
+            0 if !world.run.is_calm() => {
                 world.kill(id);
                 return Ok(());
             }

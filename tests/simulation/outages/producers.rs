@@ -28,7 +28,7 @@ struct Sends {
 
 impl Sends {
     fn begin(&self, producer: Id, transaction: Option<Id>) -> (Value, Record<'static>) {
-        let (value, partition) = (self.world.new_id(), fastrand::i32(0..PARTITIONS));
+        let (value, partition) = (self.world.run.new_id(), fastrand::i32(0..PARTITIONS));
         self.world.log(Event::Sending { value, producer, partition, transaction });
         (value, Record::to(EVENTS).partition(partition).value(value.to_string()))
     }
@@ -41,7 +41,7 @@ impl Sends {
 
 pub(super) async fn idempotent(world: Arc<World>) {
     let mut sends = Sends { world: world.clone(), pending: JoinSet::new() };
-    while !world.is_calm() {
+    while !world.run.is_calm() {
         let (id, client) = world.client().await;
         // Small batches keep several requests in flight.
         let builder = client.producer().set("batch.size", pick(&[0, 100, 16_384])).set("linger.ms", pick(&[0, 20]));
@@ -52,7 +52,7 @@ pub(super) async fn idempotent(world: Arc<World>) {
                 continue;
             }
         };
-        while !world.is_calm() && !one_in(30) {
+        while !world.run.is_calm() && !one_in(30) {
             for _ in 0..fastrand::u32(1..=4) {
                 let (value, record) = sends.begin(id, None);
                 sends.follow(value, producer.enqueue(record).await);
@@ -60,7 +60,7 @@ pub(super) async fn idempotent(world: Arc<World>) {
             pause(0..=700).await;
         }
         match fastrand::u32(..3) {
-            0 if !world.is_calm() => world.kill(id),
+            0 if !world.run.is_calm() => world.kill(id),
             1 => drop(producer.close().await),
             _ => {}
         }
@@ -70,7 +70,7 @@ pub(super) async fn idempotent(world: Arc<World>) {
 
 pub(super) async fn transactional(world: Arc<World>, transactional_id: String) {
     let mut sends = Sends { world: world.clone(), pending: JoinSet::new() };
-    while !world.is_calm() {
+    while !world.run.is_calm() {
         let (id, client) = world.client().await;
         world.log(Event::Note(format!("client {id} is {transactional_id}")));
         let builder = client.producer().transactional_id(&transactional_id).set("batch.size", pick(&[0, 16_384]));
@@ -84,13 +84,13 @@ pub(super) async fn transactional(world: Arc<World>, transactional_id: String) {
 }
 
 async fn transact(world: &World, id: Id, mut producer: TransactionalProducer, sends: &mut Sends) -> ottla::Result<()> {
-    while !world.is_calm() {
+    while !world.run.is_calm() {
         pause(0..=600).await;
         let open = match producer.begin().await {
             Err(error) if error.kind() == ErrorKind::Timeout => continue,
             begun => begun?,
         };
-        let transaction = world.new_id();
+        let transaction = world.run.new_id();
         for _ in 0..fastrand::u32(0..=4) {
             let (value, record) = sends.begin(id, Some(transaction));
             sends.follow(value, open.enqueue(record).await);

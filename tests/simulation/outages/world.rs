@@ -1,10 +1,7 @@
 //! One run: a cluster and its clients under faults, then healing, draining, and a last look at the logs.
 
 use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -22,6 +19,7 @@ use crate::{
     chance::{one_in, pause, pick},
     journal::Journal,
     nemesis::{self, Target},
+    run_state::RunState,
 };
 
 pub(super) const EVENTS: &str = "events";
@@ -62,11 +60,7 @@ pub(super) struct World {
     pub(super) shape: Shape,
     journal: Journal<Event>,
     deposed: Mutex<DeposedCoordinators>,
-    next_id: AtomicU64,
-    /// The faults are over, and no client crashes any more.
-    is_calm: AtomicBool,
-    /// All has been read.
-    is_over: AtomicBool,
+    pub(super) run: RunState,
 }
 
 impl Shape {
@@ -128,21 +122,9 @@ impl World {
         self.journal.log(event);
     }
 
-    pub(super) fn new_id(&self) -> u64 {
-        self.next_id.fetch_add(1, Relaxed)
-    }
-
-    pub(super) fn is_calm(&self) -> bool {
-        self.is_calm.load(Relaxed)
-    }
-
-    pub(super) fn is_over(&self) -> bool {
-        self.is_over.load(Relaxed)
-    }
-
     /// A new process, which tries until it reaches the cluster.
     pub(super) async fn client(&self) -> (Id, Client) {
-        let id = self.new_id();
+        let id = self.run.new_id();
         loop {
             let builder = Client::builder().endpoint(self.broker.endpoint()).set("client.id", format!("client-{id}"));
             let builder = builder.set("request.timeout.ms", REQUEST_TIMEOUT_MS).set("max.block.ms", MAX_BLOCK_MS);
@@ -198,14 +180,14 @@ impl World {
     }
 
     async fn watch_deposed(self: Arc<Self>) {
-        while self.shape.node_session_ms.is_some() && !self.is_calm() {
+        while self.shape.node_session_ms.is_some() && !self.run.is_calm() {
             tokio::time::sleep(LOOK_INTERVAL).await;
             self.look_for_deposed();
         }
     }
 
     async fn watch_offsets(self: Arc<Self>) {
-        while !self.is_over() {
+        while !self.run.is_over() {
             pause(100..=900).await;
             let group = pick(&[READERS, COPIERS]);
             for (partition, offset) in self.broker.group_offsets(group).await.unwrap_or_default() {
@@ -220,7 +202,7 @@ impl World {
         let (id, client) = self.client().await;
         let producer = client.producer().build().await?;
         for partition in 0..PARTITIONS {
-            let value = self.new_id();
+            let value = self.run.new_id();
             self.log(Event::Sending { value, producer: id, partition, transaction: None });
             let sent = producer.send(Record::to(EVENTS).partition(partition).value(value.to_string())).await;
             self.log(producers::sent(value, &sent));
@@ -264,9 +246,7 @@ pub(super) async fn run() -> Result<History, String> {
         broker: shape.start().await,
         shape,
         deposed: Mutex::default(),
-        next_id: AtomicU64::new(0),
-        is_calm: AtomicBool::new(false),
-        is_over: AtomicBool::new(false),
+        run: RunState::default(),
     });
     world.log(Event::Note(format!("{:?}", world.shape)));
     let (mut writers, mut readers) = (JoinSet::new(), JoinSet::new());
@@ -285,10 +265,10 @@ pub(super) async fn run() -> Result<History, String> {
         Some(_) => nemesis::make_trouble_with_splits(world.target(), began + TROUBLE, &on_stale).await,
         None => nemesis::make_trouble(world.target(), began + TROUBLE).await,
     }
-    world.is_calm.store(true, Relaxed);
+    world.run.calm_down();
     tokio::time::timeout(RECOVERY, writers.join_all()).await.map_err(|_| "a producer hangs")?;
     world.drain().await.map_err(|error| format!("the cluster does not recover: {error}"))?;
-    world.is_over.store(true, Relaxed);
+    world.run.end();
     tokio::time::timeout(RECOVERY, readers.join_all()).await.map_err(|_| "a consumer hangs")?;
 
     let events = world.final_log(EVENTS).await.map_err(|error| error.to_string())?;

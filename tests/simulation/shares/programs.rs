@@ -20,7 +20,7 @@ struct Work {
 
 impl Work {
     fn begin(world: &Arc<World>, record: &OwnedRecord) -> Self {
-        let delivery = world.new_id();
+        let delivery = world.run.new_id();
         world.log(Event::Delivered { delivery, record: Place::of(record) });
         Self { world: world.clone(), delivery, verdict: Verdict::Release }
     }
@@ -28,7 +28,7 @@ impl Work {
     /// Most jobs are short. Some need their locks renewed, and a few outlast that.
     async fn finish(mut self) -> Verdict {
         let longest = match fastrand::u32(..100) {
-            _ if self.world.is_calm() => Duration::ZERO,
+            _ if self.world.run.is_calm() => Duration::ZERO,
             0 => RENEWAL + 2 * LOCK,
             1..6 => 2 * LOCK,
             6..50 => Duration::from_millis(200),
@@ -48,7 +48,7 @@ impl Drop for Work {
 }
 
 pub(super) async fn keep_running(world: Arc<World>) {
-    while !world.is_over() {
+    while !world.run.is_over() {
         let consumer = world.consumer().await;
         let lifetime = millis(500..=20_000);
         let ended =

@@ -1,12 +1,6 @@
 //! One run: four members work a queue under faults, and then drain it in a calm.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use ottla::{
     BoxError, Client, OwnedRecord, Record, ShareConsumer, TopicPartition,
@@ -23,6 +17,7 @@ use crate::{
     chance::{one_in, pause, pick},
     journal::Journal,
     nemesis::{self, Target},
+    run_state::RunState,
 };
 
 const TOPIC: &str = "jobs";
@@ -39,9 +34,7 @@ const RECOVERY: Duration = Duration::from_secs(120);
 pub(super) struct World {
     broker: Broker,
     journal: Journal<Event>,
-    next_id: AtomicU64,
-    is_calm: AtomicBool,
-    is_over: AtomicBool,
+    pub(super) run: RunState,
 }
 
 impl World {
@@ -59,29 +52,11 @@ impl World {
         ];
         let letters = Topic::new(DEAD_LETTERS).set("errors.deadletterqueue.group.enable", true);
         let builder = Broker::builder().nodes(3).set_all(settings).topic(TOPIC, PARTITIONS).declare(letters);
-        Self {
-            journal: Journal::new(),
-            broker: builder.start().await.unwrap(),
-            next_id: AtomicU64::new(0),
-            is_calm: AtomicBool::new(false),
-            is_over: AtomicBool::new(false),
-        }
+        Self { journal: Journal::new(), broker: builder.start().await.unwrap(), run: RunState::default() }
     }
 
     pub(super) fn log(&self, event: Event) {
         self.journal.log(event);
-    }
-
-    pub(super) fn new_id(&self) -> u64 {
-        self.next_id.fetch_add(1, Relaxed)
-    }
-
-    pub(super) fn is_calm(&self) -> bool {
-        self.is_calm.load(Relaxed)
-    }
-
-    pub(super) fn is_over(&self) -> bool {
-        self.is_over.load(Relaxed)
     }
 
     async fn client(&self) -> Client {
@@ -120,7 +95,7 @@ impl World {
 
     async fn write(self: Arc<Self>) -> Result<(), BoxError> {
         let producer = self.client().await.producer().build().await?;
-        while !self.is_calm() {
+        while !self.run.is_calm() {
             let partition = fastrand::i32(0..PARTITIONS);
             for _ in 0..pick(&[1, 1, 1, 8]) {
                 producer.enqueue(Record::to(TOPIC).partition(partition).value("job")).await?;
@@ -160,11 +135,11 @@ async fn run_in(world: &Arc<World>, trouble: Trouble) -> Result<History, BoxErro
     let writer = tokio::spawn(world.clone().write());
     let running = JoinSet::from_iter((0..4).map(|_| programs::keep_running(world.clone())));
     world.make(trouble).await;
-    world.is_calm.store(true, Relaxed);
+    world.run.calm_down();
     tokio::time::timeout(RECOVERY, writer).await.map_err(|_| "the writer hangs")???;
     world.broker.wait_for_replication().within(RECOVERY).await?;
     world.broker.wait_for_drained(GROUP, TOPIC).within(RECOVERY).await?;
-    world.is_over.store(true, Relaxed);
+    world.run.end();
     tokio::time::timeout(RECOVERY, running.join_all()).await.map_err(|_| "a program hangs")?;
     let written = world.broker.records(TOPIC).await?.iter().map(Place::of).collect();
     let dead_letters = world.broker.records(DEAD_LETTERS).await?.iter().map(subject_of).collect();

@@ -13,8 +13,8 @@ use crate::chance::{millis, one_in, pause};
 
 /// Runs one program after another in `group`, until the run is over.
 pub(super) async fn keep_running(world: Arc<World>, group: &'static str) {
-    while !world.is_over() {
-        let program = Program { id: world.new_id(), group };
+    while !world.run.is_over() {
+        let program = Program { id: world.run.new_id(), group };
         let builder = world.consumer(program).await;
         let builder = if one_in(2) { builder.subscribe(TOPICS) } else { builder };
         let consumer = builder.build().await.unwrap();
@@ -42,7 +42,7 @@ fn some_of<T>(all: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// Returns when the program is to stop.
 async fn change_at_random(world: &World, program: Program, consumer: &ConsumerHandle) -> ottla::Result<()> {
-    while !world.is_calm() {
+    while !world.run.is_calm() {
         // Some changes come in the very moment of another.
         pause(0..=if one_in(3) { 0 } else { 3000 }).await;
         if one_in(25) {
@@ -62,7 +62,7 @@ async fn change_at_random(world: &World, program: Program, consumer: &ConsumerHa
         consumer.unassign().await?;
     }
     consumer.subscribe(TOPICS).await?;
-    while !world.is_over() {
+    while !world.run.is_over() {
         pause(500..=500).await;
     }
     Ok(())

@@ -1,13 +1,6 @@
 //! One run: two groups whose programs keep changing what they read, under faults, and then a calm in which they read all.
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ottla::{BoxError, Client, ConsumerBuilder, Record, TopicPartition};
 use ottla_broker::{Broker, Seed, Topic};
@@ -21,6 +14,7 @@ use crate::{
     chance::{one_in, pause, pick},
     journal::Journal,
     nemesis::{self, Target},
+    run_state::RunState,
 };
 
 pub(super) const TOPICS: [&str; 3] = ["a", "b", "c"];
@@ -44,9 +38,7 @@ pub(super) struct World {
     /// `None` is the consumer protocol (KIP-848).
     assignor: Option<&'static str>,
     journal: Journal<Event>,
-    next_id: AtomicU64,
-    is_calm: AtomicBool,
-    is_over: AtomicBool,
+    pub(super) run: RunState,
 }
 
 impl World {
@@ -64,26 +56,12 @@ impl World {
             journal: Journal::new(),
             broker: builder.start().await.unwrap(),
             assignor: pick(&[Some("cooperative-sticky"), Some("cooperative-sticky"), Some("range"), None, None]),
-            next_id: AtomicU64::new(0),
-            is_calm: AtomicBool::new(false),
-            is_over: AtomicBool::new(false),
+            run: RunState::default(),
         }
     }
 
     pub(super) fn log(&self, event: Event) {
         self.journal.log(event);
-    }
-
-    pub(super) fn new_id(&self) -> u64 {
-        self.next_id.fetch_add(1, Relaxed)
-    }
-
-    pub(super) fn is_calm(&self) -> bool {
-        self.is_calm.load(Relaxed)
-    }
-
-    pub(super) fn is_over(&self) -> bool {
-        self.is_over.load(Relaxed)
     }
 
     async fn client(&self, name: &str) -> Client {
@@ -104,10 +82,10 @@ impl World {
     /// Keys do not repeat between topics, and one write in five removes its key.
     async fn write(self: Arc<Self>) -> Result<(), BoxError> {
         let producer = self.client("writer").await.producer().build().await?;
-        while !self.is_calm() {
+        while !self.run.is_calm() {
             let topic = pick(&TOPICS);
             let record = Record::to(topic).key(format!("{topic}-{}", fastrand::u8(..6)));
-            producer.enqueue(record.value((!one_in(5)).then(|| self.new_id().to_string()))).await?;
+            producer.enqueue(record.value((!one_in(5)).then(|| self.run.new_id().to_string()))).await?;
             pause(0..=200).await;
         }
         Ok(producer.close().await?)
@@ -141,7 +119,7 @@ pub(super) async fn run() -> Result<History, String> {
 async fn run_in(world: &Arc<World>) -> Result<History, BoxError> {
     // Each group's first run fixes where it starts. Nothing that is written after that may be skipped.
     for group in GROUPS {
-        let first = world.consumer(Program { id: world.new_id(), group }).await.subscribe(TOPICS).build().await?;
+        let first = world.consumer(Program { id: world.run.new_id(), group }).await.subscribe(TOPICS).build().await?;
         first.wait_until_assigned().await?;
         first.close().await?;
     }
@@ -150,7 +128,7 @@ async fn run_in(world: &Arc<World>) -> Result<History, BoxError> {
     let running = JoinSet::from_iter([TEAM, TEAM, TEAM, LONER].map(|it| programs::keep_running(world.clone(), it)));
 
     world.make_trouble().await;
-    world.is_calm.store(true, Relaxed);
+    world.run.calm_down();
     tokio::time::timeout(RECOVERY, writer).await.map_err(|_| "the writer hangs")???;
     world.broker.wait_for_replication().within(RECOVERY).await?;
     let mut written = Vec::new();
@@ -172,7 +150,7 @@ async fn run_in(world: &Arc<World>) -> Result<History, BoxError> {
     }
     tokio::time::timeout(RECOVERY, table.wait_until_caught_up()).await.map_err(|_| "the table does not catch up")??;
     let table = table.snapshot().await?.into_iter().map(|(key, value)| (key.to_vec(), value.to_vec())).collect();
-    world.is_over.store(true, Relaxed);
+    world.run.end();
     tokio::time::timeout(RECOVERY, running.join_all()).await.map_err(|_| "a program hangs")?;
     let entries = world.journal.take().into_iter().map(|(_, event)| event).collect();
     Ok(History { entries, written, latest, table })

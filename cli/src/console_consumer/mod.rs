@@ -100,6 +100,17 @@ fn parse_offset(text: &str) -> std::result::Result<Seek, &'static str> {
     }
 }
 
+/// Applies `--group`, unless the settings name another.
+fn set_group(settings: &mut ClientSettings, flag: Option<&String>) -> Result {
+    if let (Some(set), Some(flag)) = (settings.get("group.id"), flag)
+        && set != flag
+    {
+        return misuse(format_args!("--group {flag} conflicts with the setting group.id={set}"));
+    }
+    settings.set_if_given("group.id", flag);
+    Ok(())
+}
+
 impl Arguments {
     fn settings(&self) -> Result<ClientSettings> {
         // A part of a topic is often read to be copied, and a copy must not bring aborted records to life.
@@ -107,9 +118,6 @@ impl Arguments {
         let mut settings = self.connection.settings_at(isolation)?;
         let is_outside_groups = self.partition.is_some() || self.bounds.are_given();
         match (settings.get("group.id"), &self.group) {
-            (Some(set), Some(flag)) if set != flag => {
-                return misuse(format_args!("--group {flag} conflicts with the setting group.id={set}"));
-            }
             (Some(set), None) if is_outside_groups => {
                 let flags = if self.partition.is_some() { "--partition reads" } else { "a start or a stop reads" };
                 return misuse(format_args!("{flags} outside any group, and the settings have group.id={set}"));
@@ -120,7 +128,7 @@ impl Arguments {
                 // Left unset, the start would be committed, and each run would leave a group behind.
                 settings.set_default("auto.offset.reset", "latest");
             }
-            _ => settings.set_if_given("group.id", self.group.as_ref()),
+            _ => set_group(&mut settings, self.group.as_ref())?,
         }
         if self.from_beginning {
             settings.set("auto.offset.reset", "earliest");

@@ -8,10 +8,10 @@ use std::{
 
 use ottla::{ShareConsumer, ShareMessage};
 
-use super::{appearance::Appearance, decoding::Decoder, formatter::Formatter};
+use super::{appearance::Appearance, decoding::Decoder, formatter::Formatter, set_group};
 use crate::{
     connection::{ClientSettings, Connection},
-    failure::{Result, is_closed_pipe, misuse, tell},
+    failure::{Result, is_closed_pipe, tell},
     interruption::{closed_stdout, first_signal},
     output::Output,
     registry::RegistryUnavailable,
@@ -65,15 +65,10 @@ pub(crate) struct Arguments {
 impl Arguments {
     fn settings(&self) -> Result<ClientSettings> {
         let mut settings = self.connection.settings()?;
-        if let (Some(set), Some(flag)) = (settings.get("group.id"), &self.group)
-            && set != flag
-        {
-            return misuse(format_args!("--group {flag} conflicts with the setting group.id={set}"));
-        }
+        set_group(&mut settings, self.group.as_ref())?;
         if settings.get("isolation.level").is_some_and(|level| level.eq_ignore_ascii_case("read_committed")) {
             tracing::warn!("isolation.level has no effect on a share group: set its share.isolation.level");
         }
-        settings.set_if_given("group.id", self.group.as_ref());
         settings.set_default("group.id", NAME);
         settings.set_default("client.id", NAME);
         if self.max_messages.is_some() {

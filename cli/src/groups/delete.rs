@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Arguments, Kind, Selection, selection};
 use crate::{
     failure::{Failures, Result, misuse},
-    output::{Output, Table, joined, json_line},
+    output::{Output, Table, joined, json_line, json_partition},
 };
 
 pub(super) async fn groups(arguments: &Arguments, kind: Kind, admin: &Admin, out: &mut Output) -> Result {
@@ -40,8 +40,7 @@ pub(super) async fn consumer_offsets(arguments: &Arguments, admin: &Admin, out: 
     let deleted: Vec<_> =
         outcomes.into_iter().filter_map(|(at, outcome)| failures.check(outcome).map(|()| at)).collect();
     if arguments.json {
-        let deleted: Value =
-            deleted.iter().map(|at| json!({ "topic": at.topic(), "partition": at.partition() })).collect();
+        let deleted: Value = deleted.iter().map(json_partition).collect();
         json_line(out, &json!({ "group": group, "deleted": deleted }))?;
     } else if !deleted.is_empty() {
         if failures.is_empty() {

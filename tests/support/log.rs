@@ -2,10 +2,13 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
 };
 
-use tracing::{Level, subscriber::DefaultGuard};
+use tracing::{
+    Dispatch, Level,
+    subscriber::{DefaultGuard, NoSubscriber},
+};
 use tracing_subscriber::fmt::format::FmtSpan;
 
 /// Collects this thread's events at every level, and its spans as they close, until it is dropped.
@@ -31,6 +34,10 @@ impl io::Write for Text {
 impl Log {
     /// Starts collecting.
     pub fn start() -> Self {
+        // While only one subscriber exists, tracing lets the first thread to reach an event decide for all whether it is
+        // wanted. That may be another test's thread, which has none.
+        static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
+        LazyLock::force(&SECOND);
         let text = Text::default();
         let writer = text.clone();
         let format = tracing_subscriber::fmt().with_max_level(Level::TRACE).with_span_events(FmtSpan::CLOSE);

@@ -1,7 +1,5 @@
 //! One Produce request, and what its response means for each batch in it.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use ottla_protocol::{
     ErrorCode, TopicPartition, Uuid,
@@ -19,7 +17,7 @@ use super::{
 use crate::{
     Acks, Error, ErrorKind, Result,
     metadata::Hints,
-    net::{self, CallOptions},
+    net::{self, Answers, CallOptions},
     settings::ProducerConfig,
 };
 
@@ -82,55 +80,41 @@ pub(super) fn request(
     (ProduceRequest { transactional_id: config.transactional_id.clone(), acks, timeout_ms, topic_data }, options)
 }
 
-/// A response's answers by topic and partition. Each has the topic's name or its id, according to the version.
-struct Answers<'a>(BTreeMap<(&'a str, Uuid, i32), &'a PartitionProduceResponse>);
-
-impl<'a> Answers<'a> {
-    fn of(response: &'a ProduceResponse) -> Self {
-        let mut answers = BTreeMap::new();
-        for topic in &response.responses {
-            for answer in &topic.partition_responses {
-                answers.insert((topic.name.as_str(), topic.topic_id, answer.index), answer);
-            }
-        }
-        Self(answers)
-    }
-
-    fn to(&self, batch: &'a InFlightBatch) -> Option<&'a PartitionProduceResponse> {
-        let index = batch.partition.partition();
-        let keys = [("", batch.topic_id, index), (batch.partition.topic(), Uuid::ZERO, index)];
-        keys.iter().find_map(|key| self.0.get(key).copied())
-    }
-}
-
-/// The new leaders that a response names.
-pub(super) fn hints(sent: &[InFlightBatch], response: &ProduceResponse) -> Hints {
+/// What became of each batch of a request, and the new leaders that its response names.
+pub(super) fn outcomes(
+    sent: &[InFlightBatch],
+    response: Result<ProduceResponse>,
+    acks: Acks,
+) -> (Vec<Result<Outcome>>, Hints) {
     let mut hints = Hints::default();
+    let response = match response {
+        Ok(response) => response,
+        Err(error) => {
+            return (sent.iter().map(|batch| Err(error.clone().in_partition(&batch.partition))).collect(), hints);
+        }
+    };
     for node in &response.node_endpoints {
         hints.add_broker(node.node_id, &node.host, node.port);
     }
-    let answers = Answers::of(response);
-    for batch in sent {
-        if let Some(leader) = answers.to(batch).map(|answer| &answer.current_leader).filter(|it| it.leader_id >= 0) {
-            hints.add_leader(batch.partition.clone(), batch.topic_id, leader.leader_id, leader.leader_epoch);
+    let topics = response.responses.iter().map(|topic| (&*topic.name, topic.topic_id, &*topic.partition_responses));
+    let answers = Answers::new(topics, |answer| answer.index);
+    let mut outcomes = Vec::with_capacity(sent.len());
+    for InFlightBatch { partition, topic_id, .. } in sent {
+        let answer = answers.get(partition, *topic_id);
+        if let Some(leader) = answer.map(|answer| &answer.current_leader).filter(|leader| leader.leader_id >= 0) {
+            hints.add_leader(partition.clone(), *topic_id, leader.leader_id, leader.leader_epoch);
         }
+        let outcome = match answer {
+            _ if acks == Acks::None => {
+                Ok(Outcome::Stored { partition: partition.partition(), base_offset: -1, append_time_ms: -1 })
+            }
+            Some(answer) => partition_outcome(partition, answer),
+            None => Err(Error::new(ErrorKind::Connection, "the broker's answer leaves the partition out")
+                .possibly_written(true)),
+        };
+        outcomes.push(outcome.map_err(|error| error.in_partition(partition)));
     }
-    hints
-}
-
-/// What became of each batch of a request.
-pub(super) fn outcomes(sent: &[InFlightBatch], response: Result<ProduceResponse>, acks: Acks) -> Vec<Result<Outcome>> {
-    let answers = response.as_ref().map(Answers::of);
-    let outcome_of = |batch: &InFlightBatch| {
-        let answers = answers.as_ref().map_err(|error| Error::clone(error))?;
-        if acks == Acks::None {
-            return Ok(Outcome::Stored { partition: batch.partition.partition(), base_offset: -1, append_time_ms: -1 });
-        }
-        let missing =
-            || Error::new(ErrorKind::Connection, "the broker's answer leaves the partition out").possibly_written(true);
-        partition_outcome(&batch.partition, answers.to(batch).ok_or_else(missing)?)
-    };
-    sent.iter().map(|batch| outcome_of(batch).map_err(|error| error.in_partition(&batch.partition))).collect()
+    (outcomes, hints)
 }
 
 fn partition_outcome(partition: &TopicPartition, answer: &PartitionProduceResponse) -> Result<Outcome> {

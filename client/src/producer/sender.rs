@@ -291,10 +291,8 @@ impl Sender {
                 false
             }
             SenderEvent::Reply(node, sent, response) => {
-                if let Ok(response) = &response {
-                    self.shared.metadata.take_hints(produce_call::hints(&sent, response));
-                }
-                let outcomes = produce_call::outcomes(&sent, response, self.shared.config.acks);
+                let (outcomes, hints) = produce_call::outcomes(&sent, response, self.shared.config.acks);
+                self.shared.metadata.take_hints(hints);
                 if outcomes.iter().any(|result| result.as_ref().is_err_and(suggests_isolation)) {
                     self.refresh_without(node);
                 }

@@ -21,7 +21,7 @@ use super::membership::Membership;
 use crate::{
     Error, ErrorKind, Result,
     consumer::{Offsets, assignment::Assignment, offsets::CommitOffset, state::Commit},
-    net::{self, CallOptions},
+    net::{self, Answers, CallOptions},
     telemetry::{Count, Meter, messaging_span, record_failure},
     time::Alarm,
 };
@@ -183,12 +183,12 @@ impl CommitQueue {
         let mut first = self.queue.front_mut().filter(|_| std::mem::take(&mut self.first_is_in_flight));
         let mut outcome = Ok(());
         let mut unsettled = Vec::new();
-        for sent in sent {
+        for (answer, sent) in outcomes(&sent, &response, membership).into_iter().zip(sent) {
             // Under a later generation, an unchecked offset of a partition that has moved would undo its new owner's.
             let may_rejoin =
                 is_member && (!sent.offset.is_unchecked() || assignment.get(sent.offset.partition()).is_some());
             let partition = assignment.owner_of(&sent.offset);
-            let Err(error) = sent.outcome(&response, membership) else {
+            let Err(error) = answer else {
                 if let Some(mut partition) = partition {
                     partition.on_committed(&sent.offset);
                 }
@@ -252,20 +252,27 @@ impl SentOffset {
     fn topic(&self) -> &str {
         self.offset.partition().topic()
     }
+}
 
-    /// What `response` says of this offset.
-    pub(super) fn outcome(&self, response: &Result<OffsetCommitResponse>, membership: &Membership) -> Result<()> {
-        let partition = self.offset.partition();
-        let topics = response.as_ref().map_err(Error::clone)?.topics.iter();
-        let answer = topics
-            .filter(|topic| net::is_same_topic((self.topic(), self.topic_id), (&topic.name, topic.topic_id)))
-            .flat_map(|topic| &topic.partitions)
-            .find(|answer| answer.partition_index == partition.partition());
-        match answer.map_or(ErrorCode::NETWORK_EXCEPTION, |answer| answer.error_code) {
+/// What `response` says of each offset.
+pub(super) fn outcomes(
+    offsets: &[SentOffset],
+    response: &Result<OffsetCommitResponse>,
+    membership: &Membership,
+) -> Vec<Result<()>> {
+    let topics = match response {
+        Ok(response) => response.topics.iter().map(|topic| (&*topic.name, topic.topic_id, &*topic.partitions)),
+        Err(error) => return vec![Err(error.clone()); offsets.len()],
+    };
+    let answers = Answers::new(topics, |answer| answer.partition_index);
+    let outcomes = offsets.iter().map(|SentOffset { offset, topic_id }| {
+        let partition = offset.partition();
+        match answers.get(partition, *topic_id).map_or(ErrorCode::NETWORK_EXCEPTION, |answer| answer.error_code) {
             ErrorCode::NONE => Ok(()),
             code => Err(membership.refusal(&format!("to commit {partition} for"), code, None)),
         }
-    }
+    });
+    outcomes.collect()
 }
 
 pub(super) fn request(offsets: &[SentOffset], membership: &Membership) -> (OffsetCommitRequest, CallOptions) {

@@ -293,7 +293,7 @@ impl OffsetRequests {
                 Some(self.commits.on_response(sent, response, membership, is_member, state.assignment_mut(), now))
             }
             (OffsetPurpose::KeepAliveCommit(sent), OffsetResponse::Commit(response)) => {
-                Some(sent.iter().try_for_each(|offset| offset.outcome(&response, membership)))
+                Some(commits::outcomes(&sent, &response, membership).into_iter().collect())
             }
             (purpose, OffsetResponse::Fetch(response)) => {
                 let wanted = match &purpose {

@@ -5,8 +5,8 @@ use std::{collections::VecDeque, ops::Range};
 use bytes::Bytes;
 use ottla_protocol::{
     TopicPartition,
-    batch::{Batch, BatchError, Batches, HEADER_BYTES},
-    compression::{Compression, Decompressor},
+    batch::{Batch, BatchError, Batches},
+    compression::Decompressor,
     consumed::Run,
     messages::share_fetch::AcquiredRecords,
 };
@@ -73,11 +73,10 @@ impl Decoder {
         if self.checks_crcs {
             batch.verify_crc()?;
         }
-        let payload = match batch.header.attributes.compression()? {
-            _ if batch.header.attributes.is_control() => return Ok(None),
-            Compression::None => source.slice_ref(&batch.bytes()[HEADER_BYTES..]),
-            _ => Bytes::copy_from_slice(batch.records(&mut self.decompressor)?.remainder()),
-        };
+        if batch.header.attributes.is_control() {
+            return Ok(None);
+        }
+        let (payload, _) = batch.shared_payload(source, &mut self.decompressor)?;
         Run::new(partition.clone(), batch.header, payload, first_offset, 0).map(Some)
     }
 }

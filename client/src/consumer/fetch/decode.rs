@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use bytes::{Buf, Bytes};
 use ottla_protocol::{
     TopicPartition,
-    batch::{Batch, BatchError, HEADER_BYTES, Marker, convert_legacy, is_legacy},
-    compression::{Compression, CompressionError, Decompressor},
+    batch::{Batch, BatchError, Marker, convert_legacy, is_legacy},
+    compression::{CompressionError, Decompressor},
     consumed::Run,
     messages::fetch::{AbortedTransaction, PartitionData},
 };
@@ -153,16 +153,7 @@ impl Undecoded {
                 self.aborting.remove(&header.producer_id);
             }
         } else if !(header.attributes.is_transactional() && self.aborting.contains(&header.producer_id)) {
-            let (payload, payload_bytes) = match header.attributes.compression()? {
-                // Compaction leaves empty batches, which have no payload whatever their codec.
-                codec if codec == Compression::None || batch.payload().is_empty() => {
-                    (source.slice(HEADER_BYTES..header.size()), batch.payload().len())
-                }
-                codec => {
-                    decompressor.decompress(codec, batch.payload())?;
-                    decompressor.take_output()
-                }
-            };
+            let (payload, payload_bytes) = batch.shared_payload(source, decompressor)?;
             let run = Run::new(self.partition.clone(), header, payload, self.offset, self.token.number())?;
             records = (!run.is_empty()).then(|| Prefetched::new(run, self.offset, end, payload_bytes));
         }

@@ -11,6 +11,7 @@ mod record;
 mod varint;
 
 pub use builder::{BatchBuilder, NewHeaders, NewRecord, seal};
+use bytes::Bytes;
 pub use control::Marker;
 pub use header::{Attributes, BatchHeader, HEADER_BYTES, assign_offset, crc32c, next_sequence};
 pub use legacy::{Converted, convert_legacy, is_legacy};
@@ -86,12 +87,32 @@ impl<'a> Batch<'a> {
     where
         'a: 'b,
     {
-        let payload = match self.header.attributes.compression()? {
-            // Compaction leaves empty batches, which have no payload whatever their codec.
-            codec if codec == Compression::None || self.payload().is_empty() => self.payload(),
+        let payload = match self.payload_codec()? {
+            Compression::None => self.payload(),
             codec => decompressor.decompress(codec, self.payload())?,
         };
         Ok(RawRecords::new(payload, self.header.record_count))
+    }
+
+    /// The uncompressed payload to keep, and the size of the memory that it holds. The batch must be a part of `source`.
+    pub fn shared_payload(
+        &self,
+        source: &Bytes,
+        decompressor: &mut Decompressor,
+    ) -> Result<(Bytes, usize), BatchError> {
+        Ok(match self.payload_codec()? {
+            Compression::None => (source.slice_ref(self.payload()), self.payload().len()),
+            codec => {
+                decompressor.decompress(codec, self.payload())?;
+                decompressor.take_output()
+            }
+        })
+    }
+
+    /// Compaction leaves empty batches, which have no payload whatever their codec.
+    fn payload_codec(&self) -> Result<Compression, BatchError> {
+        let codec = self.header.attributes.compression()?;
+        Ok(if self.payload().is_empty() { Compression::None } else { codec })
     }
 }
 

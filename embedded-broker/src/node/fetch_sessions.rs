@@ -137,17 +137,12 @@ impl FetchSessions {
         Some(self.sessions.get(&session_id)?.watcher.clone())
     }
 
-    /// The session's partitions in these topics, in the order in which to read them. `None` unless `request` is
+    /// The session's partitions in the topics of `request`, in the order in which to read them. `None` unless it is
     /// incremental, and its session still exists.
-    pub(crate) fn wanted(
-        &mut self,
-        request: &FetchRequest,
-        topics: &[FetchTopic],
-        selection: Selection,
-    ) -> Option<Vec<FetchTopic>> {
+    pub(crate) fn wanted(&mut self, request: &FetchRequest, selection: Selection) -> Option<Vec<FetchTopic>> {
         let session = self.sessions.get_mut(&request.session_id).filter(|_| request.session_epoch > FIRST_EPOCH)?;
         session.follow_changes();
-        Some(session.wanted(topics, selection))
+        Some(session.wanted(&request.topics, selection))
     }
 
     /// Gives the response to an expanded request its session, and leaves out what the fetcher knows already.

@@ -52,7 +52,7 @@ impl Serve for FetchRequest {
         let selection = if needs_all { Selection::All } else { Selection::Due };
         loop {
             let mut buffer = call.buffers.take_read_buffer();
-            let from_session = call.node.fetch_sessions.lock().wanted(&self, &self.topics, selection);
+            let from_session = call.node.fetch_sessions.lock().wanted(&self, selection);
             let mut attempt = FetchAttempt::new(call, &self, from_session.as_deref().unwrap_or(&self.topics), &watcher);
             let response = attempt.read_all(&mut buffer).await;
             if attempt.missing_bytes() == 0 || clock.now_ms() >= deadline_ms {
@@ -76,7 +76,7 @@ impl Serve for FetchRequest {
         if SESSION_ERRORS.contains(&error_code) || self.topics.is_empty() {
             return FetchResponse { error_code, ..Default::default() };
         }
-        let from_session = call.node.fetch_sessions.lock().wanted(&self, &self.topics, Selection::All);
+        let from_session = call.node.fetch_sessions.lock().wanted(&self, Selection::All);
         let responses = from_session.as_ref().unwrap_or(&self.topics).iter().map(|topic| FetchableTopicResponse {
             partitions: topic.partitions.iter().map(|wanted| failed(wanted, error_code)).collect(),
             topic: topic.topic.clone(),

@@ -4,6 +4,7 @@ mod access;
 mod accumulator;
 mod admin;
 mod allocation;
+mod call_order;
 mod cancellation;
 mod churn;
 mod connecting;

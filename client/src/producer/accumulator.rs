@@ -4,7 +4,7 @@
 //! this module waits or does IO. It keeps these rules:
 //!
 //! - A record is either appended whole or refused with an [`AppendError`].
-//! - Callers that wait for memory get it in order. No new caller passes them.
+//! - Callers that wait for memory get it in order. While the first of them lacks it, no other caller gets any.
 //! - A closed producer, or a transaction that must abort, accepts no record.
 
 use std::sync::Arc;
@@ -23,6 +23,7 @@ use super::{
     topic_queue::{AppendError, ParkedRecord, PendingRecord, TopicQueue},
     topics::TopicQueues,
     transaction::TransactionMachine,
+    turns::Turns,
 };
 use crate::{Error, ErrorKind, metadata::Snapshot, settings::ProducerConfig, telemetry::Stall, time::Alarm};
 
@@ -38,8 +39,10 @@ pub(super) struct Accumulator {
     alarm: Alarm,
     /// Batches and callers share this, so that one outage logs one warning.
     stall: Stall,
-    /// How many callers wait for memory.
-    waiting_callers: usize,
+    turns: Turns,
+    /// The first in the line for memory has been refused. New callers wait behind it only then. If they always did, busy
+    /// tasks would never leave the line, and would take turns for every record.
+    is_line_blocked: bool,
     /// A caller has found the buffer full since the sender last ran.
     is_exhausted: bool,
     /// The error that callers get once the producer takes no more records.
@@ -73,7 +76,8 @@ impl Accumulator {
             snapshot: Arc::default(),
             alarm: Alarm::default(),
             stall: Stall::default(),
-            waiting_callers: 0,
+            turns: Turns::default(),
+            is_line_blocked: false,
             is_exhausted: false,
             closed: None,
             close_deadline: None,
@@ -110,7 +114,7 @@ impl Accumulator {
         Some(change(self.transactions.as_mut()?, &mut self.incomplete))
     }
 
-    /// Appends a record to its partition's last batch. Only the caller that is `first_in_line` may pass waiting ones.
+    /// Appends a record to its partition's last batch. `first_in_line` is about the line for memory.
     #[inline(always)]
     pub(super) fn append(
         &mut self,
@@ -120,11 +124,12 @@ impl Accumulator {
         if let Some(error) = self.closed.as_ref().or(self.incomplete.abort_reason()) {
             return Err(AppendError::Closed(error.clone()));
         }
-        if self.waiting_callers > 0 && !first_in_line {
+        if self.is_line_blocked && !first_in_line {
             return Err(self.refuse_behind_others(pending.topic()));
         }
         let appended = self.append_to_topic(pending, None);
         if matches!(appended, Err(AppendError::NoMemory)) {
+            self.is_line_blocked = first_in_line;
             self.mark_exhausted();
         }
         appended
@@ -162,18 +167,20 @@ impl Accumulator {
         }
     }
 
-    pub(super) fn add_waiting_caller(&mut self) {
-        self.waiting_callers += 1;
+    /// The first in the line for memory has left it.
+    pub(super) fn unblock_line(&mut self) {
+        self.is_line_blocked = false;
     }
 
-    pub(super) fn remove_waiting_caller(&mut self) {
-        self.waiting_callers -= 1;
+    #[inline]
+    pub(super) fn turns(&mut self) -> &mut Turns {
+        &mut self.turns
     }
 
     /// Whether callers wait for memory, and some has been released since the last call.
     pub(super) fn take_memory_wakeup(&mut self) -> bool {
         let has_released = self.incomplete.take_released();
-        has_released && self.waiting_callers > 0
+        has_released && self.is_line_blocked
     }
 
     /// Records when the sender will run again, so that a new batch wakes it only if its linger ends sooner.
@@ -232,7 +239,7 @@ impl Accumulator {
         pending: &PendingRecord<'_, impl NewHeaders>,
         now: Instant,
     ) -> Result<RecordSlot, AppendError> {
-        if self.waiting_callers > 0 || self.incomplete.free_bytes() < pending.size_alone() {
+        if self.is_line_blocked || self.incomplete.free_bytes() < pending.size_alone() {
             self.mark_exhausted();
             return Err(AppendError::NoMemory);
         }

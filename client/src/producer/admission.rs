@@ -2,17 +2,23 @@
 //!
 //! Every wait comes before the append, so a caller that is cancelled has sent nothing.
 
+use std::future::poll_fn;
+
 use ottla_protocol::{
     batch::{NewHeaders, NewRecord},
     validate_topic_name,
 };
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    task::coop,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     ProducerState,
     accumulator::Accumulator,
     completion::RecordSlot,
     topic_queue::{AppendError, PendingRecord, topic_error},
+    turns::Ticket,
 };
 use crate::{Error, ErrorKind, Record, Result, metadata::Snapshot, record::HeaderList, task::until, time::Alarm};
 
@@ -26,12 +32,27 @@ pub(super) enum LookupReason {
     PartitionCount,
 }
 
-/// A caller's place in the line for memory.
-struct WaitingForMemory<'a>(&'a ProducerState);
+/// A call's place among those of its task.
+struct Turn<'a> {
+    producer: &'a ProducerState,
+    ticket: Ticket,
+}
 
-impl Drop for WaitingForMemory<'_> {
+impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        self.0.accumulator.lock().remove_waiting_caller();
+        let next = self.producer.accumulator.lock().turns().hand_back(&self.ticket);
+        if let Some(waker) = next {
+            waker.wake();
+        }
+    }
+}
+
+/// Held by the first in the line for memory.
+struct FirstInLine<'a>(&'a ProducerState);
+
+impl Drop for FirstInLine<'_> {
+    fn drop(&mut self) {
+        self.0.accumulator.lock().unblock_line();
     }
 }
 
@@ -65,7 +86,11 @@ impl ProducerState {
         if !self.is_sendable(timestamp_ms, pending.size_alone()) {
             return None;
         }
-        let slot = self.accumulator.lock().append(&mut pending, false).ok();
+        let mut accumulator = self.accumulator.lock();
+        if accumulator.turns().caller_has_ticket() {
+            return None;
+        }
+        let slot = accumulator.append(&mut pending, false).ok();
         *partition = pending.partition();
         slot
     }
@@ -143,15 +168,24 @@ impl ProducerState {
         })
     }
 
-    /// Appends a record, waiting up to `max.block.ms` in all.
+    /// Appends a record in its turn, waiting up to `max.block.ms` in all. A task that has run for long yields first.
     pub(super) async fn append_later(
         &self,
         record: &Record<'_>,
         timestamp_ms: i64,
         partition: Option<i32>,
     ) -> Result<RecordSlot> {
-        let pending = &mut self.check(record, timestamp_ms, partition)?;
+        let turn = Turn { producer: self, ticket: self.accumulator.lock().turns().issue(&record.topic) };
         let deadline = Instant::now() + self.config.max_block;
+        coop::consume_budget().await;
+        let pending = &mut self.check(record, timestamp_ms, partition)?;
+        if !self.accumulator.lock().turns().is_due(&turn.ticket) {
+            // If the topic is missing, each call must find that out for itself, to name the cause.
+            self.describe(pending.topic(), LookupReason::Send, deadline).await?;
+            // An earlier call that outlasts our deadline has passed its own, so nobody is polling it. Go on without it.
+            let _ =
+                timeout_at(deadline, poll_fn(|cx| self.accumulator.lock().turns().poll_due(&turn.ticket, cx))).await;
+        }
         let mut metadata_is_fresh = false;
         let mut appended = self.accumulator.lock().append(pending, false);
         loop {
@@ -180,9 +214,8 @@ impl ProducerState {
         &self,
         pending: &mut PendingRecord<'_, impl NewHeaders>,
     ) -> Result<RecordSlot, AppendError> {
-        self.accumulator.lock().add_waiting_caller();
-        let _in_line = WaitingForMemory(self);
-        let _first = self.line.lock().await;
+        let _line = self.line.lock().await;
+        let _first = FirstInLine(self);
         let attempt = || {
             Some(self.accumulator.lock().append(pending, true))
                 .filter(|result| !matches!(result, Err(AppendError::NoMemory)))

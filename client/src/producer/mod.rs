@@ -25,8 +25,9 @@ mod sender;
 mod topic_queue;
 mod topics;
 mod transaction;
+mod turns;
 
-use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
+use std::{fmt, future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
 pub use builder::ProducerBuilder;
 pub use delivery::{Delivery, Stored};
@@ -101,7 +102,16 @@ impl Producer {
     /// If this is cancelled, the record may still be written. For many records, [`enqueue`](Self::enqueue) is far
     /// faster than awaiting them one at a time.
     pub async fn send(&self, record: Record<'_>) -> Result<Stored> {
-        self.enqueue(record).await?.await
+        self.enqueue_to_await(record).await?.await
+    }
+
+    /// For a caller that will await the delivery. That lets other tasks run, so only an error needs to yield for them.
+    async fn enqueue_to_await(&self, record: Record<'_>) -> Result<Delivery> {
+        let enqueued = coop::unconstrained(self.enqueue(record)).await;
+        if enqueued.is_err() {
+            coop::consume_budget().await;
+        }
+        enqueued
     }
 
     /// Buffers a record, which fixes its order, and returns its [`Delivery`] to await or to drop.
@@ -113,11 +123,13 @@ impl Producer {
     pub fn enqueue(&self, record: Record<'_>) -> impl Future<Output = Result<Delivery>> + Send {
         async move {
             // A loop of calls that never wait must still let the sender run, even on one thread.
-            poll_fn(|cx| coop::poll_proceed(cx).map(|budget| budget.made_progress())).await;
+            let budget = poll_fn(|cx| Poll::Ready(coop::poll_proceed(cx).map(|budget| budget.made_progress()))).await;
             let shared = self.shared();
             let mut partition = record.partition;
             let timestamp_ms = shared.timestamp_of(&record);
-            let slot = match shared.append_at_once(&record, timestamp_ms, &mut partition) {
+            let appended =
+                if budget.is_ready() { shared.append_at_once(&record, timestamp_ms, &mut partition) } else { None };
+            let slot = match appended {
                 Some(slot) => slot,
                 // Boxed, so that the usual path does not pay for the size of this future.
                 None => Box::pin(shared.append_later(&record, timestamp_ms, partition)).await?,

@@ -145,7 +145,7 @@ pub struct Transaction<'a> {
 impl Transaction<'_> {
     /// Sends a record and waits until it is stored. Readers at `read_committed` see it only after the commit.
     pub async fn send(&self, record: Record<'_>) -> Result<Stored> {
-        self.enqueue(record).await?.await
+        self.producer.enqueue_to_await(record).await.map_err(|error| self.require_abort(error))?.await
     }
 
     /// Buffers a record, as [`Producer::enqueue`] does. There is no need to await the delivery: the commit does.

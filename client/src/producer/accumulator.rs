@@ -23,7 +23,6 @@ use super::{
     topic_queue::{AppendError, ParkedRecord, PendingRecord, TopicQueue},
     topics::TopicQueues,
     transaction::TransactionMachine,
-    turns::Turns,
 };
 use crate::{Error, ErrorKind, metadata::Snapshot, settings::ProducerConfig, telemetry::Stall, time::Alarm};
 
@@ -39,7 +38,6 @@ pub(super) struct Accumulator {
     alarm: Alarm,
     /// Batches and callers share this, so that one outage logs one warning.
     stall: Stall,
-    turns: Turns,
     /// The first in the line for memory has been refused. New callers wait behind it only then. If they always did, busy
     /// tasks would never leave the line, and would take turns for every record.
     is_line_blocked: bool,
@@ -76,7 +74,6 @@ impl Accumulator {
             snapshot: Arc::default(),
             alarm: Alarm::default(),
             stall: Stall::default(),
-            turns: Turns::default(),
             is_line_blocked: false,
             is_exhausted: false,
             closed: None,
@@ -170,11 +167,6 @@ impl Accumulator {
     /// The first in the line for memory has left it.
     pub(super) fn unblock_line(&mut self) {
         self.is_line_blocked = false;
-    }
-
-    #[inline]
-    pub(super) fn turns(&mut self) -> &mut Turns {
-        &mut self.turns
     }
 
     /// Whether callers wait for memory, and some has been released since the last call.

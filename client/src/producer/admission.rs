@@ -2,8 +2,6 @@
 //!
 //! Every wait comes before the append, so a caller that is cancelled has sent nothing.
 
-use std::future::poll_fn;
-
 use ottla_protocol::{
     batch::{NewHeaders, NewRecord},
     validate_topic_name,
@@ -18,7 +16,6 @@ use super::{
     accumulator::Accumulator,
     completion::RecordSlot,
     topic_queue::{AppendError, PendingRecord, topic_error},
-    turns::Ticket,
 };
 use crate::{Error, ErrorKind, Record, Result, metadata::Snapshot, record::HeaderList, task::until, time::Alarm};
 
@@ -30,21 +27,6 @@ pub(super) enum LookupReason {
     /// To send a record to a partition that may have been added since the last refresh.
     NewPartition,
     PartitionCount,
-}
-
-/// A call's place among those of its task.
-struct Turn<'a> {
-    producer: &'a ProducerState,
-    ticket: Ticket,
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        let next = self.producer.accumulator.lock().turns().hand_back(&self.ticket);
-        if let Some(waker) = next {
-            waker.wake();
-        }
-    }
 }
 
 /// Held by the first in the line for memory.
@@ -83,14 +65,10 @@ impl ProducerState {
         partition: &mut Option<i32>,
     ) -> Option<RecordSlot> {
         let mut pending = measure(record, timestamp_ms, *partition);
-        if !self.is_sendable(timestamp_ms, pending.size_alone()) {
+        if !self.is_sendable(timestamp_ms, pending.size_alone()) || self.turns.has_waiting_call() {
             return None;
         }
-        let mut accumulator = self.accumulator.lock();
-        if accumulator.turns().caller_has_ticket() {
-            return None;
-        }
-        let slot = accumulator.append(&mut pending, false).ok();
+        let slot = self.accumulator.lock().append(&mut pending, false).ok();
         *partition = pending.partition();
         slot
     }
@@ -175,16 +153,14 @@ impl ProducerState {
         timestamp_ms: i64,
         partition: Option<i32>,
     ) -> Result<RecordSlot> {
-        let turn = Turn { producer: self, ticket: self.accumulator.lock().turns().issue(&record.topic) };
+        let turn = self.turns.take(&record.topic);
         let deadline = Instant::now() + self.config.max_block;
         coop::consume_budget().await;
         let pending = &mut self.check(record, timestamp_ms, partition)?;
-        if !self.accumulator.lock().turns().is_due(&turn.ticket) {
+        if !turn.has_come() {
             // If the topic is missing, each call must find that out for itself, to name the cause.
             self.describe(pending.topic(), LookupReason::Send, deadline).await?;
-            // An earlier call that outlasts our deadline has passed its own, so nobody is polling it. Go on without it.
-            let _ =
-                timeout_at(deadline, poll_fn(|cx| self.accumulator.lock().turns().poll_due(&turn.ticket, cx))).await;
+            turn.wait(deadline).await;
         }
         let mut metadata_is_fresh = false;
         let mut appended = self.accumulator.lock().append(pending, false);

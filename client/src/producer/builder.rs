@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use ottla_transport::Turns;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -112,6 +113,7 @@ impl ProducerBuilder {
             meter: network.meter.clone(),
             clock: context.clock.clone(),
             metadata: context.metadata.watch(network.auto_create_topics, wake.clone()),
+            turns: Turns::default(),
             line: tokio::sync::Mutex::new(()),
             changed: Notify::new(),
         });

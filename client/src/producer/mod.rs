@@ -25,14 +25,13 @@ mod sender;
 mod topic_queue;
 mod topics;
 mod transaction;
-mod turns;
 
 use std::{fmt, future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
 pub use builder::ProducerBuilder;
 pub use delivery::{Delivery, Stored};
 pub use failures::Failure;
-use ottla_transport::WallClock;
+use ottla_transport::{Turns, WallClock};
 use parking_lot::Mutex;
 pub use partitioning::{Partitioner, Placement};
 use tokio::{sync::Notify, task::coop, time::Instant};
@@ -82,6 +81,7 @@ struct ProducerState {
     meter: Arc<Meter>,
     clock: WallClock,
     metadata: Watch,
+    turns: Turns,
     /// Held by the first of the callers that wait for memory.
     line: tokio::sync::Mutex<()>,
     /// Memory was freed, the producer was closed, or the sender ended.

@@ -19,6 +19,7 @@ use std::{fmt, sync::Arc};
 
 pub use consumer::{TypedConsumer, TypedEvent};
 pub use decoded::{BadRecord, Decoded, Received, ReceivedMessage};
+use ottla_transport::Turns;
 pub use producer::TypedProducer;
 pub use record::TypedRecord;
 pub use records::{DecodedRecords, IntoIter, Iter, TypedRecords};
@@ -45,12 +46,14 @@ pub struct Codecs<K, V>(Arc<Pair<K, V>>);
 struct Pair<K, V> {
     key: K,
     value: V,
+    /// The order of the records that wait for a codec to prepare.
+    turns: Turns,
 }
 
 impl<K, V> Codecs<K, V> {
     /// Pairs two codecs.
     pub fn new(key: K, value: V) -> Self {
-        Self(Arc::new(Pair { key, value }))
+        Self(Arc::new(Pair { key, value, turns: Turns::default() }))
     }
 }
 

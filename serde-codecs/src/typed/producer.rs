@@ -25,7 +25,9 @@ impl<K: Encode, V: Encode> Codecs<K, V> {
 impl<K: Encode, V: Encode> TypedProducer<K, V> {
     /// Sends a record and waits until it is stored. See [`Producer::send`].
     pub async fn send(&self, record: TypedRecord<'_, K::Value, V::Value>) -> Result<Stored> {
-        Ok(self.enqueue(record).await?.await?)
+        let mut buffer = Buffer::take();
+        self.codecs.encode_into(&record, &mut buffer).await?;
+        Ok(self.plain.send(record.with_bytes(&buffer)).await?)
     }
 
     /// Encodes and buffers a record. If it is cancelled or fails, the record is not sent. See [`Producer::enqueue`].
@@ -52,7 +54,9 @@ fn verdict(error: &Error) -> HandlerError {
 impl<K: Encode, V: Encode> TypedProducer<K, V, &Transaction<'_>> {
     /// Sends a record and waits until it is stored. See [`Transaction::send`].
     pub async fn send(&self, record: TypedRecord<'_, K::Value, V::Value>) -> Result<Stored> {
-        Ok(self.enqueue(record).await?.await?)
+        let mut buffer = Buffer::take();
+        self.codecs.encode_into(&record, &mut buffer).await.inspect_err(|error| self.plain.fail(verdict(error)))?;
+        Ok(self.plain.send(record.with_bytes(&buffer)).await?)
     }
 
     /// Encodes and buffers a record. A failure of either makes the transaction abort. See [`Transaction::enqueue`].

@@ -3,9 +3,11 @@
 use std::{
     borrow::{Borrow, Cow},
     cell::Cell,
+    time::Duration,
 };
 
 use ottla::{Payload, Record};
+use tokio::time::Instant;
 
 use super::{Codecs, MAX_PREPARATIONS};
 use crate::{Context, Encode, Error, ErrorKind, Part, Result};
@@ -107,6 +109,9 @@ thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
+/// How long an encoded record waits for its task's earlier ones. It is the default of `max.block.ms`.
+const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(60);
+
 /// So that one huge record does not pin its memory to a thread.
 const MAX_SPARE_BYTES: usize = 256 * 1024;
 
@@ -185,8 +190,28 @@ impl<K: Encode, V: Encode> Codecs<K, V> {
         Ok(())
     }
 
+    /// Calls of one task for one topic return in the order in which they began.
     #[inline]
     pub(super) async fn encode_into(
+        &self,
+        record: &TypedRecord<'_, K::Value, V::Value>,
+        buffer: &mut Buffer,
+    ) -> Result<()> {
+        if !self.0.turns.has_waiting_call() {
+            match self.encode_now(record, buffer) {
+                Err(error) if error.kind() == ErrorKind::NotReady => {}
+                outcome => return outcome,
+            }
+        }
+        let turn = self.0.turns.take(record.topic);
+        self.prepare_and_encode(record, buffer).await?;
+        if !turn.has_come() {
+            turn.wait(Instant::now() + MAX_WAIT_FOR_TURN).await;
+        }
+        Ok(())
+    }
+
+    async fn prepare_and_encode(
         &self,
         record: &TypedRecord<'_, K::Value, V::Value>,
         buffer: &mut Buffer,

@@ -1,12 +1,16 @@
 //! The typed producer and consumer.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    time::Duration,
+};
 
 use futures::FutureExt;
 use ottla::{DeadLetters, Record};
 use ottla_broker::Broker;
 use ottla_codecs::{
-    Binary, Codecs, ErrorKind, Json, Long, Part, Protobuf, TypedEvent, TypedRecord, TypedRecords, Utf8,
+    Binary, Codecs, Context, Encode, Error, ErrorKind, Json, Long, Part, Protobuf, TypedEvent, TypedRecord,
+    TypedRecords, Utf8,
 };
 use ottla_codecs_tests::{Order, assert_fails, framed, order};
 
@@ -248,4 +252,36 @@ async fn what_no_typed_iterator_yielded_comes_again() {
     tokio::spawn(async move { records.ack() }).await.unwrap();
     consumer.close().await.unwrap();
     assert_eq!(world.committed().await, 6);
+}
+
+/// Text, from a codec whose first preparations are the slowest.
+#[derive(Default)]
+struct SlowStart {
+    preparations: AtomicU64,
+    is_ready: AtomicBool,
+}
+
+#[async_trait::async_trait]
+impl Encode for SlowStart {
+    type Value = str;
+
+    fn encode(&self, context: Context<'_>, value: &str, out: &mut Vec<u8>) -> ottla_codecs::Result<()> {
+        if self.is_ready.load(SeqCst) { Utf8.encode(context, value, out) } else { Err(Error::not_ready()) }
+    }
+
+    async fn prepare_to_encode(&self, _: Context<'_>) -> ottla_codecs::Result<()> {
+        tokio::time::sleep(Duration::from_millis(1000 - self.preparations.fetch_add(1, SeqCst))).await;
+        self.is_ready.store(true, SeqCst);
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn joined_sends_keep_their_order_while_a_codec_prepares() {
+    let world = World::start().await;
+    let producer = Codecs::new(Utf8, SlowStart::default()).producer(world.producer.clone());
+    let numbers = Vec::from_iter((0..300).map(|number| number.to_string()));
+    let sends = numbers.iter().map(|number| producer.send(TypedRecord::to("orders").partition(0).value(number)));
+    let stored = futures::future::try_join_all(sends).await.unwrap();
+    assert_eq!(Vec::from_iter(stored.iter().map(ottla::Stored::offset)), Vec::from_iter(0..300));
 }

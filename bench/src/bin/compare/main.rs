@@ -1,7 +1,7 @@
 //! Ottla beside other Kafka clients, on Apache Kafka. `bench/compare` runs it.
 //!
 //! Each contender is a process that lives for a whole case. The contenders take turns, their first turns are not
-//! counted, and the medians of the rest are printed.
+//! counted, and the medians of the rest are printed. A peer that fails is named, and left out of that case.
 
 mod brokers;
 mod cases;
@@ -165,7 +165,7 @@ impl Bench {
             if !sites.contains_key(broker) {
                 sites.insert(*broker, self.site(*broker).await?);
             }
-            entrants.push((self.worker(*client, job, &sites[broker], case.route)?, Vec::new()));
+            entrants.push(Some((self.worker(*client, job, &sites[broker], case.route)?, Vec::new())));
         }
         let mut topics = BTreeMap::new();
         for round in 0..=self.options.runs {
@@ -174,7 +174,8 @@ impl Bench {
             if round % 2 == 1 {
                 turns.reverse();
             }
-            for (Contender { name, client, broker, job }, (worker, runs)) in turns {
+            for (Contender { name, client, broker, job }, entrant) in turns {
+                let Some((worker, runs)) = entrant else { continue };
                 let (site, place) = (&sites[broker], (*broker, job.partitions, job.topics));
                 if let Entry::Vacant(entry) = topics.entry(place) {
                     entry.insert(self.topic(job, site).await?);
@@ -185,9 +186,18 @@ impl Bench {
                         let (topic, partitions) = (&*topics[&place], 0..job.partitions);
                         site.admin.set_share_group_offsets(topic, partitions.map(|it| ((topic, it), 0))).await.all()?;
                     }
-                    let figures =
-                        run_once(worker, &topics[&place], site).await.map_err(|cause| format!("{name}: {cause}"))?;
-                    runs.extend((round > 0).then_some(figures));
+                    match run_once(worker, &topics[&place], site).await {
+                        Ok(figures) => runs.extend((round > 0).then_some(figures)),
+                        Err(cause) if *client == case.contenders[0].client => {
+                            return Err(format!("{name}: {cause}").into());
+                        }
+                        // A peer's failure is one of the results.
+                        Err(cause) => {
+                            println!("\n{name} failed in {:?}, and is left out: {cause}", case.name);
+                            *entrant = None;
+                            break;
+                        }
+                    }
                 }
                 // Dropping what was written keeps the disk out of it. Making many partitions again is too slow.
                 if !job.work.reads_a_full_topic() && job.partitions < 100 && job.topics == 0 {
@@ -198,8 +208,8 @@ impl Bench {
         for ((broker, ..), topic) in topics {
             sites[&broker].admin.delete_topic(&topic).await?;
         }
-        let medians =
-            case.contenders.iter().zip(entrants).map(|(it, (_, runs))| (it.name.clone(), Figures::median(&runs)));
+        let entrants = case.contenders.iter().zip(entrants);
+        let medians = entrants.filter_map(|(it, entrant)| Some((it.name.clone(), Figures::median(&entrant?.1))));
         Ok(Outcome { case: case.name.clone(), contenders: medians.collect() })
     }
 }

@@ -56,6 +56,8 @@ impl Work {
 pub struct Job {
     pub work: Work,
     pub brokers: String,
+    /// Whether the topic is replicated on three brokers.
+    pub replicated: bool,
     /// A file of records, each a key and then a value.
     pub data: String,
     pub value_bytes: usize,

@@ -29,7 +29,8 @@ async fn producer(job: &Job) -> Result<Producer, Failure> {
     // one request. So the batches are either that small, or sent one request at a time.
     let (batch_bytes, in_flight) = match job.work {
         _ if job.partitions > 50 => (16 << 10, 1),
-        _ if job.value_bytes >= 100 << 10 => (1_000_000, 1),
+        // On three brokers, several requests in flight are ten times slower than one.
+        _ if job.value_bytes >= 100 << 10 || job.replicated => (1_000_000, 1),
         Work::Send => (16 << 10, 1),
         _ => ((960 << 10) / job.partitions, 5),
     };

@@ -176,7 +176,7 @@ pub fn all() -> Vec<Case> {
         ("Share group", base(Work::Share)),
         ("Latency, linger.ms=0", Job { linger_ms: 0, ..base(Work::Latency) }),
         ("Latency, linger.ms=5", Job { linger_ms: 5, ..base(Work::Latency) }),
-        ("Idle, 1,000 partitions", Job { partitions: 1000, ..base(Work::Idle) }),
+        ("Idle, 1,000 partitions", Job { partitions: 1000, millis: 10_000, ..base(Work::Idle) }),
     ];
     cases.extend(others.map(|(name, job)| against_peers(name, Route::Plain, job)));
     for (name, work) in [("produce", Work::Produce), ("consume", Work::Consume)] {

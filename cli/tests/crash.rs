@@ -183,6 +183,5 @@ async fn use_ten_thousand_partitions(directory: PathBuf) {
 #[ignore = "makes and removes 60,000 files, which can take minutes"]
 async fn ten_thousand_partitions_work_with_1024_file_descriptors() {
     let directory = tempfile::tempdir().unwrap();
-    // The clean stop at the end syncs every partition, which alone takes minutes on a slow disk.
-    tokio::time::timeout(4 * DEADLINE, use_ten_thousand_partitions(directory.path().into())).await.unwrap();
+    tokio::time::timeout(DEADLINE, use_ten_thousand_partitions(directory.path().into())).await.unwrap();
 }

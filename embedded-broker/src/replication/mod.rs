@@ -21,6 +21,7 @@ use std::{
     sync::{Arc, Once},
 };
 
+use futures::future::join_all;
 use ottla_protocol::{ErrorCode, TopicPartition, Uuid};
 use ottla_storage::{DataDirectory, NodeDirectory, Presence};
 use parking_lot::RwLock;
@@ -39,6 +40,9 @@ use crate::{
     metadata::{MetadataImage, PartitionId, Shutdown},
     node_context::NodeContext,
 };
+
+/// Closing a log waits for the disk, and a file system commits the syncs that overlap together.
+const CLOSING_JOBS: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct ReplicaManager {
@@ -149,14 +153,16 @@ impl ReplicaManager {
     /// Closes every log that it can, and reports the first that it cannot. The node's tasks must have ended.
     pub(crate) async fn close(&self, shutdown: Shutdown) -> Result<(), Error> {
         let replicas = self.all();
+        let jobs = replicas.chunks(replicas.len().div_ceil(CLOSING_JOBS).max(1)).map(|share| {
+            let share = share.to_vec();
+            self.node.environment.run(move || Vec::from_iter(share.iter().map(|replica| replica.close(shutdown))))
+        });
+        let closed = join_all(jobs).await;
         let directory = self.directory.clone();
-        let close = move || {
-            let closed: Vec<_> = replicas.iter().map(|replica| replica.close(shutdown)).collect();
-            // What survives a crash is synced, and must survive the next one too.
-            let saved = if shutdown == Shutdown::Clean { directory.close() } else { directory.checkpoint() };
-            closed.into_iter().chain([saved]).collect::<Result<(), _>>()
-        };
-        self.node.environment.run(close).await.map_err(Error::storage)
+        // What survives a crash is synced, and must survive the next one too.
+        let save = move || if shutdown == Shutdown::Clean { directory.close() } else { directory.checkpoint() };
+        let saved = self.node.environment.run(save).await;
+        closed.into_iter().flatten().chain([saved]).collect::<Result<(), _>>().map_err(Error::storage)
     }
 
     /// The path of the node's directory, which is a relative one in memory.

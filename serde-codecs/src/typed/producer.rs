@@ -54,16 +54,20 @@ fn verdict(error: &Error) -> HandlerError {
 impl<K: Encode, V: Encode> TypedProducer<K, V, &Transaction<'_>> {
     /// Sends a record and waits until it is stored. See [`Transaction::send`].
     pub async fn send(&self, record: TypedRecord<'_, K::Value, V::Value>) -> Result<Stored> {
-        let mut buffer = Buffer::take();
-        self.codecs.encode_into(&record, &mut buffer).await.inspect_err(|error| self.plain.fail(verdict(error)))?;
+        let buffer = self.encode_or_fail(&record).await?;
         Ok(self.plain.send(record.with_bytes(&buffer)).await?)
     }
 
     /// Encodes and buffers a record. A failure of either makes the transaction abort. See [`Transaction::enqueue`].
     pub async fn enqueue(&self, record: TypedRecord<'_, K::Value, V::Value>) -> Result<Delivery> {
-        let mut buffer = Buffer::take();
-        self.codecs.encode_into(&record, &mut buffer).await.inspect_err(|error| self.plain.fail(verdict(error)))?;
+        let buffer = self.encode_or_fail(&record).await?;
         Ok(self.plain.enqueue(record.with_bytes(&buffer)).await?)
+    }
+
+    async fn encode_or_fail(&self, record: &TypedRecord<'_, K::Value, V::Value>) -> Result<Buffer> {
+        let mut buffer = Buffer::take();
+        self.codecs.encode_into(record, &mut buffer).await.inspect_err(|error| self.plain.fail(verdict(error)))?;
+        Ok(buffer)
     }
 }
 

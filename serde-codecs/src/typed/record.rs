@@ -197,32 +197,20 @@ impl<K: Encode, V: Encode> Codecs<K, V> {
         record: &TypedRecord<'_, K::Value, V::Value>,
         buffer: &mut Buffer,
     ) -> Result<()> {
-        if !self.0.turns.has_waiting_call() {
+        let take_turn = || self.0.turns.take(record.topic);
+        let mut turn = self.0.turns.has_waiting_call().then(take_turn);
+        for preparations in 0.. {
             match self.encode_now(record, buffer) {
-                Err(error) if error.kind() == ErrorKind::NotReady => {}
-                outcome => return outcome,
+                Ok(()) => break,
+                Err(error) if error.kind() == ErrorKind::NotReady && preparations < MAX_PREPARATIONS => {}
+                Err(error) => return Err(error),
             }
+            turn.get_or_insert_with(take_turn);
+            self.prepare_parts(record.topic, record.key.is_some(), record.value.is_some()).await?;
         }
-        let turn = self.0.turns.take(record.topic);
-        self.prepare_and_encode(record, buffer).await?;
-        if !turn.has_come() {
+        if let Some(turn) = turn.filter(|turn| !turn.has_come()) {
             turn.wait(Instant::now() + MAX_WAIT_FOR_TURN).await;
         }
         Ok(())
-    }
-
-    async fn prepare_and_encode(
-        &self,
-        record: &TypedRecord<'_, K::Value, V::Value>,
-        buffer: &mut Buffer,
-    ) -> Result<()> {
-        for _ in 0..MAX_PREPARATIONS {
-            match self.encode_now(record, buffer) {
-                Err(error) if error.kind() == ErrorKind::NotReady => {}
-                outcome => return outcome,
-            }
-            self.prepare_parts(record.topic, record.key.is_some(), record.value.is_some()).await?;
-        }
-        self.encode_now(record, buffer)
     }
 }

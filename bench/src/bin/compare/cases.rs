@@ -162,7 +162,7 @@ pub fn all() -> Vec<Case> {
         }
     }
     for (name, work) in [("Produce, three brokers", Work::Produce), ("Consume, three brokers", Work::Consume)] {
-        let mut case = against_peers(name, Route::Plain, Job { replicated: true, ..base(work) });
+        let mut case = against_peers(name, Route::Plain, base(work));
         for contender in &mut case.contenders {
             contender.broker = Broker::KafkaCluster;
         }

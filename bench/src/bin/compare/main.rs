@@ -66,7 +66,7 @@ struct Site {
     process_ids: Vec<u32>,
     admin: ottla::Admin,
     _process: Option<Process>,
-    _cluster: Option<Kafka>,
+    cluster: Option<Kafka>,
 }
 
 impl Site {
@@ -101,7 +101,7 @@ impl Bench {
             None => (kafka.address(Route::Plain), kafka.process_ids.clone()),
         };
         let admin = ottla::Client::connect(&*address).await?.admin();
-        Ok(Site { address, process_ids, admin, _process: process, _cluster: cluster })
+        Ok(Site { address, process_ids, admin, _process: process, cluster })
     }
 
     fn worker(&self, client: Client, job: &Job, site: &Site, route: Route) -> Result<Process, Failure> {
@@ -134,6 +134,7 @@ impl Bench {
             brokers: if route == Route::Plain { site.address.clone() } else { self.kafka.address(route) },
             ca: if route == Route::Tls { self.kafka.ca.clone() } else { String::new() },
             data: data.display().to_string(),
+            replicated: site.cluster.is_some(),
             millis: if job.millis == 0 { self.options.millis } else { job.millis },
             max_records: job.max_records.min(TOPIC_BYTES / (KEY_BYTES + job.value_bytes)),
             ..job.clone()

@@ -111,6 +111,25 @@ async fn tasks_get_memory_in_the_order_in_which_they_asked() {
     assert_eq!(values(&target.contents(0).await), [0, 1, 2, 3]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn large_records_get_memory_although_other_tasks_keep_the_buffer_full() {
+    let target = Target::in_memory().await;
+    target.create(1, &[]).await;
+    let producer = target.producer(&[("buffer.memory", "1000"), ("max.block.ms", "2000")]).await;
+    target.broker().inject(Fault::on(ApiKey::PRODUCE).delay(Duration::from_millis(100)).until_released());
+    let busy = [(); 4].map(|()| {
+        let (producer, topic) = (producer.clone(), target.topic.clone());
+        tokio::spawn(async move { while producer.enqueue(Record::to(&topic).value("small")).await.is_ok() {} })
+    });
+    sleep(Duration::from_secs(1)).await;
+    let large = [(); 3].map(|()| {
+        let (producer, record) = (producer.clone(), Record::to(target.topic.clone()).value(vec![0; 800]));
+        tokio::spawn(async move { producer.send(record).await.unwrap() })
+    });
+    try_join_all(large).await.unwrap();
+    assert!(busy.iter().all(|task| !task.is_finished()));
+}
+
 #[tokio::test]
 async fn a_loop_of_sends_that_fail_at_once_lets_other_tasks_run() {
     let target = Target::in_memory().await;

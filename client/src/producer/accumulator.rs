@@ -4,7 +4,7 @@
 //! this module waits or does IO. It keeps these rules:
 //!
 //! - A record is either appended whole or refused with an [`AppendError`].
-//! - Callers that wait for memory get it in order. While the first of them lacks it, no other caller gets any.
+//! - Callers that wait for memory get it in order. Once the first of them is refused, no other caller gets any.
 //! - A closed producer, or a transaction that must abort, accepts no record.
 
 use std::sync::Arc;

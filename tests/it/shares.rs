@@ -15,7 +15,7 @@ use ottla_broker::{
 };
 use ottla_protocol::messages::api_versions::ApiVersionsRequest;
 use ottla_tests::{Tap, Target, number, scenarios::shares::expect};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 mod in_memory {
     ottla_tests::every_share_scenario!(
@@ -206,6 +206,20 @@ async fn a_runner_leaves_failures_to_the_broker_or_to_its_own_dead_letters() {
     }
     assert_eq!(states(&target).await, [(Acknowledged, 1); 5]);
     assert_eq!(target.broker().records(&topic).await.unwrap().len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_waits_only_so_long_for_a_parked_fetch_and_leaves_the_group() {
+    for (park_ms, timeout_ms, taken_ms) in [(500, 30_000, 400), (60_000, 30_000, 2000), (500, 200, 100)] {
+        let target = queue(Broker::builder(), 0).await;
+        let mut consumer = target.share_member().set("fetch.max.wait.ms", park_ms).build().await.unwrap();
+        consumer.wait_until_assigned().await.unwrap();
+        timeout(Duration::from_millis(100), consumer.recv()).await.unwrap_err();
+        let start = Instant::now();
+        consumer.close_timeout(Duration::from_millis(timeout_ms)).await.unwrap();
+        assert_eq!(start.elapsed().as_millis(), taken_ms);
+        assert!(target.client.admin().describe_group(&target.group).await.unwrap().members().is_empty());
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -42,6 +42,9 @@ use crate::{
 /// A brief park, and the time between two looks at a broker that had nothing while another has records.
 const SHORT_WAIT: Duration = Duration::from_millis(50);
 
+/// How long a closing consumer waits for a parked fetch. It is well over the default `fetch.max.wait.ms`.
+const LONGEST_UNPARKING: Duration = Duration::from_secs(2);
+
 #[derive(Debug)]
 pub(super) enum SessionRequest {
     Fetch(ShareFetchRequest),
@@ -126,21 +129,31 @@ pub(super) struct Sessions {
     /// Whether every assigned partition has a name and a leader.
     is_routed: bool,
     stall: Stall,
+    /// When a closing consumer stops waiting for its parked fetches.
+    hang_up_at: Option<Instant>,
     /// What responses have left for the next plan to hand over.
     commands: Commands,
 }
 
 impl Sessions {
     pub(super) fn new(shared: Arc<SharedShareConsumer>) -> Self {
-        let commands = Commands::default();
-        Self { shared, sessions: ByNode::new(), basis: None, is_routed: false, stall: Stall::default(), commands }
+        Self {
+            shared,
+            sessions: ByNode::new(),
+            basis: None,
+            is_routed: false,
+            stall: Stall::default(),
+            hang_up_at: None,
+            commands: Commands::default(),
+        }
     }
 
     pub(super) fn plan(&mut self, state: &mut ShareConsumerState, snapshot: &Snapshot, now: Instant) -> Commands {
         state.leases().expire(now, &mut self.commands.alarm);
         let is_closing = state.close_by().is_some();
-        if is_closing {
+        if let Some(close_by) = state.close_by() {
             self.close(state, now);
+            self.hang_up_if_due(state, close_by, now);
         } else {
             self.route(state, snapshot, now);
             self.renew(state, now);
@@ -249,7 +262,16 @@ impl Sessions {
                 self.send_acknowledgements(node, shipment, is_last);
             }
         }
-        // Hanging up ends a parked fetch and its session at once.
+    }
+
+    /// Kafka notices a hang-up only when the parked fetch ends. Until then the session can acquire records, and if another
+    /// member opens one first, the broker misses a move of the group's offsets. So hanging up is the last resort.
+    fn hang_up_if_due(&mut self, state: &mut ShareConsumerState, close_by: Instant, now: Instant) {
+        // The other half of the time is for leaving the group.
+        let due = *self.hang_up_at.get_or_insert_with(|| now + LONGEST_UNPARKING.min((close_by - now) / 2));
+        if !self.commands.alarm.reached(due, now) {
+            return;
+        }
         self.sessions.retain(|node, session| {
             let is_parked = |it: &InFlight| it.max_records.is_some() && it.shipment.is_empty();
             let is_abandoned = session.in_flight.as_ref().is_some_and(is_parked) && !state.leases().has_any_on(*node);

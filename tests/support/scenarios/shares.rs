@@ -6,7 +6,10 @@ use ottla::{
     ErrorCode, ErrorKind, NewTopic, OffsetReset, Record, ShareConsumer, ShareConsumerBuilder, ShareMessage,
     admin::{GroupState, GroupType, Resource, SettingChanges},
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
 
 use super::eventually;
 use crate::{Target, number, take, text};
@@ -28,6 +31,7 @@ macro_rules! every_share_scenario {
             shares::a_read_committed_group_passes_markers_and_aborted_records,
             shares::a_member_changes_its_topics_and_still_acknowledges_in_the_old_one,
             shares::a_share_group_is_described_moved_and_deleted_only_when_empty,
+            shares::a_group_is_moved_straight_after_an_idle_member_closes,
             shares::the_name_of_a_consumer_group_is_refused,
         );
     };
@@ -297,6 +301,21 @@ pub async fn a_share_group_is_described_moved_and_deleted_only_when_empty(target
     assert!(admin.share_group_offsets(&target.group).await.unwrap().is_empty());
     admin.delete_group(&target.group).await.unwrap();
     assert_eq!(admin.describe_group(&target.group).await.unwrap_err().code(), Some(ErrorCode::GROUP_ID_NOT_FOUND));
+}
+
+pub async fn a_group_is_moved_straight_after_an_idle_member_closes(target: &Target) {
+    target.queue(2, &[]).await;
+    let mut idle = target.share_member().max_poll_records(1).set("fetch.max.wait.ms", 1500).build().await.unwrap();
+    for value in 0..2 {
+        expect(&mut idle, value, 1).await.ack().await.unwrap();
+    }
+    // This leaves a fetch parked.
+    timeout(Duration::from_millis(100), idle.recv()).await.unwrap_err();
+    idle.close().await.unwrap();
+
+    target.client.admin().set_share_group_offsets(&target.group, [((&*target.topic, 0), 0)]).await.all().unwrap();
+    let mut next = target.share_member().build().await.unwrap();
+    timeout(Duration::from_secs(30), expect(&mut next, 0, 1)).await.expect("the move took effect").ack();
 }
 
 pub async fn the_name_of_a_consumer_group_is_refused(target: &Target) {

@@ -50,6 +50,18 @@ impl Delivery {
         !later.iter().any(may_have_finished)
     }
 
+    /// Whether its confirmation shows that it was acquired after `earlier` was. It does not if the lead may have gone to
+    /// `earlier`'s broker and come back, while this one waited in its consumer under the first leader's lock.
+    fn has_held_after(&self, earlier: &Self, record: &Place, history: &History) -> bool {
+        let Some(confirmed) = self.confirmed else { return false };
+        let has_election = |entries: &[(Duration, Event)]| {
+            let elected = Event::Elected(record.partition.clone());
+            entries.iter().any(|(time, event)| *event == elected && *time + LOCK >= self.began.time)
+        };
+        let (before, after) = history.entries[..confirmed.index].split_at(earlier.began.index);
+        !(has_election(before) && has_election(after))
+    }
+
     fn was_out_at(&self, moment: Moment) -> bool {
         self.ended.is_none_or(|(ended, _)| moment.index < ended.index)
     }
@@ -74,26 +86,27 @@ pub(super) fn check(history: &History) -> Vec<Violation> {
             let has_held = first.has_held(later, is_dead_letter);
             for second in later {
                 let pair = format!("deliveries {} and {} of {record:?}", first.id, second.id);
-                require!(violations, !overlap(first, has_held, second, history.trouble), TwoOwners, "{pair}");
-                require!(violations, !follows_accept(first, has_held, second, history.trouble), Duplicate, "{pair}");
+                let has_held = [has_held, second.has_held_after(first, record, history)];
+                require!(violations, !overlap(first, second, has_held, history.trouble), TwoOwners, "{pair}");
+                require!(violations, !follows_accept(first, second, has_held, history.trouble), Duplicate, "{pair}");
             }
         }
     }
     violations
 }
 
-fn overlap(first: &Delivery, has_held: bool, second: &Delivery, trouble: Trouble) -> bool {
+fn overlap(first: &Delivery, second: &Delivery, [first_held, second_held]: [bool; 2], trouble: Trouble) -> bool {
     let is_renewed = trouble == Trouble::None && second.began.time < first.began.time + RENEWAL;
-    first.was_out_at(second.began) && (is_renewed || (has_held && second.confirmed.is_some()))
+    first.was_out_at(second.began) && (is_renewed || (first_held && second_held))
 }
 
-fn follows_accept(first: &Delivery, has_held: bool, second: &Delivery, trouble: Trouble) -> bool {
+fn follows_accept(first: &Delivery, second: &Delivery, [first_held, second_held]: [bool; 2], trouble: Trouble) -> bool {
     let Some(confirmed) = first.confirmed.filter(|_| first.is_accepted()) else { return false };
-    let is_after = has_held || second.began.index > confirmed.index;
+    let is_after = first_held || second.began.index > confirmed.index;
     let is_fresh = match trouble {
         Trouble::None => true,
-        Trouble::Faults => second.confirmed.is_some() || second.began.time > confirmed.time + IN_TRANSIT,
-        Trouble::Splits => second.confirmed.is_some(),
+        Trouble::Faults => second_held || second.began.time > confirmed.time + IN_TRANSIT,
+        Trouble::Splits => second_held,
     };
     is_after && is_fresh
 }
@@ -109,7 +122,7 @@ fn deliveries_of(history: &History) -> BTreeMap<&Place, Vec<Delivery>> {
             }
             Event::Ended { delivery, verdict } => by_id.get_mut(delivery).unwrap().1.ended = Some((moment, *verdict)),
             Event::Confirmed { delivery } => by_id.get_mut(delivery).unwrap().1.confirmed = Some(moment),
-            Event::Unexpected(_) | Event::Note(_) => {}
+            Event::Elected(_) | Event::Unexpected(_) | Event::Note(_) => {}
         }
     }
     let mut by_record = BTreeMap::<_, Vec<Delivery>>::new();

@@ -39,6 +39,8 @@ pub(super) enum Event {
     Confirmed {
         delivery: u64,
     },
+    /// The partition's leader epoch has risen since the last event.
+    Elected(TopicPartition),
     Unexpected(String),
     Note(String),
 }

@@ -1,6 +1,9 @@
 //! One run: four members work a queue under faults, and then drain it in a calm.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use ottla::{
     BoxError, Client, OwnedRecord, Record, ShareConsumer, TopicPartition,
@@ -34,6 +37,7 @@ const RECOVERY: Duration = Duration::from_secs(120);
 pub(super) struct World {
     broker: Broker,
     journal: Journal<Event>,
+    leader_epochs: Mutex<[i32; PARTITIONS as usize]>,
     pub(super) run: RunState,
 }
 
@@ -52,10 +56,17 @@ impl World {
         ];
         let letters = Topic::new(DEAD_LETTERS).set("errors.deadletterqueue.group.enable", true);
         let builder = Broker::builder().nodes(3).set_all(settings).topic(TOPIC, PARTITIONS).declare(letters);
-        Self { journal: Journal::new(), broker: builder.start().await.unwrap(), run: RunState::default() }
+        let broker = builder.start().await.unwrap();
+        Self { journal: Journal::new(), leader_epochs: Mutex::default(), broker, run: RunState::default() }
     }
 
     pub(super) fn log(&self, event: Event) {
+        for (index, seen) in (0..).zip(self.leader_epochs.lock().unwrap().iter_mut()) {
+            let epoch = self.broker.partition((TOPIC, index)).map_or(*seen, |state| state.leader_epoch());
+            if std::mem::replace(seen, epoch) != epoch {
+                self.journal.log(Event::Elected(TopicPartition::new(TOPIC, index)));
+            }
+        }
         self.journal.log(event);
     }
 
